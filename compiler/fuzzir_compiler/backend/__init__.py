@@ -1,0 +1,1 @@
+"""Native code through LLVM, and the runtime that calls it."""

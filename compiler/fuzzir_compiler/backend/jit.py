@@ -1,0 +1,73 @@
+"""Compiles LLVM IR text, and links it into this process."""
+
+import functools
+import importlib.resources
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import llvmlite.binding as llvm
+
+_HALF_SYMBOLS = ("__truncdfhf2", "__truncsfhf2", "__extendhfsf2", "__extendhfdf2")
+
+
+class Library:
+    """Native code, which stays loaded for as long as this object lives."""
+
+    def __init__(self, text: str, exports: Iterable[str], level: int, cpu: str) -> None:
+        half = _half_library()
+        imports = {symbol: half[symbol] for symbol in _HALF_SYMBOLS}
+        self._tracker = _link(_compile(text, level, cpu), exports, imports)
+
+    def address(self, symbol: str) -> int:
+        return int(self._tracker[symbol])
+
+
+@functools.cache
+def _machine(level: int, cpu: str) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    if cpu == "host":
+        name, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    else:
+        name, features = "", ""
+    return target.create_target_machine(name, features, level, "pic", "small", jit=True)
+
+
+@functools.cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler(_machine(0, "host"))
+
+
+@functools.cache
+def _half_library() -> Any:
+    text = (importlib.resources.files(__package__) / "half.ll").read_text(encoding="utf-8")
+    return _link(_compile(text, 0, "generic"), _HALF_SYMBOLS, {})
+
+
+def _compile(text: str, level: int, cpu: str) -> bytes:
+    machine = _machine(level, cpu)
+    # A context of its own, or every constant would stay in the global one.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple = machine.triple
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        if level:
+            tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+            tuning.loop_vectorization = tuning.slp_vectorization = level >= 2
+            tuning.loop_unrolling = tuning.loop_interleaving = level == 3
+            with llvm.create_pass_builder(machine, tuning) as builder:
+                passes = builder.getModulePassManager()
+                passes.run(module, builder)
+                passes.close()
+        return bytes(machine.emit_object(module))
+
+
+def _link(image: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Any:
+    builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+    for symbol, address in imports.items():
+        builder.import_symbol(symbol, address)
+    for symbol in exports:
+        builder.export_symbol(symbol)
+    return builder.link(_linker(), uuid.uuid4().hex)

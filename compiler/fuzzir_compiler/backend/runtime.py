@@ -1,0 +1,131 @@
+"""Runs a lowered module: a small machine that allocates buffers and calls the native kernels."""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.backend.emit import emit_module, size_order
+from fuzzir_compiler.backend.jit import Library
+from fuzzir_compiler.backend.memory import Memory
+from fuzzir_compiler.context import Options
+from fuzzir_compiler.errors import ArgumentError, MissingLoweringError
+from fuzzir_compiler.ir import Array
+
+Result: TypeAlias = "Array | tuple[Result, ...]"
+_Sizes: TypeAlias = Mapping[str, ir.Index]
+
+_KernelPointer = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+class Executable:
+    """A module compiled once, for all values of its symbolic sizes.
+
+    A result may share memory with an argument, as a view in NumPy does.
+    """
+
+    def __init__(self, module: ir.Module, options: Options) -> None:
+        for function in module.functions:
+            for binding in function.body:
+                if isinstance(binding.value, ir.OpCall):
+                    raise MissingLoweringError(binding.value.op)
+        self.module = module
+        called = {name for function in module.functions for name in ir.callees(function)}
+        kernels = {f"kernel{n}": k for n, k in enumerate(module.kernels) if k.name in called}
+        self.llvm_ir = emit_module(kernels, optimizing=options.llvm_opt > 0)
+        self._native = {}
+        if kernels:
+            self._library = Library(self.llvm_ir, kernels, options.llvm_opt, options.llvm_cpu)
+            self._native = {
+                kernel.name: (_KernelPointer(self._library.address(symbol)), size_order(kernel))
+                for symbol, kernel in kernels.items()
+            }
+
+    def __call__(
+        self,
+        *args: Result,
+        function: str = ir.ENTRY,
+        sizes: Sequence[int] = (),
+        memory: Memory | None = None,
+    ) -> Any:
+        """Gives an array, or nested tuples of them. `sizes` are for `R.Size` parameters."""
+        callee = self.module.function.get(function)
+        if callee is None or callee.private:
+            raise ArgumentError(f"the module has no public function {function!r}")
+        try:
+            ir.match_call(callee, [_type_of(arg) for arg in args], tuple(map(int, sizes)))
+        except ir.DiagnosticError as error:
+            raise ArgumentError(str(error)) from None
+        return self._function(callee, list(map(_dense, args)), sizes, memory or Memory())
+
+    def _function(
+        self, function: ir.Function, args: list[Result], passed: Sequence[int], memory: Memory
+    ) -> Result:
+        sizes = _bind(function, args, passed)
+        values: dict[str, Any] = {p.name: arg for p, arg in zip(function.params, args, strict=True)}
+        for binding in function.body:
+            operands = [values[arg] for arg in binding.value.args]
+            values[binding.name] = self._value(binding, operands, sizes, memory)
+        result: Result = values[function.result]
+        return result
+
+    def _value(self, binding: ir.Binding, args: list[Any], sizes: _Sizes, memory: Memory) -> Any:
+        match binding.value:
+            case ir.CallTIR(callee=callee, out=out, sizes=passed):
+                kernel = self.module.kernel[callee]
+                outputs = [
+                    memory.allocate(_evaluate(t.shape, sizes), t.dtype, binding.name)
+                    for t in ir.tensors_in(out)
+                ]
+                self._kernel(kernel, [*args, *outputs], _evaluate(passed, sizes), memory)
+                return tuple(outputs) if isinstance(out, ir.TupleType) else outputs[0]
+            case ir.Call(callee=callee, sizes=passed):
+                function = self.module.function[callee]
+                return self._function(function, args, _evaluate(passed, sizes), memory)
+            case ir.Constant(data=data):
+                return memory.place(data.array(), binding.name)
+            case ir.View(shape=shape):
+                return args[0].reshape(_evaluate(shape, sizes))
+            case ir.GetItem(index=index):
+                return args[0][index]
+            case ir.MakeTuple():
+                return tuple(args)
+        return args[0]
+
+    def _kernel(
+        self, kernel: ir.Kernel, buffers: list[Array], passed: Sequence[int], memory: Memory
+    ) -> None:
+        pointer, order = self._native[kernel.name]
+        sizes = _bind(kernel, buffers, passed) if order else {}
+        buffers += [
+            memory.allocate(_evaluate(b.shape, sizes), b.dtype, b.name) for b in kernel.scratch
+        ]
+        packed = [*(buffer.ctypes.data for buffer in buffers), *(sizes[name] for name in order)]
+        with memory.watching(kernel.name, buffers):
+            pointer((ctypes.c_int64 * len(packed))(*packed))
+
+
+def _bind(callee: ir.Function | ir.Kernel, args: Sequence[Result], passed: Sequence[int]) -> _Sizes:
+    sizes = ir.bind_sizes(callee.param_types, [_type_of(arg) for arg in args])
+    return sizes | dict(zip(callee.size_params, passed, strict=True))
+
+
+def _evaluate(shape: ir.Shape, sizes: _Sizes) -> tuple[int, ...]:
+    return tuple([size if isinstance(size, int) else size.evaluate(sizes) for size in shape])
+
+
+def _type_of(value: object) -> ir.Type:
+    if isinstance(value, tuple):
+        return ir.TupleType(tuple(map(_type_of, value)))
+    if not isinstance(value, np.ndarray | np.generic):
+        raise ArgumentError(f"expected a NumPy array or a tuple, got {type(value).__name__}")
+    return ir.TensorType(value.shape, ir.dtype_name(value.dtype))
+
+
+def _dense(value: Result) -> Result:
+    """As kernels expect it: row-major, aligned, and in the machine's byte order."""
+    if isinstance(value, tuple):
+        return tuple(map(_dense, value))
+    return np.require(value, value.dtype.newbyteorder("="), ("C", "A", "E"))

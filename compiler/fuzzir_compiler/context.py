@@ -1,0 +1,54 @@
+"""What every pass is given beside the module: the options, and the table of named rules."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypeAlias
+
+from fuzzir_compiler.errors import SettingsError
+from fuzzir_compiler.ir.text.source import unknown
+
+Rules: TypeAlias = Mapping[str, Callable[..., Any]]
+
+_CHOICES: Mapping[str, tuple[object, ...]] = {
+    "llvm_opt": (0, 1, 2, 3),
+    "llvm_cpu": ("host", "generic"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """See docs/compiler.md for what each does."""
+
+    llvm_opt: int = 2
+    llvm_cpu: str = "host"
+    verify_each: bool = True
+    round_trip: bool = False
+    max_group_size: int = 32
+    pass_all_tuple_fields: bool = False
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, kind = getattr(self, field.name), type(field.default)
+            if field.name in _CHOICES:
+                valid = value in _CHOICES[field.name]
+                expected = "one of " + ", ".join(map(str, _CHOICES[field.name]))
+            elif kind is bool:
+                valid, expected = True, "true or false"
+            else:
+                valid, expected = isinstance(value, int) and value > 0, "a positive integer"
+            if not valid or type(value) is not kind:
+                raise SettingsError(f"option {field.name} must be {expected}, got {value!r}")
+
+    @classmethod
+    def from_mapping(cls, values: Mapping[str, Any]) -> Self:
+        names = [field.name for field in fields(cls)]
+        for name in values:
+            if name not in names:
+                raise SettingsError(unknown("option", name, names))
+        return cls(**values)
+
+
+@dataclass(frozen=True)
+class Context:
+    options: Options
+    rules: Rules

@@ -1,0 +1,61 @@
+"""AnnotateTIROpPattern: work out from its loads and stores how each kernel can be fused."""
+
+from dataclasses import replace
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.context import Context
+from fuzzir_compiler.ir import Pattern
+
+# A norm or a softmax has two. A kernel with more, such as attention, gains nothing from fusion.
+_MAX_REDUCTIONS = 2
+
+
+def annotate_patterns(module: ir.Module, context: Context) -> ir.Module:
+    kernels = (
+        kernel if kernel.pattern is not None else replace(kernel, pattern=pattern_of(kernel))
+        for kernel in module.kernels
+    )
+    return replace(module, kernels=tuple(kernels))
+
+
+def pattern_of(kernel: ir.Kernel) -> Pattern:
+    blocks = [block for _, block in ir.blocks_in(kernel.body)]
+    stores = ir.stores_in(kernel.body)
+    outputs = {store.buffer for store in stores} & {buffer.name for buffer in kernel.params}
+    reductions = [block for block in blocks if block.reduce]
+    if len(outputs) != 1 or len(reductions) > _MAX_REDUCTIONS:
+        return Pattern.OPAQUE
+    if not all(_is_point(store.indices) for store in stores):
+        return Pattern.OPAQUE
+    if not reductions:
+        return max(_map_pattern(store, load) for store in stores for load in _reads(store))
+    if len(reductions) == 1 and not _reuses_input(reductions[0]):
+        return Pattern.REDUCTION
+    return Pattern.OUT_ELEMENTWISE_FUSABLE
+
+
+def _reads(store: ir.Store) -> list[ir.Shape]:
+    return [store.indices, *(load.indices for load in ir.loads_in(store.value))]
+
+
+def _is_point(indices: ir.Shape) -> bool:
+    names = [ir.as_variable(index) for index in indices if index != 0]
+    return None not in names and len(set(names)) == len(names)
+
+
+def _map_pattern(store: ir.Store, read: ir.Shape) -> Pattern:
+    if read == store.indices:
+        return Pattern.ELEMENTWISE
+    written = iter(store.indices)
+    in_order = all(index in written for index in read if index != 0)
+    return Pattern.BROADCAST if in_order else Pattern.INJECTIVE
+
+
+def _reuses_input(block: ir.Block) -> bool:
+    """Whether an element is read for many outputs, as in matmul, so that inlining it is costly."""
+    used = (
+        ir.variables(*load.indices) for store in block.body for load in ir.loads_in(store.value)
+    )
+    return any(
+        not names.isdisjoint(block.reduce) and not names >= set(block.spatial) for names in used
+    )

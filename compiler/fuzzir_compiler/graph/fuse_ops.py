@@ -1,0 +1,177 @@
+"""FuseOps: group bindings, and move each group into a private, primitive function.
+
+A binding joins the group of its immediate post-dominator, the first binding that all its uses pass
+through, together with everything on the paths between the two. So a diamond fuses whole, and each
+group has one result. The patterns along those paths decide whether it may.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.context import Context
+from fuzzir_compiler.ir import Pattern
+
+
+def fuse_ops(module: ir.Module, context: Context) -> ir.Module:
+    names = ir.Namer([*module.function, *module.kernel])
+    functions: list[ir.Function] = []
+    for function in module.functions:
+        if function.primitive:
+            functions.append(function)
+        else:
+            groups = _partition(_build_graph(function, module), context.options.max_group_size)
+            functions += _outline(function, groups, names)
+    return replace(module, functions=tuple(functions))
+
+
+@dataclass(eq=False)
+class _Node:
+    binding: ir.Binding
+    position: int
+    pattern: Pattern
+    # Each user, and how it reads this node.
+    users: dict["_Node", Pattern] = field(default_factory=dict)
+    post_dominator: "_Node | None" = None
+    # The hardest pattern on the way to the post-dominator.
+    path_pattern: Pattern = Pattern.ELEMENTWISE
+    group: "_Group" = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.group = _Group([self], self.pattern)
+
+
+@dataclass(eq=False)
+class _Group:
+    members: list[_Node]
+    pattern: Pattern
+
+
+def _pattern(value: ir.Value, module: ir.Module) -> Pattern:
+    match value:
+        case ir.CallTIR(callee=callee):
+            pattern = module.kernel[callee].pattern
+            return Pattern.OPAQUE if pattern is None else pattern
+        case ir.Alias():
+            return Pattern.ELEMENTWISE
+        case ir.GetItem():
+            return Pattern.INJECTIVE
+        case ir.MakeTuple():
+            return Pattern.TUPLE
+    return Pattern.OPAQUE
+
+
+def _build_graph(function: ir.Function, module: ir.Module) -> list[_Node]:
+    nodes: dict[str, _Node] = {}
+    for position, binding in enumerate(function.body):
+        node = _Node(binding, position, _pattern(binding.value, module))
+        for producer in (nodes[arg] for arg in binding.value.args if arg in nodes):
+            edge = Pattern.INJECTIVE if node.pattern == Pattern.TUPLE else node.pattern
+            if edge == Pattern.BROADCAST and _shape(producer.binding) == _shape(binding):
+                edge = Pattern.ELEMENTWISE
+            producer.users[node] = edge
+        nodes[binding.name] = node
+    for node in reversed(nodes.values()):
+        if node.binding.name != function.result:
+            _find_post_dominator(node)
+    return list(nodes.values())
+
+
+def _shape(binding: ir.Binding) -> ir.Shape | None:
+    return binding.type.shape if isinstance(binding.type, ir.TensorType) else None
+
+
+def _find_post_dominator(node: _Node) -> None:
+    """The users' lowest common ancestor in the tree, which is complete for later nodes."""
+    frontier = set(node.users)
+    pattern = max(node.users.values(), default=Pattern.OPAQUE)
+    while len(frontier) > 1:
+        earliest = min(frontier, key=lambda user: user.position)
+        if earliest.post_dominator is None:
+            return
+        pattern = max(pattern, earliest.path_pattern)
+        frontier = (frontier - {earliest}) | {earliest.post_dominator}
+    node.post_dominator, node.path_pattern = next(iter(frontier), None), pattern
+
+
+def _partition(nodes: list[_Node], max_size: int) -> list[list[ir.Binding]]:
+    # Kernels with a reduction pick their consumers first, then the injective ones are grouped.
+    for rule in (_fuses_forward, _fuses_injective):
+        for node in nodes:
+            sink = node.post_dominator
+            if sink is not None and node.group is not sink.group:
+                _try_merge(node, sink, rule, max_size)
+    groups = dict.fromkeys(node.group for node in nodes)
+    return [[n.binding for n in sorted(g.members, key=lambda n: n.position)] for g in groups]
+
+
+# From the patterns of the source's group, the path, the groups between and the sink's group.
+_Rule = Callable[[Pattern, Pattern, Pattern, Pattern], bool]
+
+
+def _fuses_forward(source: Pattern, path: Pattern, between: Pattern, sink: Pattern) -> bool:
+    if source == Pattern.OUT_ELEMENTWISE_FUSABLE:
+        return path == Pattern.ELEMENTWISE and max(between, sink) <= Pattern.BROADCAST
+    return (
+        source <= Pattern.BROADCAST
+        and path <= Pattern.REDUCTION
+        and between <= Pattern.INJECTIVE
+        and sink <= Pattern.OUT_ELEMENTWISE_FUSABLE
+    )
+
+
+def _fuses_injective(source: Pattern, path: Pattern, between: Pattern, sink: Pattern) -> bool:
+    return (source <= Pattern.INJECTIVE or source == Pattern.TUPLE) and max(
+        path, between, sink
+    ) <= Pattern.INJECTIVE
+
+
+def _try_merge(source: _Node, sink: _Node, rule: _Rule, max_size: int) -> None:
+    on_paths, pending = {source}, [source]
+    while pending and len(on_paths) <= max_size:
+        found = [u for u in pending.pop().users if u is not sink and u not in on_paths]
+        on_paths.update(found)
+        pending += found
+    groups = {node.group for node in on_paths} - {sink.group}
+    if pending or sum(len(group.members) for group in (*groups, sink.group)) > max_size:
+        return
+    between = max((g.pattern for g in groups - {source.group}), default=Pattern.ELEMENTWISE)
+    if not rule(source.group.pattern, source.path_pattern, between, sink.group.pattern):
+        return
+    merged = sink.group
+    for group in groups:
+        # A group with a reduction keeps its pattern, so that it takes on no second one.
+        if group.pattern == Pattern.OUT_ELEMENTWISE_FUSABLE:
+            merged.pattern = group.pattern
+        merged.members += group.members
+        for member in group.members:
+            member.group = merged
+
+
+def _outline(
+    function: ir.Function, groups: list[list[ir.Binding]], names: ir.Namer
+) -> list[ir.Function]:
+    """The new functions, and last the caller. A call stands where its group's result stood."""
+    types = function.types()
+    outlined: list[ir.Function] = []
+    replacements: dict[str, ir.Binding] = {}
+    for group in groups:
+        result = group[-1]
+        kernels = [b.value.callee for b in group if isinstance(b.value, ir.CallTIR)]
+        if len(group) == 1 or not kernels:
+            replacements |= {binding.name: binding for binding in group}
+            continue
+        inside = {binding.name for binding in group}
+        args = tuple(dict.fromkeys(a for b in group for a in b.value.args if a not in inside))
+        params = tuple(ir.Param(arg, types[arg]) for arg in args)
+        sizes = ir.unbound_sizes(params, group)
+        name = names.fresh("_".join(["fused", *kernels[:4]]))
+        outlined.append(
+            ir.Function(
+                name, params, tuple(group), result.name, sizes, private=True, primitive=True
+            )
+        )
+        call = ir.Call(name, args, tuple(map(ir.var, sizes)))
+        replacements[result.name] = replace(result, value=call)
+    body = tuple(replacements[b.name] for b in function.body if b.name in replacements)
+    return [*outlined, replace(function, body=body)]

@@ -1,0 +1,65 @@
+"""RewriteDataflowReshape: replace a call of a kernel that only reshapes by a view of its source.
+
+A kernel reshapes if it is one copy whose read and write have the same row-major offset, between
+buffers with as many elements. That is proved from the indices; the kernel's name says nothing.
+"""
+
+from dataclasses import replace
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.context import Context, Rules
+from fuzzir_compiler.ir.ranges import same_size
+from fuzzir_compiler.ir.symbolic import flat_index
+from fuzzir_compiler.kernel.definitions import as_definition
+from fuzzir_compiler.kernel.simplify import cancel_divisions
+
+
+def rewrite_dataflow_reshape(module: ir.Module, context: Context) -> ir.Module:
+    reads = {kernel.name: _read_in_order(kernel) for kernel in module.kernels}
+
+    def rewrite(binding: ir.Binding) -> ir.Binding:
+        call = binding.value
+        if not isinstance(call, ir.CallTIR) or not isinstance(call.out, ir.TensorType):
+            return binding
+        if (read := reads[call.callee]) is None:
+            return binding
+        load, converts = read
+        source = context.rules["reshape.source"](module.kernel[call.callee], call, load)
+        if converts:
+            return binding
+        return replace(binding, value=ir.View((source,), call.out.shape))
+
+    functions = (
+        # A primitive function becomes one kernel, in which a view has no place.
+        f if f.primitive else replace(f, body=tuple(map(rewrite, f.body)))
+        for f in module.functions
+    )
+    return replace(module, functions=tuple(functions))
+
+
+def _read_in_order(kernel: ir.Kernel) -> tuple[ir.Load, bool] | None:
+    """The load that gives each output element in turn, and whether it is cast on the way."""
+    buffers = kernel.buffers()
+    copy = as_definition(kernel.body[0], buffers) if len(kernel.body) == 1 else None
+    if copy is None or copy.buffer != kernel.params[-1]:
+        return None
+    load = copy.value
+    while isinstance(load, ir.Cast):
+        load = load.value
+    if not isinstance(load, ir.Load) or (source := buffers[load.buffer]) not in kernel.params:
+        return None
+    shape = copy.buffer.shape
+    if not same_size(ir.product(source.shape), ir.product(shape)):
+        return None
+    gap = flat_index(load.indices, source.shape) - flat_index(tuple(map(ir.var, copy.axes)), shape)
+    if 0 not in shape and cancel_divisions(gap, ir.Ranges(copy.loops)) != 0:
+        return None
+    return load, load is not copy.value
+
+
+def _source(kernel: ir.Kernel, call: ir.CallTIR, load: ir.Load) -> str:
+    """The argument that is read. A kernel may take others, such as a whole tuple's fields."""
+    return call.args[[buffer.name for buffer in kernel.params].index(load.buffer)]
+
+
+RULES: Rules = {"reshape.source": _source}

@@ -1,0 +1,177 @@
+"""The graph IR: functions as straight lines of typed bindings, each name bound once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from fuzzir_compiler.ir import symbolic
+from fuzzir_compiler.ir.symbolic import Index, Shape, Sym
+from fuzzir_compiler.ir.types import TensorData, Type, size_variables, substitute_type
+
+AttrValue: TypeAlias = bool | int | float | str | tuple[Index | None, ...] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    data: TensorData
+    args: tuple[()] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Alias:
+    args: tuple[str]
+
+
+@dataclass(frozen=True, slots=True)
+class MakeTuple:
+    args: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class GetItem:
+    args: tuple[str]
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class OpCall:
+    """An operator. The last `len(keywords)` arguments are the optional operands of those names."""
+
+    op: str
+    args: tuple[str, ...]
+    attrs: tuple[tuple[str, AttrValue], ...] = ()
+    keywords: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A call of a graph function; `sizes` are the values of its size parameters."""
+
+    callee: str
+    args: tuple[str, ...]
+    sizes: Shape = ()
+
+
+@dataclass(frozen=True, slots=True)
+class CallTIR:
+    """Allocate `out`, a tensor or a tuple of them, and run a kernel on `args` and then `out`."""
+
+    callee: str
+    args: tuple[str, ...]
+    out: Type
+    sizes: Shape = ()
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """The same memory under another shape."""
+
+    args: tuple[str]
+    shape: Shape
+
+
+# Every kind lists the names that it reads in `args`.
+Value: TypeAlias = Constant | Alias | MakeTuple | GetItem | OpCall | Call | CallTIR | View
+
+
+@dataclass(frozen=True, slots=True)
+class Param:
+    name: str
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    name: str
+    type: Type
+    value: Value
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """A size variable is a whole axis of some parameter, or is one of `size_params`.
+
+    A private function cannot be called from outside the module. A primitive one is a group that
+    FuseTIR turns into one kernel.
+    """
+
+    name: str
+    params: tuple[Param, ...]
+    body: tuple[Binding, ...]
+    result: str
+    size_params: tuple[str, ...] = ()
+    private: bool = False
+    primitive: bool = False
+
+    @property
+    def param_types(self) -> tuple[Type, ...]:
+        return tuple(param.type for param in self.params)
+
+    def types(self) -> dict[str, Type]:
+        """The type of every name."""
+        types = {param.name: param.type for param in self.params}
+        return types | {binding.name: binding.type for binding in self.body}
+
+
+def rename_args(value: Value, names: Mapping[str, str]) -> Value:
+    if not any(arg in names for arg in value.args):
+        return value
+    return replace(value, args=tuple(names.get(arg, arg) for arg in value.args))  # type: ignore[arg-type]
+
+
+def sizes_used(bindings: Iterable[Binding]) -> frozenset[str]:
+    """The size variables that the bindings mention anywhere."""
+    found: frozenset[str] = frozenset()
+    for binding in bindings:
+        found |= size_variables(binding.type)
+        match binding.value:
+            case OpCall(attrs=attrs):
+                lists = (attr for _, attr in attrs if isinstance(attr, tuple))
+                found |= symbolic.variables(*(s for attr in lists for s in attr if s is not None))
+            case CallTIR(out=out, sizes=sizes):
+                found |= size_variables(out) | symbolic.variables(*sizes)
+            case Call(sizes=sizes) | View(shape=sizes):
+                found |= symbolic.variables(*sizes)
+    return found
+
+
+def substitute_binding(binding: Binding, sizes: Mapping[str, Index]) -> Binding:
+    def substitute_attr(attr: AttrValue) -> AttrValue:
+        if not isinstance(attr, tuple):
+            return attr
+        return tuple(symbolic.substitute(s, sizes) if isinstance(s, Sym) else s for s in attr)
+
+    value = binding.value
+    match value:
+        case OpCall(attrs=attrs):
+            value = replace(value, attrs=tuple((key, substitute_attr(a)) for key, a in attrs))
+        case Call():
+            value = replace(value, sizes=symbolic.substitute_all(value.sizes, sizes))
+        case CallTIR():
+            out = substitute_type(value.out, sizes)
+            value = replace(value, out=out, sizes=symbolic.substitute_all(value.sizes, sizes))
+        case View():
+            value = replace(value, shape=symbolic.substitute_all(value.shape, sizes))
+    return Binding(binding.name, substitute_type(binding.type, sizes), value)
+
+
+def substitute_function(function: Function, sizes: Mapping[str, Index]) -> Function:
+    """Replace size variables throughout, leaving `size_params` to the caller."""
+    return replace(
+        function,
+        params=tuple(Param(p.name, substitute_type(p.type, sizes)) for p in function.params),
+        body=tuple(substitute_binding(binding, sizes) for binding in function.body),
+    )
+
+
+def live_bindings(function: Function) -> tuple[Binding, ...]:
+    """The bindings on which the result depends."""
+    needed = {function.result}
+    live = []
+    for binding in reversed(function.body):
+        if binding.name in needed:
+            needed.update(binding.value.args)
+            live.append(binding)
+    return tuple(reversed(live))

@@ -1,0 +1,329 @@
+"""The kernel IR: loops over blocks of stores to buffers."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from fuzzir_compiler.ir import symbolic
+from fuzzir_compiler.ir.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS, is_float
+from fuzzir_compiler.ir.symbolic import Index, Shape
+from fuzzir_compiler.ir.types import TensorType
+
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+
+# Scalar operations: how many operands each takes, and of which dtypes.
+PRIMITIVES: Mapping[str, tuple[int, tuple[str, ...]]] = {
+    **dict.fromkeys(("negative", "abs"), (1, NUMBERS)),
+    **dict.fromkeys(("exp", "log", "sqrt", "tanh", "sin", "cos"), (1, FLOATS)),
+    **dict.fromkeys(("floor", "ceil", "round", "isnan"), (1, FLOATS)),
+    **dict.fromkeys(("add", "subtract", "multiply", "maximum", "minimum"), (2, NUMBERS)),
+    "divide": (2, FLOATS),
+    **dict.fromkeys(("floor_divide", "floor_mod"), (2, INTEGERS)),
+    **dict.fromkeys(COMPARISONS, (2, DTYPES)),
+    **dict.fromkeys(("logical_and", "logical_or", "logical_xor"), (2, ("bool",))),
+    "logical_not": (1, ("bool",)),
+}
+
+
+class _Arithmetic:
+    """Lets rules write `a * b + 1`. A Python number takes the other operand's dtype."""
+
+    __slots__ = ()
+
+    def __add__(self: Expr, other: Expr | float) -> Expr:  # type: ignore[misc]
+        return prim("add", self, other)
+
+    def __sub__(self: Expr, other: Expr | float) -> Expr:  # type: ignore[misc]
+        return prim("subtract", self, other)
+
+    def __mul__(self: Expr, other: Expr | float) -> Expr:  # type: ignore[misc]
+        return prim("multiply", self, other)
+
+    def __truediv__(self: Expr, other: Expr | float) -> Expr:  # type: ignore[misc]
+        return prim("divide", self, other)
+
+
+@dataclass(frozen=True, slots=True)
+class Literal(_Arithmetic):
+    """Make one with `literal`. Compared by spelling, so NaN equals NaN and -0.0 is not 0.0."""
+
+    value: bool | int | float = field(compare=False)
+    dtype: str
+    spelling: str
+
+
+@dataclass(frozen=True, slots=True)
+class IndexValue(_Arithmetic):
+    """An index or a size, used as a value."""
+
+    index: Index
+    dtype: str = "int64"
+
+
+@dataclass(frozen=True, slots=True)
+class Load(_Arithmetic):
+    buffer: str
+    indices: Shape
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Prim(_Arithmetic):
+    op: str
+    args: tuple[Expr, ...]
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cast(_Arithmetic):
+    value: Expr
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Select(_Arithmetic):
+    """Only the chosen side is evaluated, so the condition can guard a load."""
+
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+
+    @property
+    def dtype(self) -> str:
+        return self.then.dtype
+
+
+Expr: TypeAlias = Literal | IndexValue | Load | Prim | Cast | Select
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    buffer: str
+    indices: Shape
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Stores that run in order at each point of the enclosing loops.
+
+    Each enclosing loop is a spatial or a reduction axis. `init` runs once for each spatial point,
+    before the outermost reduction loop, and so also when the reduction is empty.
+    """
+
+    name: str
+    spatial: tuple[str, ...]
+    reduce: tuple[str, ...]
+    init: tuple[Store, ...]
+    body: tuple[Store, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class For:
+    variable: str
+    extent: Index
+    body: tuple[Stmt, ...]
+
+
+Stmt: TypeAlias = For | Block
+Loops: TypeAlias = tuple[tuple[str, Index], ...]
+
+
+class Pattern(enum.IntEnum):
+    """How a kernel's output depends on its inputs, from the easiest to fuse to the hardest."""
+
+    ELEMENTWISE = 0
+    BROADCAST = 1
+    INJECTIVE = 2
+    REDUCTION = 3
+    OUT_ELEMENTWISE_FUSABLE = 4
+    TUPLE = 5
+    OPAQUE = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    name: str
+    shape: Shape
+    dtype: str
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.shape, self.dtype)
+
+    def __getitem__(self, indices: Index | Sequence[Index]) -> Load:
+        listed = tuple(indices) if isinstance(indices, Sequence) else (indices,)
+        return Load(self.name, listed, self.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """`params` are the inputs, then the outputs. Size variables are bound as in a `Function`."""
+
+    name: str
+    params: tuple[Buffer, ...]
+    scratch: tuple[Buffer, ...]
+    body: tuple[Stmt, ...]
+    size_params: tuple[str, ...] = ()
+    pattern: Pattern | None = None
+
+    @property
+    def param_types(self) -> tuple[TensorType, ...]:
+        return tuple(buffer.type for buffer in self.params)
+
+    def buffers(self) -> dict[str, Buffer]:
+        return {buffer.name: buffer for buffer in self.params + self.scratch}
+
+
+def literal(value: bool | int | float, dtype: str) -> Literal:
+    """A scalar constant, rounded to its dtype."""
+    if is_float(dtype):
+        with np.errstate(over="ignore"):
+            rounded = np.dtype(dtype).type(value)
+        return Literal(float(rounded), dtype, str(rounded))
+    exact = bool(value) if dtype == "bool" else int(value)
+    return Literal(exact, dtype, str(exact))
+
+
+def prim(op: str, *operands: Expr | float) -> Prim:
+    dtype = next(x.dtype for x in operands if not isinstance(x, int | float))
+    args = tuple(literal(x, dtype) if isinstance(x, int | float) else x for x in operands)
+    return Prim(op, args, "bool" if op in COMPARISONS or op == "isnan" else dtype)
+
+
+def cast(value: Expr, dtype: str) -> Expr:
+    return value if value.dtype == dtype else Cast(value, dtype)
+
+
+def operands_of(expr: Expr) -> tuple[Expr, ...]:
+    match expr:
+        case Prim(args=args):
+            return args
+        case Cast(value=value):
+            return (value,)
+        case Select(condition=condition, then=then, otherwise=otherwise):
+            return condition, then, otherwise
+    return ()
+
+
+def with_operands(expr: Expr, operands: Sequence[Expr]) -> Expr:
+    match expr:
+        case Prim(op=op, dtype=dtype):
+            return Prim(op, tuple(operands), dtype)
+        case Cast(dtype=dtype):
+            return Cast(operands[0], dtype)
+        case Select():
+            return Select(*operands)
+    return expr
+
+
+def subexpressions(expr: Expr) -> Iterator[Expr]:
+    pending = [expr]
+    while pending:
+        yield (node := pending.pop())
+        pending += operands_of(node)[::-1]
+
+
+def loads_in(expr: Expr) -> list[Load]:
+    return [node for node in subexpressions(expr) if isinstance(node, Load)]
+
+
+def map_leaves(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """Rebuild an expression around changed literals, index values and loads."""
+    operands = operands_of(expr)
+    if not operands:
+        return change(expr)
+    return with_operands(expr, [map_leaves(operand, change) for operand in operands])
+
+
+def substitute_expr(expr: Expr, values: Mapping[str, Index]) -> Expr:
+    def change(leaf: Expr) -> Expr:
+        if isinstance(leaf, Load):
+            return Load(leaf.buffer, symbolic.substitute_all(leaf.indices, values), leaf.dtype)
+        if isinstance(leaf, IndexValue):
+            return IndexValue(symbolic.substitute(leaf.index, values))
+        return leaf
+
+    return map_leaves(expr, change) if values else expr
+
+
+def loop_nest(loops: Loops, *body: Stmt) -> tuple[Stmt, ...]:
+    for variable, extent in reversed(loops):
+        body = (For(variable, extent, body),)
+    return body
+
+
+def blocks_in(body: Sequence[Stmt], loops: Loops = ()) -> Iterator[tuple[Loops, Block]]:
+    """Each block in order, with the loops around it."""
+    for stmt in body:
+        if isinstance(stmt, Block):
+            yield loops, stmt
+        else:
+            yield from blocks_in(stmt.body, (*loops, (stmt.variable, stmt.extent)))
+
+
+def loop_variables(body: Sequence[Stmt]) -> set[str]:
+    loops = [stmt for stmt in body if isinstance(stmt, For)]
+    return {name for loop in loops for name in (loop.variable, *loop_variables(loop.body))}
+
+
+def stores_in(body: Sequence[Stmt]) -> list[Store]:
+    return [store for _, block in blocks_in(body) for store in block.init + block.body]
+
+
+def accesses_in(body: Sequence[Stmt]) -> list[Store | Load]:
+    return [access for store in stores_in(body) for access in (store, *loads_in(store.value))]
+
+
+def map_stores(body: Sequence[Stmt], change: Callable[[Store], Store]) -> tuple[Stmt, ...]:
+    return tuple(
+        For(stmt.variable, stmt.extent, map_stores(stmt.body, change))
+        if isinstance(stmt, For)
+        else replace(stmt, init=tuple(map(change, stmt.init)), body=tuple(map(change, stmt.body)))
+        for stmt in body
+    )
+
+
+def map_accesses(
+    body: Sequence[Stmt], change: Callable[[str, Shape], tuple[str, Shape]]
+) -> tuple[Stmt, ...]:
+    """Change the buffer and the indices of every load and store."""
+
+    def change_leaf(leaf: Expr) -> Expr:
+        if isinstance(leaf, Load):
+            return Load(*change(leaf.buffer, leaf.indices), leaf.dtype)
+        return leaf
+
+    return map_stores(
+        body, lambda s: Store(*change(s.buffer, s.indices), map_leaves(s.value, change_leaf))
+    )
+
+
+def substitute_body(body: Sequence[Stmt], values: Mapping[str, Index]) -> tuple[Stmt, ...]:
+    """Replace size variables. A loop variable mapped to another variable is renamed."""
+
+    def rename(name: str) -> str:
+        return str(values.get(name, name))
+
+    def change(store: Store) -> Store:
+        indices = symbolic.substitute_all(store.indices, values)
+        return Store(store.buffer, indices, substitute_expr(store.value, values))
+
+    def visit(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, For):
+            extent = symbolic.substitute(stmt.extent, values)
+            return For(rename(stmt.variable), extent, tuple(map(visit, stmt.body)))
+        return Block(
+            stmt.name,
+            tuple(map(rename, stmt.spatial)),
+            tuple(map(rename, stmt.reduce)),
+            tuple(map(change, stmt.init)),
+            tuple(map(change, stmt.body)),
+        )
+
+    return tuple(map(visit, body)) if values else tuple(body)

@@ -1,0 +1,73 @@
+"""A module: graph functions and kernels, in one namespace."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from fuzzir_compiler.ir.graph import Call, CallTIR, Function, OpCall
+from fuzzir_compiler.ir.kernel import Kernel
+
+ENTRY = "main"
+
+
+@dataclass(frozen=True)
+class Module:
+    functions: tuple[Function, ...] = ()
+    kernels: tuple[Kernel, ...] = ()
+
+    @cached_property
+    def function(self) -> dict[str, Function]:
+        return {function.name: function for function in self.functions}
+
+    @cached_property
+    def kernel(self) -> dict[str, Kernel]:
+        return {kernel.name: kernel for kernel in self.kernels}
+
+    @property
+    def main(self) -> Function:
+        return self.function[ENTRY]
+
+    def operators(self) -> list[str]:
+        """Each operator as often as it is written. A kernel call counts as `call_tir`."""
+        values = (binding.value for function in self.functions for binding in function.body)
+        return [
+            value.op if isinstance(value, OpCall) else "call_tir"
+            for value in values
+            if isinstance(value, OpCall | CallTIR)
+        ]
+
+    def reachable_from(self, roots: Iterable[str]) -> Module:
+        """The module without what those functions never call."""
+        reached = set(roots)
+        pending = list(reached)
+        while pending:
+            function = self.function.get(pending.pop())
+            found = set(callees(function)) - reached if function else set()
+            reached |= found
+            pending += found
+        return Module(
+            tuple(function for function in self.functions if function.name in reached),
+            tuple(kernel for kernel in self.kernels if kernel.name in reached),
+        )
+
+
+def callees(function: Function) -> list[str]:
+    return [b.value.callee for b in function.body if isinstance(b.value, Call | CallTIR)]
+
+
+class Namer:
+    """Hands out names that are not taken yet."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._next: dict[str, int] = {}
+
+    def fresh(self, hint: str) -> str:
+        name = hint
+        while name in self._taken:
+            self._next[hint] = self._next.get(hint, 0) + 1
+            name = f"{hint}{'_' * hint[-1].isdigit()}{self._next[hint]}"
+        self._taken.add(name)
+        return name

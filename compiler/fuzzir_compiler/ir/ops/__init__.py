@@ -1,0 +1,12 @@
+"""Operator signatures, by family. Nothing here evaluates an operator."""
+
+from collections.abc import Mapping
+
+from fuzzir_compiler.ir.ops import elementwise, network, reduction, shape
+from fuzzir_compiler.ir.ops.signature import Operator
+
+OPERATORS: Mapping[str, Operator] = {
+    operator.name: operator
+    for family in (elementwise, reduction, network, shape)
+    for operator in family.OPERATORS
+}

@@ -1,0 +1,37 @@
+"""Signatures of the reductions. `axes=None` reduces every axis."""
+
+from collections.abc import Sequence
+
+from fuzzir_compiler.ir.dtypes import FLOATS, NUMBERS
+from fuzzir_compiler.ir.ops.signature import BOOL, INT, INTS, Operator, normal_axes
+from fuzzir_compiler.ir.types import TensorType
+
+_OVER_AXES = {"axes": INTS.defaulting_to(None), "keepdims": BOOL.defaulting_to(False)}
+_OVER_ONE_AXIS = {"axis": INT.defaulting_to(-1), "keepdims": BOOL.defaulting_to(False)}
+
+
+def _reduce(x: TensorType, *, axes: Sequence[int] | None, keepdims: bool) -> TensorType:
+    reduced = normal_axes(axes, x.rank)
+    shape = (
+        1 if axis in reduced else size
+        for axis, size in enumerate(x.shape)
+        if keepdims or axis not in reduced
+    )
+    return TensorType(tuple(shape), x.dtype)
+
+
+def _position(x: TensorType, *, axis: int, keepdims: bool) -> TensorType:
+    shape = _reduce(x, axes=[axis], keepdims=keepdims).shape
+    return TensorType(shape, "int64")
+
+
+OPERATORS = [
+    Operator(name, "reduction", ("x",), dtypes, infer, attrs)
+    for names, dtypes, infer, attrs in [
+        (("sum", "prod", "max", "min"), NUMBERS, _reduce, _OVER_AXES),
+        (("mean", "variance"), FLOATS, _reduce, _OVER_AXES),
+        (("any", "all"), ("bool",), _reduce, _OVER_AXES),
+        (("argmax", "argmin"), NUMBERS, _position, _OVER_ONE_AXIS),
+    ]
+    for name in names
+]

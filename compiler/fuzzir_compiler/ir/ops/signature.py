@@ -1,0 +1,129 @@
+"""What an operator declares: its operands, attributes, dtypes and result type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fuzzir_compiler.ir.dtypes import DTYPES
+from fuzzir_compiler.ir.errors import DiagnosticError
+from fuzzir_compiler.ir.graph import AttrValue, OpCall
+from fuzzir_compiler.ir.ranges import same_size
+from fuzzir_compiler.ir.symbolic import Index, Shape, Sym
+from fuzzir_compiler.ir.types import TensorType, TupleType, Type, tensors_in
+
+
+@dataclass(frozen=True)
+class Attr:
+    expected: str
+    accepts: Callable[[AttrValue], bool]
+    required: bool = True
+    default: AttrValue = None
+
+    def defaulting_to(self, default: AttrValue) -> Attr:
+        return replace(self, required=False, default=default)
+
+
+def _list_of(*kinds: type) -> Callable[[AttrValue], bool]:
+    return lambda value: isinstance(value, tuple) and all(type(item) in kinds for item in value)
+
+
+INT = Attr("an integer", lambda value: type(value) is int)
+BOOL = Attr("True or False", lambda value: isinstance(value, bool))
+FLOAT = Attr("a finite float", lambda value: isinstance(value, float) and math.isfinite(value))
+DTYPE = Attr("a dtype", lambda value: value in DTYPES)
+INTS = Attr("a list of integers", _list_of(int))
+ENDS = Attr("a list of integers or None", _list_of(int, type(None)))
+SHAPE = Attr("a list of sizes", _list_of(int, Sym))
+INT_OR_INTS = Attr("an integer or a list of them", lambda v: INT.accepts(v) or INTS.accepts(v))
+
+
+@dataclass(frozen=True)
+class Operator:
+    """All operands share one of `dtypes`, but for one named `condition`, which is bool.
+
+    An operand named `tensors` is a tuple of tensors. `infer`, like the operator's rule in every
+    other table, takes the operands by position and all else by keyword: see `arguments`.
+    """
+
+    name: str
+    family: str
+    operands: tuple[str, ...]
+    dtypes: tuple[str, ...]
+    infer: Callable[..., Type]
+    attrs: Mapping[str, Attr] = field(default_factory=dict)
+    optional: tuple[str, ...] = ()
+
+    def arguments(self, call: OpCall, values: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Arrange `values`, one for each of `call.args`, and the attributes for a rule."""
+        count = len(values) - len(call.keywords)
+        if count != len(self.operands):
+            raise DiagnosticError(f"takes {len(self.operands)} operands, got {count}")
+        named: dict[str, Any] = dict.fromkeys(self.optional)
+        for keyword, value in zip(call.keywords, values[count:], strict=True):
+            if keyword not in self.optional or named[keyword] is not None:
+                raise DiagnosticError(f"has no optional operand {keyword!r}")
+            named[keyword] = value
+        given = dict(call.attrs)
+        for key, attr in self.attrs.items():
+            if attr.required and key not in given:
+                raise DiagnosticError(f"needs the attribute {key!r}")
+            named[key] = value = given.pop(key, attr.default)
+            if not attr.accepts(value) and (attr.required or value is not attr.default):
+                raise DiagnosticError(f"{key} must be {attr.expected}, got {value!r}")
+        if given:
+            raise DiagnosticError(f"has no attribute {next(iter(given))!r}")
+        return list(values[:count]), named
+
+    def result_type(self, call: OpCall, types: Sequence[Type]) -> Type:
+        operands, named = self.arguments(call, types)
+        data: list[TensorType] = []
+        for role, type_ in zip(self.operands + call.keywords, types, strict=True):
+            if role == "tensors":
+                fields = type_.fields if isinstance(type_, TupleType) else ()
+                if not fields or not all(isinstance(item, TensorType) for item in fields):
+                    raise DiagnosticError(f"needs a tuple of tensors, got {type_}")
+                data += tensors_in(type_)
+            elif isinstance(type_, TupleType):
+                raise DiagnosticError(f"operand {role} must be a tensor, got {type_}")
+            elif role != "condition":
+                data.append(type_)
+            elif type_.dtype != "bool":
+                raise DiagnosticError(f"the condition must be bool, got {type_.dtype}")
+        dtypes = sorted({tensor.dtype for tensor in data})
+        if len(dtypes) > 1:
+            raise DiagnosticError(f"operands differ in dtype: {' and '.join(dtypes)}")
+        if dtypes[0] not in self.dtypes:
+            raise DiagnosticError(f"takes {', '.join(self.dtypes)}, not {dtypes[0]}")
+        return self.infer(*operands, **named)
+
+
+def normal_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise DiagnosticError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def normal_axes(axes: Sequence[int] | None, rank: int) -> tuple[int, ...]:
+    """Non-negative axes in the order given; None means all."""
+    if axes is None:
+        return tuple(range(rank))
+    normal = tuple(normal_axis(axis, rank) for axis in axes)
+    if len(set(normal)) != len(normal):
+        raise DiagnosticError(f"axes {list(axes)} repeat an axis")
+    return normal
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """Only a literal 1 stretches. A symbolic size never does, even when it is 1 at run time."""
+    result: list[Index] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1 and not same_size(size, result[axis]):
+                listed = " and ".join(str(list(other)) for other in shapes)
+                raise DiagnosticError(f"shapes {listed} do not broadcast")
+    return tuple(result)

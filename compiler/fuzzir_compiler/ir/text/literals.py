@@ -1,0 +1,100 @@
+"""Scalars and tensors as text that reads back bit for bit."""
+
+import ast
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from fuzzir_compiler.ir.dtypes import extremes, is_float
+from fuzzir_compiler.ir.text.source import (
+    call_arguments,
+    fail,
+    read_dtype,
+    read_int,
+    read_items,
+)
+from fuzzir_compiler.ir.types import MAX_RANK, TensorData
+
+MAX_ELEMENTS = 2**26
+
+
+def format_tuple(items: Iterable[object]) -> str:
+    texts = list(map(str, items))
+    return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
+
+
+def format_elements(data: TensorData) -> list[str]:
+    flat = data.array().ravel()
+    texts = list(map(str, flat))
+    if is_float(data.dtype):
+        bits = flat.view(f"u{flat.itemsize}")
+        plain = np.array(math.nan, data.dtype).view(bits.dtype)
+        for position in np.flatnonzero(np.isnan(flat) & (bits != plain)):
+            texts[position] = f"bits({int(bits[position]):#x})"
+    return texts
+
+
+def format_tensor_arguments(data: TensorData) -> str:
+    return f'{format_tuple(data.shape)}, "{data.dtype}", [{", ".join(format_elements(data))}]'
+
+
+def read_number(node: ast.expr) -> bool | int | float | None:
+    """None if the node is not a number."""
+    match node:
+        case ast.Constant(value=bool(value) | int(value) | float(value)):
+            if isinstance(value, int) and abs(value) > 2**64:
+                fail(node, "the number does not fit in 64 bits")
+            return value
+        case ast.Name(id="nan" | "inf" as name):
+            return float(name)
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            number = read_number(operand)
+            return None if number is None else -number
+    return None
+
+
+def read_scalar(node: ast.expr, dtype: str) -> bool | int | float:
+    number = read_number(node)
+    if number is None:
+        fail(node, "expected a number")
+    if not is_float(dtype):
+        low, high = extremes(dtype)
+        if isinstance(number, float) or not low <= number <= high:
+            fail(node, f"{number} is not a value of {dtype}")
+    return number
+
+
+def read_static_shape(node: ast.expr) -> tuple[int, ...]:
+    shape = tuple(map(read_int, read_items(node)))
+    if min(shape, default=0) < 0:
+        fail(node, "a size may not be negative")
+    if len(shape) > MAX_RANK or math.prod(filter(None, shape)) > MAX_ELEMENTS:
+        fail(node, f"a tensor may have {MAX_RANK} axes and {MAX_ELEMENTS} elements")
+    return shape
+
+
+def read_tensor(call: ast.Call) -> TensorData:
+    """Read `(shape, dtype, values)`. The values are in row-major order, flat or nested."""
+    given = call_arguments(call, ("shape", "dtype", "values"))
+    shape, dtype = read_static_shape(given["shape"]), read_dtype(given["dtype"])
+    nodes = _flattened(given["values"])
+    if len(nodes) != math.prod(shape):
+        fail(call, f"shape {shape} needs {math.prod(shape)} values, got {len(nodes)}")
+    flat = np.empty(len(nodes), dtype)
+    with np.errstate(over="ignore"):
+        for position, node in enumerate(nodes):
+            match node:
+                case ast.Call(func=ast.Name(id="bits"), args=[ast.Constant(value=int(bits))]):
+                    if not is_float(dtype) or bits >> 8 * flat.itemsize:
+                        fail(node, f"these are not the bits of a {dtype}")
+                    flat.view(f"u{flat.itemsize}")[position] = bits
+                case _:
+                    flat[position] = read_scalar(node, dtype)
+    return TensorData.of(flat.reshape(shape))
+
+
+def _flattened(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.List | ast.Tuple):
+        return [leaf for item in node.elts for leaf in _flattened(item)]
+    return [node]

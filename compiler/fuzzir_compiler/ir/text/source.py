@@ -1,0 +1,184 @@
+"""From text to a Python syntax tree, and the small values that every part of the form uses."""
+
+import ast
+import difflib
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+from fuzzir_compiler.ir import symbolic
+from fuzzir_compiler.ir.dtypes import DTYPES
+from fuzzir_compiler.ir.errors import ParseError
+from fuzzir_compiler.ir.symbolic import Index, Shape
+
+MAX_CHARACTERS = 4 * 2**20
+MAX_NESTING = 150
+_MAX_TERMS = 256
+_MAX_INDEX_TEXT = 20_000
+
+
+def parse_source(text: str) -> list[ast.stmt]:
+    if len(text) > MAX_CHARACTERS:
+        raise ParseError(f"the text is longer than the limit of {MAX_CHARACTERS} characters")
+    text = text.removeprefix("\ufeff")
+    if "\0" in text:
+        raise ParseError("a NUL character", text.count("\n", 0, text.index("\0")) + 1)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+    except SyntaxError as error:
+        raise ParseError(error.msg, error.lineno or 1, error.offset or 1) from None
+    except (RecursionError, MemoryError):
+        raise ParseError(f"nested deeper than the limit of {MAX_NESTING}") from None
+    except ValueError as error:
+        raise ParseError(str(error)) from None
+    level: list[ast.AST] = list(tree.body)
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for node in level
+            if not isinstance(node, ast.Constant | ast.Name)
+            for child in ast.iter_child_nodes(node)
+        ]
+    if deep := [node for node in level if isinstance(node, ast.expr | ast.stmt)]:
+        fail(deep[0], f"nested deeper than the limit of {MAX_NESTING}")
+    return without_docstrings(tree.body)
+
+
+def without_docstrings(body: Sequence[ast.stmt]) -> list[ast.stmt]:
+    return [
+        node
+        for node in body
+        if not isinstance(node, ast.Pass)
+        and not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
+    ]
+
+
+def fail(node: ast.AST, cause: str) -> NoReturn:
+    raise ParseError(cause, getattr(node, "lineno", 1), getattr(node, "col_offset", 0) + 1)
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """A message for a name that is not known, with the nearest one that is."""
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f"unknown {what} {name!r}" + (f"; did you mean {close[0]!r}?" if close else "")
+
+
+def dotted(node: ast.AST) -> str:
+    """`R.add` for that attribute, `f` for that name, and "" for anything else."""
+    match node:
+        case ast.Name(id=name):
+            return name
+        case ast.Attribute(value=ast.Name(id=prefix), attr=name):
+            return f"{prefix}.{name}"
+    return ""
+
+
+def call_arguments(
+    call: ast.Call, required: Sequence[str], optional: Sequence[str] = ()
+) -> dict[str, ast.expr]:
+    """Match a call to parameter names, as Python would."""
+    names = [*required, *optional]
+    usage = f"{dotted(call.func)}({', '.join(names)})"
+    if len(call.args) > len(names):
+        fail(call, f"too many arguments for {usage}")
+    given = dict(zip(names, call.args, strict=False))
+    for keyword in call.keywords:
+        if keyword.arg not in names or keyword.arg in given:
+            fail(keyword, f"unexpected argument {keyword.arg} for {usage}")
+        given[keyword.arg] = keyword.value
+    for name in required:
+        if name not in given:
+            fail(call, f"missing argument {name} for {usage}")
+    return given
+
+
+def read_items(node: ast.expr) -> list[ast.expr]:
+    if not isinstance(node, ast.Tuple | ast.List):
+        fail(node, "expected a tuple or a list")
+    return node.elts
+
+
+def read_name(node: ast.expr) -> str:
+    if not isinstance(node, ast.Name):
+        fail(node, "expected a name")
+    return node.id
+
+
+def read_string(node: ast.expr) -> str:
+    if not isinstance(node, ast.Constant) or not isinstance(node.value, str):
+        fail(node, "expected a string")
+    return node.value
+
+
+def read_bool(node: ast.expr) -> bool:
+    if not isinstance(node, ast.Constant) or not isinstance(node.value, bool):
+        fail(node, "expected True or False")
+    return node.value
+
+
+def read_dtype(node: ast.expr) -> str:
+    if (dtype := read_string(node)) not in DTYPES:
+        fail(node, unknown("dtype", dtype, DTYPES))
+    return dtype
+
+
+def read_int(node: ast.expr) -> int:
+    if not isinstance(value := read_index(node), int):
+        fail(node, "expected an integer")
+    return value
+
+
+def read_shape(node: ast.expr) -> Shape:
+    return tuple(map(read_index, read_items(node)))
+
+
+def read_index(node: ast.expr) -> Index:
+    index = _read_index(node)
+    terms = symbolic.terms_of(index)
+    if any(not -(2**63) <= coefficient < 2**63 for _, coefficient in terms):
+        fail(node, "the number does not fit in 64 bits")
+    if len(terms) > _MAX_TERMS or len(str(index)) > _MAX_INDEX_TEXT:
+        fail(
+            node, f"the expression expands past {_MAX_TERMS} terms or {_MAX_INDEX_TEXT} characters"
+        )
+    return index
+
+
+def _read_index(node: ast.expr) -> Index:
+    match node:
+        case ast.Constant(value=int(value)) if not isinstance(value, bool):
+            return value
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return -_read_index(operand)
+        case ast.Name(id=name):
+            return symbolic.var(name)
+        case ast.BinOp(left=left, op=ast.Add(), right=right):
+            return read_index(left) + read_index(right)
+        case ast.BinOp(left=left, op=ast.Sub(), right=right):
+            return read_index(left) - read_index(right)
+        case ast.BinOp(left=left, op=ast.Mult(), right=right):
+            return read_index(left) * read_index(right)
+        case ast.BinOp(left=left, op=ast.FloorDiv(), right=right):
+            return symbolic.floordiv(read_index(left), read_index(right))
+        case ast.BinOp(left=left, op=ast.Mod(), right=right):
+            return symbolic.floormod(read_index(left), read_index(right))
+        case ast.Call(func=ast.Name(id="min" | "max" as op), args=[left, right], keywords=[]):
+            return symbolic.OPERATIONS[op](read_index(left), read_index(right))
+    fail(node, "expected a size or an index: integers and names with + - * // % min max")
+
+
+def read_signature(node: ast.FunctionDef, size_type: str) -> tuple[list[ast.arg], tuple[str, ...]]:
+    """The annotated parameters that are not sizes, and the names of those that are."""
+    given = node.args
+    if given.vararg or given.kwarg or given.kwonlyargs or given.posonlyargs or given.defaults:
+        fail(node, "parameters must be plain, without defaults")
+    params, sizes = [], []
+    for arg in given.args:
+        if arg.annotation is None:
+            fail(arg, f"parameter {arg.arg} needs a type")
+        if dotted(arg.annotation) == size_type:
+            sizes.append(arg.arg)
+        else:
+            params.append(arg)
+    return params, tuple(sizes)

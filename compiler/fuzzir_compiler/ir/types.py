@@ -1,0 +1,124 @@
+"""The types of graph values, and constant tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuzzir_compiler.ir import symbolic
+from fuzzir_compiler.ir.dtypes import dtype_name
+from fuzzir_compiler.ir.ranges import same_size
+from fuzzir_compiler.ir.symbolic import Index, Shape
+
+Array: TypeAlias = NDArray[Any]
+
+MAX_RANK = 8
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    shape: Shape
+    dtype: str
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True, slots=True)
+class TupleType:
+    fields: tuple[Type, ...]
+
+    def __str__(self) -> str:
+        return f"({', '.join(map(str, self.fields))})"
+
+
+Type: TypeAlias = TensorType | TupleType
+
+
+@dataclass(frozen=True, slots=True)
+class TensorData:
+    """A tensor as a value: two are equal when their bits are."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    data: bytes
+
+    @classmethod
+    def of(cls, array: Array) -> TensorData:
+        dtype = dtype_name(array.dtype)
+        return cls(array.shape, dtype, np.asarray(array, dtype).tobytes())
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.shape, self.dtype)
+
+    def array(self) -> Array:
+        """A read-only view of the elements."""
+        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+
+
+def tensors_in(*types: Type) -> Iterator[TensorType]:
+    """The leaves, depth first."""
+    for type_ in types:
+        if isinstance(type_, TensorType):
+            yield type_
+        else:
+            yield from tensors_in(*type_.fields)
+
+
+def map_tensors(type_: Type, change: Callable[[TensorType], TensorType]) -> Type:
+    if isinstance(type_, TensorType):
+        return change(type_)
+    return TupleType(tuple(map_tensors(field, change) for field in type_.fields))
+
+
+def substitute_type(type_: Type, sizes: Mapping[str, Index]) -> Type:
+    if not sizes:
+        return type_
+    return map_tensors(
+        type_, lambda t: TensorType(symbolic.substitute_all(t.shape, sizes), t.dtype)
+    )
+
+
+def size_variables(*types: Type) -> frozenset[str]:
+    return symbolic.variables(*(size for tensor in tensors_in(*types) for size in tensor.shape))
+
+
+def bound_variables(*types: Type) -> frozenset[str]:
+    """The variables that are a whole axis, and so can be read off an argument's shape."""
+    names = (symbolic.as_variable(size) for tensor in tensors_in(*types) for size in tensor.shape)
+    return frozenset(name for name in names if name is not None)
+
+
+def bind_sizes(declared: Sequence[Type], given: Sequence[Type]) -> dict[str, Index]:
+    """Read each variable off the first axis that it is. The rest is for the caller to check."""
+    sizes: dict[str, Index] = {}
+    for formal, actual in zip(tensors_in(*declared), tensors_in(*given), strict=False):
+        for size, value in zip(formal.shape, actual.shape, strict=False):
+            if (name := symbolic.as_variable(size)) is not None:
+                sizes.setdefault(name, value)
+    return sizes
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(map(same_size, a, b))
+
+
+def same_type(a: Type, b: Type) -> bool:
+    if a == b:
+        return True
+    if isinstance(a, TensorType):
+        return isinstance(b, TensorType) and a.dtype == b.dtype and same_shape(a.shape, b.shape)
+    return (
+        isinstance(b, TupleType)
+        and len(a.fields) == len(b.fields)
+        and all(map(same_type, a.fields, b.fields))
+    )

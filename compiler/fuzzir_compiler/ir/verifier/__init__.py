@@ -1,0 +1,42 @@
+"""The verifier: a table of named checks, each of which yields the problems that it finds."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from fuzzir_compiler.ir.errors import DiagnosticError
+from fuzzir_compiler.ir.module import Module
+from fuzzir_compiler.ir.verifier import bounds, graph, kernel
+
+Checks = Mapping[str, Callable[..., Any]]
+
+CHECKS: Checks = {
+    "verify.module": graph.check_module,
+    "verify.function": graph.check_function,
+    "verify.kernel": kernel.check_kernel,
+    "verify.param_bounds": bounds.check_param_bounds,
+    "verify.scratch_bounds": bounds.check_scratch_bounds,
+}
+
+
+def verify(module: Module, checks: Checks = CHECKS, *, since: Module | None = None) -> None:
+    """Raise `DiagnosticError` with every problem. Kernels unchanged `since` are not looked at."""
+    problems = list(checks["verify.module"](module))
+    for each in module.kernels:
+        old = since.kernel.get(each.name) if since else None
+        if old and old.body is each.body and old.buffers() == each.buffers():
+            continue
+        # Bounds mean something only in a kernel that is well formed.
+        found = list(checks["verify.kernel"](each)) or [
+            *checks["verify.param_bounds"](each),
+            *checks["verify.scratch_bounds"](each),
+        ]
+        problems += _placed(f"kernel {each.name}", found)
+    for function in module.functions:
+        found = checks["verify.function"](function, module)
+        problems += _placed(f"function {function.name}", found)
+    if problems:
+        raise DiagnosticError(problems)
+
+
+def _placed(place: str, problems: Iterable[str]) -> list[str]:
+    return [f"{place}: {problem}" for problem in dict.fromkeys(problems)]

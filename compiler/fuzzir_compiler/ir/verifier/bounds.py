@@ -1,0 +1,106 @@
+"""Proves that every access stays inside its buffer, axis by axis, for all sizes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from fuzzir_compiler.ir.kernel import (
+    Buffer,
+    Expr,
+    IndexValue,
+    Kernel,
+    Load,
+    Prim,
+    Select,
+    Stmt,
+    Store,
+    blocks_in,
+    operands_of,
+)
+from fuzzir_compiler.ir.ranges import Ranges
+from fuzzir_compiler.ir.symbolic import Index
+from fuzzir_compiler.ir.verifier.declarations import check_divisors
+
+
+def check_param_bounds(kernel: Kernel) -> Iterator[str]:
+    """Also covers the divisors of every index."""
+    yield from check_accesses(kernel.body, {buffer.name: buffer for buffer in kernel.params})
+    yield from check_index_divisors(kernel.body)
+
+
+def check_scratch_bounds(kernel: Kernel) -> Iterator[str]:
+    if kernel.scratch:
+        yield from check_accesses(kernel.body, {buffer.name: buffer for buffer in kernel.scratch})
+
+
+def check_accesses(body: Sequence[Stmt], buffers: Mapping[str, Buffer]) -> Iterator[str]:
+    for ranges, access in guarded_indexing(body):
+        if isinstance(access, IndexValue) or access.buffer not in buffers:
+            continue
+        shape = buffers[access.buffer].shape
+        for axis, (index, size) in enumerate(zip(access.indices, shape, strict=True)):
+            if not ranges.proves_within(index, size):
+                span = ranges.span(index)
+                reach = f"ranges over [{span[0]}, {span[1]}]" if span else "has no provable bound"
+                yield (
+                    f"buffer {access.buffer} may be accessed out of bounds: "
+                    f"axis {axis} has size {size}, and index {index} {reach}"
+                )
+
+
+def check_index_divisors(body: Sequence[Stmt]) -> Iterator[str]:
+    for loops, _ in blocks_in(body):
+        for depth, (_, extent) in enumerate(loops):
+            if not isinstance(extent, int):
+                yield from check_divisors(extent, Ranges(loops[:depth]))
+    for ranges, node in guarded_indexing(body):
+        for index in (node.index,) if isinstance(node, IndexValue) else node.indices:
+            yield from check_divisors(index, ranges)
+
+
+def guarded_indexing(body: Sequence[Stmt]) -> Iterator[tuple[Ranges, Store | Load | IndexValue]]:
+    """Everything that holds an index, with what is known where it runs."""
+    for loops, block in blocks_in(body):
+        spatial = tuple(loop for loop in loops if loop[0] not in block.reduce)
+        for stores, around in ((block.init, spatial), (block.body, loops)):
+            if any(isinstance(extent, int) and extent <= 0 for _, extent in around):
+                continue
+            ranges = Ranges(around)
+            for store in stores:
+                yield ranges, store
+                yield from _guarded(store.value, ranges)
+
+
+def _guarded(expr: Expr, ranges: Ranges) -> Iterator[tuple[Ranges, Load | IndexValue]]:
+    pending = [(ranges, expr)]
+    while pending:
+        known, node = pending.pop()
+        if isinstance(node, Load | IndexValue):
+            yield known, node
+        elif isinstance(node, Select):
+            pending += [
+                (known.given(*_facts(node.condition, holds=False)), node.otherwise),
+                (known.given(*_facts(node.condition, holds=True)), node.then),
+                (known, node.condition),
+            ]
+        else:
+            pending += [(known, operand) for operand in operands_of(node)]
+
+
+def _facts(condition: Expr, *, holds: bool) -> list[Index]:
+    """Expressions that are at least 0 when the condition has that outcome."""
+    match condition:
+        case Prim(op="logical_not", args=(inner,)):
+            return _facts(inner, holds=not holds)
+        case Prim(op=op, args=(a, b)) if op == ("logical_and" if holds else "logical_or"):
+            return _facts(a, holds=holds) + _facts(b, holds=holds)
+        case Prim(op=op, args=(IndexValue(index=x), IndexValue(index=y))):
+            if op == ("equal" if holds else "not_equal"):
+                return [x - y, y - x]
+            orders = {
+                "less": y - x - 1,
+                "less_equal": y - x,
+                "greater": x - y - 1,
+                "greater_equal": x - y,
+            }
+            if op in orders:
+                return [orders[op] if holds else -orders[op] - 1]
+    return []

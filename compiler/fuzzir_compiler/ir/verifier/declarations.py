@@ -1,0 +1,49 @@
+"""Checks that functions and kernels share: names, and the types that they declare."""
+
+import keyword
+from collections import Counter
+from collections.abc import Iterable, Iterator, Set
+
+from fuzzir_compiler.ir import symbolic
+from fuzzir_compiler.ir.dtypes import DTYPES, NO_DTYPE
+from fuzzir_compiler.ir.graph import Function
+from fuzzir_compiler.ir.kernel import Kernel
+from fuzzir_compiler.ir.ranges import Ranges
+from fuzzir_compiler.ir.symbolic import Index
+from fuzzir_compiler.ir.types import MAX_RANK, Type, bound_variables, tensors_in
+
+
+def sizes_in_scope(owner: Function | Kernel) -> frozenset[str]:
+    return bound_variables(*owner.param_types) | frozenset(owner.size_params)
+
+
+def check_names(names: Iterable[str]) -> Iterator[str]:
+    for name, count in Counter(names).items():
+        if not name.isidentifier() or keyword.iskeyword(name):
+            yield f"{name!r} is not a valid name"
+        if count > 1:
+            yield f"{name} is defined {count} times"
+
+
+def check_type(name: str, type_: Type, sizes: Set[str]) -> Iterator[str]:
+    for tensor in tensors_in(type_):
+        if tensor.dtype == NO_DTYPE:
+            yield f"{name} has no dtype"
+        elif tensor.dtype not in DTYPES:
+            yield f"{name} has the unknown dtype {tensor.dtype!r}"
+        if tensor.rank > MAX_RANK:
+            yield f"{name} has rank {tensor.rank}, and the limit is {MAX_RANK}"
+        for size in tensor.shape:
+            if isinstance(size, int) and size >= 0:
+                continue
+            for unbound in sorted(symbolic.variables(size) - sizes):
+                yield f"{name} uses the size {unbound}, which no parameter binds"
+            if not Ranges().proves(size):
+                yield f"{name} has the size {size}, which may be negative"
+            yield from check_divisors(size, Ranges())
+
+
+def check_divisors(index: Index, ranges: Ranges) -> Iterator[str]:
+    for atom in symbolic.atoms(index):
+        if atom.op in ("floordiv", "floormod") and not ranges.proves(atom.right - 1):
+            yield f"the divisor in {atom.text} may not be positive"

@@ -1,0 +1,65 @@
+"""Checks of graph functions: scoping, types and call signatures."""
+
+import graphlib
+from collections.abc import Iterator
+
+from fuzzir_compiler.ir.errors import DiagnosticError
+from fuzzir_compiler.ir.graph import CallTIR, Function, sizes_used
+from fuzzir_compiler.ir.infer import infer_type
+from fuzzir_compiler.ir.kernel import Kernel, stores_in
+from fuzzir_compiler.ir.module import Module, callees
+from fuzzir_compiler.ir.types import same_type
+from fuzzir_compiler.ir.verifier.declarations import check_names, check_type, sizes_in_scope
+
+MAX_CALL_DEPTH = 32
+
+
+def check_module(module: Module) -> Iterator[str]:
+    yield from check_names([*(f.name for f in module.functions), *(k.name for k in module.kernels)])
+    calls = {f.name: module.function.keys() & callees(f) for f in module.functions}
+    depths: dict[str, int] = {}
+    try:
+        for name in graphlib.TopologicalSorter(calls).static_order():
+            depths[name] = 1 + max((depths[callee] for callee in calls[name]), default=0)
+    except graphlib.CycleError as error:
+        yield f"functions may not be recursive: {' -> '.join(error.args[1])}"
+    if max(depths.values(), default=0) > MAX_CALL_DEPTH:
+        yield f"calls nest more than {MAX_CALL_DEPTH} deep"
+
+
+def check_function(function: Function, module: Module) -> Iterator[str]:
+    sizes = sizes_in_scope(function)
+    yield from check_names([*(p.name for p in function.params), *(b.name for b in function.body)])
+    yield from check_names(function.size_params)
+    types = {param.name: param.type for param in function.params}
+    for name, type_ in types.items():
+        yield from check_type(name, type_, sizes)
+    for binding in function.body:
+        name, value = binding.name, binding.value
+        label = f"the call_tir output {name}" if isinstance(value, CallTIR) else name
+        if problems := list(check_type(label, binding.type, sizes)):
+            yield from problems
+        else:
+            try:
+                inferred = infer_type(value, types, module)
+            except DiagnosticError as error:
+                yield f"{name}: {error}"
+            else:
+                if not same_type(inferred, binding.type):
+                    yield f"{name} is declared {binding.type}, but is {inferred}"
+                if isinstance(value, CallTIR):
+                    yield from _check_writes(module.kernel[value.callee], len(value.args))
+        types[name] = binding.type
+    for unbound in sorted(sizes_used(function.body) - sizes):
+        yield f"no parameter binds the size {unbound}"
+    if function.result not in types:
+        yield f"returns {function.result!r}, which is not defined"
+
+
+def _check_writes(kernel: Kernel, inputs: int) -> Iterator[str]:
+    written = {store.buffer for store in stores_in(kernel.body)}
+    for position, buffer in enumerate(kernel.params):
+        if position < inputs and buffer.name in written:
+            yield f"{kernel.name} writes to its input {buffer.name}"
+        elif position >= inputs and buffer.name not in written:
+            yield f"{kernel.name} never writes its output {buffer.name}"

@@ -1,0 +1,96 @@
+"""Checks that a kernel is well formed: scoping, axes, ranks and dtypes."""
+
+from collections.abc import Iterator, Mapping, Set
+
+from fuzzir_compiler.ir import symbolic
+from fuzzir_compiler.ir.dtypes import DTYPES, extremes, is_integer
+from fuzzir_compiler.ir.kernel import (
+    PRIMITIVES,
+    Block,
+    Buffer,
+    Cast,
+    Expr,
+    IndexValue,
+    Kernel,
+    Literal,
+    Load,
+    Loops,
+    Prim,
+    Select,
+    Store,
+    blocks_in,
+    prim,
+    subexpressions,
+)
+from fuzzir_compiler.ir.symbolic import Index
+from fuzzir_compiler.ir.verifier.declarations import check_names, check_type, sizes_in_scope
+
+
+def check_kernel(kernel: Kernel) -> Iterator[str]:
+    sizes, buffers = sizes_in_scope(kernel), kernel.buffers()
+    yield from check_names(buffer.name for buffer in kernel.params + kernel.scratch)
+    yield from check_names(kernel.size_params)
+    for buffer in buffers.values():
+        yield from check_type(f"buffer {buffer.name}", buffer.type, sizes)
+    for loops, block in blocks_in(kernel.body):
+        problems = list(_check_axes(block, loops, sizes))
+        for store in block.init:
+            problems += _check_store(store, buffers, sizes.union(block.spatial))
+        for store in block.body:
+            problems += _check_store(store, buffers, sizes.union(block.spatial, block.reduce))
+        yield from (f"block {block.name}: {problem}" for problem in problems)
+
+
+def _check_axes(block: Block, loops: Loops, sizes: frozenset[str]) -> Iterator[str]:
+    names = [name for name, _ in loops]
+    yield from check_names([*names, *sizes])
+    if sorted(block.spatial + block.reduce) != sorted(names):
+        yield f"its axes must be the enclosing loops, {', '.join(names) or 'none'}, each once"
+    if block.init and not block.reduce:
+        yield "has an init but no reduction axis"
+    for depth, (name, extent) in enumerate(loops):
+        outer = set(names[:depth])
+        # The init runs outside the reduction loops.
+        if block.init and name in block.spatial:
+            outer -= set(block.reduce)
+        yield from _check_scope(sizes | outer, extent)
+
+
+def _check_scope(scope: Set[str], *indices: Index) -> Iterator[str]:
+    for name in sorted(symbolic.variables(*indices) - scope):
+        yield f"{name} is not defined here"
+
+
+def _check_store(store: Store, buffers: Mapping[str, Buffer], scope: Set[str]) -> Iterator[str]:
+    yield from _check_node(Load(store.buffer, store.indices, store.value.dtype), buffers, scope)
+    for node in subexpressions(store.value):
+        yield from _check_node(node, buffers, scope)
+
+
+def _check_node(node: Expr, buffers: Mapping[str, Buffer], scope: Set[str]) -> Iterator[str]:
+    match node:
+        case Load(buffer=name, indices=indices, dtype=dtype):
+            yield from _check_scope(scope, *indices)
+            if name not in buffers:
+                yield f"there is no buffer {name}"
+            elif len(indices) != len(buffers[name].shape):
+                yield f"buffer {name} has rank {len(buffers[name].shape)}, not {len(indices)}"
+            elif dtype != buffers[name].dtype:
+                yield f"buffer {name} holds {buffers[name].dtype}, not {dtype}"
+        case Prim(op=op, args=args):
+            arity, dtypes = PRIMITIVES.get(op, (-1, ()))
+            given = [arg.dtype for arg in args]
+            if len(args) != arity or len(set(given)) != 1 or given[0] not in dtypes:
+                yield f"there is no operation {op}({', '.join(given)})"
+            elif node.dtype != prim(op, *args).dtype:
+                yield f"{op}({', '.join(given)}) does not give {node.dtype}"
+        case Select(condition=condition, then=then, otherwise=otherwise):
+            if condition.dtype != "bool" or then.dtype != otherwise.dtype:
+                yield "if_then_else needs a bool condition and two sides of one dtype"
+        case IndexValue(index=index):
+            yield from _check_scope(scope, index)
+        case Literal(value=value, dtype=dtype) if is_integer(dtype):
+            if not extremes(dtype)[0] <= value <= extremes(dtype)[1]:
+                yield f"{value} does not fit in {dtype}"
+        case Cast(dtype=dtype) | Literal(dtype=dtype) if dtype not in DTYPES:
+            yield f"unknown dtype {dtype!r}"

@@ -1,0 +1,1 @@
+"""Analyses of kernels, and passes over them."""

@@ -1,0 +1,10 @@
+"""Lowering of operators to kernels: one rule for each operator, by family."""
+
+from fuzzir_compiler.context import Rules
+from fuzzir_compiler.legalize import elementwise, network, reduction, shape
+
+RULES: Rules = {
+    f"legalize.{name}": rule
+    for family in (elementwise, reduction, network, shape)
+    for name, rule in family.RULES.items()
+}

@@ -1,0 +1,71 @@
+"""LegalizeOps: replace each operator by a call of a kernel that its rule builds.
+
+A rule is `rule(dag, result_type, *operands, **attributes)` and returns the output tensors. One that
+returns None declines, and the operator stays. Equal calls share one kernel.
+"""
+
+from dataclasses import replace
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.context import Context
+from fuzzir_compiler.legalize.te import Dag
+
+
+def legalize_ops(module: ir.Module, context: Context) -> ir.Module:
+    legalizer = _Legalizer(module, context)
+    functions = tuple(map(legalizer.function, module.functions))
+    return ir.Module(functions, module.kernels + tuple(filter(None, legalizer.kernels.values())))
+
+
+class _Legalizer:
+    def __init__(self, module: ir.Module, context: Context) -> None:
+        self.kernels: dict[object, ir.Kernel | None] = {}
+        self._rules = context.rules
+        self._globals = ir.Namer([*module.function, *module.kernel])
+
+    def function(self, function: ir.Function) -> ir.Function:
+        types = function.types()
+        names = ir.Namer(types)
+        body: list[ir.Binding] = []
+        for binding in function.body:
+            call = binding.value
+            kernel = None
+            if isinstance(call, ir.OpCall):
+                kernel = self._kernel(call, tuple(types[arg] for arg in call.args), binding.type)
+            if kernel is None:
+                body.append(binding)
+                continue
+            args = []
+            for arg in call.args:
+                type_ = types[arg]
+                if isinstance(type_, ir.TensorType):
+                    args.append(arg)
+                    continue
+                # Kernels take tensors, so a tuple is passed field by field.
+                for index, field in enumerate(type_.fields):
+                    args.append(names.fresh(f"{arg}_{index}"))
+                    body.append(ir.Binding(args[-1], field, ir.GetItem((arg,), index)))
+            sizes = tuple(map(ir.var, kernel.size_params))
+            body.append(
+                replace(binding, value=ir.CallTIR(kernel.name, tuple(args), binding.type, sizes))
+            )
+        return replace(function, body=tuple(body))
+
+    def _kernel(
+        self, call: ir.OpCall, types: tuple[ir.Type, ...], out: ir.Type
+    ) -> ir.Kernel | None:
+        key = call.op, repr(call.attrs), call.keywords, types, out
+        if key not in self.kernels:
+            operator = ir.OPERATORS[call.op]
+            dag = Dag(ir.size_variables(*types, out))
+            tensors = [
+                dag.placeholder(role, type_)
+                if isinstance(type_, ir.TensorType)
+                else [dag.placeholder("x", field) for field in ir.tensors_in(type_)]
+                for role, type_ in zip(operator.operands + call.keywords, types, strict=True)
+            ]
+            operands, named = operator.arguments(call, tensors)
+            made = self._rules[f"legalize.{call.op}"](dag, out, *operands, **named)
+            outputs = [made] if isinstance(made, ir.Buffer) else made
+            self.kernels[key] = outputs and dag.to_kernel(self._globals.fresh(call.op), outputs)
+        return self.kernels[key]
