@@ -93,7 +93,8 @@ class _Emitter:
         params = [("ptr", r) for r in self._addresses.values()]
         params += [("i64", r) for r in self._variables.values()]
         unpack = "".join(
-            f"{name}.at = getelementptr i64, ptr %packed, i64 {n}\n{name} = load {kind}, ptr {name}.at\n"
+            f"{name}.at = getelementptr i64, ptr %packed, i64 {n}\n"
+            f"{name} = load {kind}, ptr {name}.at\n"
             for n, (kind, name) in enumerate(params)
         )
         self._statements(lower_init(self._kernel.body))
@@ -283,7 +284,7 @@ class _Emitter:
         return self._pure(f"call {kind} {intrinsic}({kind} {a})")
 
     def _floored(self, op: str, dtype: str, a: str, b: str) -> str:
-        """The machine truncates, which is one too high when the division is inexact and negative."""
+        """The machine truncates, which is one too high for an inexact, negative quotient."""
         kind = _TYPES[dtype]
         remainder = self._pure(f"srem {kind} {a}, {b}")
         signs_differ = self._prim("less", dtype, self._pure(f"xor {kind} {remainder}, {b}"), "0")

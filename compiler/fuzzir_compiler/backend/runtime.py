@@ -102,7 +102,10 @@ class Executable:
         buffers += [
             memory.allocate(_evaluate(b.shape, sizes), b.dtype, b.name) for b in kernel.scratch
         ]
-        packed = [*(buffer.ctypes.data for buffer in buffers), *(sizes[name] for name in order)]
+        packed = [
+            *(buffer.ctypes.data for buffer in buffers),
+            *_evaluate(tuple(sizes[name] for name in order), {}),
+        ]
         with memory.watching(kernel.name, buffers):
             pointer((ctypes.c_int64 * len(packed))(*packed))
 

@@ -2,7 +2,7 @@
 
 The function is run symbolically, with buffers for values: tuples dissolve, and each kernel call
 adds its callee's body. Buffers that are neither parameters nor results become scratch, and their
-producers are inlined. A function that still holds an operator, a view or a graph call is left alone.
+producers are inlined. A function that still holds an operator, a view or a graph call stays.
 """
 
 from collections.abc import Iterator

@@ -276,8 +276,12 @@ def stores_in(body: Sequence[Stmt]) -> list[Store]:
     return [store for _, block in blocks_in(body) for store in block.init + block.body]
 
 
+def accesses_of(store: Store) -> list[Store | Load]:
+    return [store, *loads_in(store.value)]
+
+
 def accesses_in(body: Sequence[Stmt]) -> list[Store | Load]:
-    return [access for store in stores_in(body) for access in (store, *loads_in(store.value))]
+    return [access for store in stores_in(body) for access in accesses_of(store)]
 
 
 def map_stores(body: Sequence[Stmt], change: Callable[[Store], Store]) -> tuple[Stmt, ...]:

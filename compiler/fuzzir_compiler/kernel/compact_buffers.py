@@ -11,6 +11,7 @@ from dataclasses import replace
 from fuzzir_compiler import ir
 from fuzzir_compiler.context import Context
 from fuzzir_compiler.ir import Index, Ranges
+from fuzzir_compiler.ir.kernel import accesses_of
 from fuzzir_compiler.ir.verifier.bounds import check_accesses
 
 # The loops around an access, and its indices.
@@ -29,7 +30,7 @@ def _compact_kernel(kernel: ir.Kernel) -> ir.Kernel:
         spatial = tuple(loop for loop in loops if loop[0] not in block.reduce)
         for stores, around in ((block.init, spatial), (block.body, loops)):
             for store in stores:
-                for access in (store, *ir.loads_in(store.value)):
+                for access in accesses_of(store):
                     accesses.setdefault(access.buffer, []).append((around, access.indices))
 
     body, scratch = kernel.body, []

@@ -67,5 +67,7 @@ class _Legalizer:
             operands, named = operator.arguments(call, tensors)
             made = self._rules[f"legalize.{call.op}"](dag, out, *operands, **named)
             outputs = [made] if isinstance(made, ir.Buffer) else made
-            self.kernels[key] = outputs and dag.to_kernel(self._globals.fresh(call.op), outputs)
+            self.kernels[key] = (
+                dag.to_kernel(self._globals.fresh(call.op), outputs) if outputs else None
+            )
         return self.kernels[key]

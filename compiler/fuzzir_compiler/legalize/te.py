@@ -58,14 +58,13 @@ class Dag:
     def reduce(
         self, name: str, shape: Shape, over: Shape, op: str, term: Callable[[Shape, Shape], Expr]
     ) -> Buffer:
-        """Combine `term(i, k)` with the scalar operation `op`, for every `k` in the shape `over`."""
+        """Combine `term(i, k)` by the scalar operation `op`, for each `k` in the shape `over`."""
         if not over:
             return self.compute(name, shape, lambda i: term(i, ()))
         value = term(_point(self._loops("i", shape)), _point(self._loops("k", over)))
         start = [identity(op, value.dtype)]
-        return self.fold([name], shape, over, start, lambda acc, *_: [ir.prim(op, acc[0], value)])[
-            0
-        ]
+        made = self.fold([name], shape, over, start, lambda acc, *_: [ir.prim(op, acc[0], value)])
+        return made[0]
 
     def fold(
         self, names: Sequence[str], shape: Shape, over: Shape, start: Sequence[Expr], update: Update

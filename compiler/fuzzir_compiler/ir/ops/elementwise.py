@@ -34,9 +34,16 @@ OPERATORS = [
             (COMPARISONS, _BINARY, DTYPES, _predicate),
             (("logical_not",), _UNARY, _BOOL, _map),
             (("logical_and", "logical_or", "logical_xor"), _BINARY, _BOOL, _map),
-            (("where",), ("condition", "x", "y"), DTYPES, _map),
         ]
         for name in names
+    ),
+    Operator(
+        "where",
+        "elementwise",
+        ("condition", *_BINARY),
+        DTYPES,
+        _map,
+        operand_dtypes={"condition": _BOOL},
     ),
     Operator("cast", "elementwise", _UNARY, DTYPES, _cast, {"dtype": DTYPE}),
 ]

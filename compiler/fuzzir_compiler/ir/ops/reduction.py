@@ -26,12 +26,15 @@ def _position(x: TensorType, *, axis: int, keepdims: bool) -> TensorType:
 
 
 OPERATORS = [
-    Operator(name, "reduction", ("x",), dtypes, infer, attrs)
-    for names, dtypes, infer, attrs in [
-        (("sum", "prod", "max", "min"), NUMBERS, _reduce, _OVER_AXES),
-        (("mean", "variance"), FLOATS, _reduce, _OVER_AXES),
-        (("any", "all"), ("bool",), _reduce, _OVER_AXES),
-        (("argmax", "argmin"), NUMBERS, _position, _OVER_ONE_AXIS),
-    ]
-    for name in names
+    *(
+        Operator(name, "reduction", ("x",), dtypes, _reduce, _OVER_AXES)
+        for names, dtypes in [
+            (("sum", "prod", "max", "min"), NUMBERS),
+            (("mean", "variance"), FLOATS),
+            (("any", "all"), ("bool",)),
+        ]
+        for name in names
+    ),
+    Operator("argmax", "reduction", ("x",), NUMBERS, _position, _OVER_ONE_AXIS),
+    Operator("argmin", "reduction", ("x",), NUMBERS, _position, _OVER_ONE_AXIS),
 ]

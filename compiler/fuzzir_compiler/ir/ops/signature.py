@@ -42,7 +42,7 @@ INT_OR_INTS = Attr("an integer or a list of them", lambda v: INT.accepts(v) or I
 
 @dataclass(frozen=True)
 class Operator:
-    """All operands share one of `dtypes`, but for one named `condition`, which is bool.
+    """All operands share one of `dtypes`, but for those named in `operand_dtypes`.
 
     An operand named `tensors` is a tuple of tensors. `infer`, like the operator's rule in every
     other table, takes the operands by position and all else by keyword: see `arguments`.
@@ -55,6 +55,12 @@ class Operator:
     infer: Callable[..., Type]
     attrs: Mapping[str, Attr] = field(default_factory=dict)
     optional: tuple[str, ...] = ()
+    operand_dtypes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def signature(self) -> str:
+        attrs = (key if a.required else f"{key}={a.default!r}" for key, a in self.attrs.items())
+        return f"({', '.join([*self.operands, *(f'{key}=None' for key in self.optional), *attrs])})"
 
     def arguments(self, call: OpCall, values: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         """Arrange `values`, one for each of `call.args`, and the attributes for a rule."""
@@ -88,10 +94,11 @@ class Operator:
                 data += tensors_in(type_)
             elif isinstance(type_, TupleType):
                 raise DiagnosticError(f"operand {role} must be a tensor, got {type_}")
-            elif role != "condition":
+            elif role not in self.operand_dtypes:
                 data.append(type_)
-            elif type_.dtype != "bool":
-                raise DiagnosticError(f"the condition must be bool, got {type_.dtype}")
+            elif type_.dtype not in self.operand_dtypes[role]:
+                allowed = " or ".join(self.operand_dtypes[role])
+                raise DiagnosticError(f"operand {role} must be {allowed}, got {type_.dtype}")
         dtypes = sorted({tensor.dtype for tensor in data})
         if len(dtypes) > 1:
             raise DiagnosticError(f"operands differ in dtype: {' and '.join(dtypes)}")

@@ -18,6 +18,11 @@ _MAX_INDEX_TEXT = 20_000
 
 
 def parse_source(text: str) -> list[ast.stmt]:
+    return parse_documented_source(text)[0]
+
+
+def parse_documented_source(text: str) -> tuple[list[ast.stmt], str]:
+    """The statements, and the docstring before them."""
     if len(text) > MAX_CHARACTERS:
         raise ParseError(f"the text is longer than the limit of {MAX_CHARACTERS} characters")
     text = text.removeprefix("\ufeff")
@@ -42,7 +47,7 @@ def parse_source(text: str) -> list[ast.stmt]:
         ]
     if deep := [node for node in level if isinstance(node, ast.expr | ast.stmt)]:
         fail(deep[0], f"nested deeper than the limit of {MAX_NESTING}")
-    return without_docstrings(tree.body)
+    return without_docstrings(tree.body), (ast.get_docstring(tree, clean=False) or "").strip()
 
 
 def without_docstrings(body: Sequence[ast.stmt]) -> list[ast.stmt]:

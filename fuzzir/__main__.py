@@ -1,0 +1,3 @@
+from fuzzir.cli import main
+
+main()

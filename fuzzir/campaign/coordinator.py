@@ -1,0 +1,142 @@
+"""Runs a campaign: starts the drivers, feeds them batches, and takes in their reports."""
+
+import contextlib
+import math
+import multiprocessing
+import os
+import signal
+import time
+from collections.abc import Iterator, MutableSequence
+from multiprocessing.connection import Connection, wait
+from typing import Protocol, cast
+
+from fuzzir.campaign.driver import Batch, Report, drive
+from fuzzir.campaign.settings import Settings
+from fuzzir.campaign.tally import Entry, Tally
+from fuzzir.errors import HarnessError, UsageError
+from fuzzir.targets import load_target
+
+_BATCH = 8
+# The share of the time by which a reduction may overrun it.
+_GRACE = 0.08
+_SUMMARY_INTERVAL = 30.0
+_ERRORS_TOLERATED = 20
+
+
+class Display(Protocol):
+    def update(self, tally: Tally, seconds: float) -> None: ...
+
+    def announce(self, entry: Entry) -> None: ...
+
+
+def prepare(settings: Settings) -> None:
+    """Refuse bad settings before anything is written, and then claim the folder."""
+    load_target(settings.target, settings.faults).check_settings(settings.case(0))
+    if settings.out.exists() and (not settings.out.is_dir() or any(settings.out.iterdir())):
+        raise UsageError(f"{settings.out}: exists already, and a campaign overwrites nothing")
+    (settings.out / "findings").mkdir(parents=True)
+
+
+def run_campaign(settings: Settings, display: Display) -> Tally:
+    """Ctrl-C and SIGTERM end it early, with its summary written."""
+    coordinator = _Coordinator(settings, display)
+    try:
+        with _stopping_on_signals(coordinator), coordinator.drivers() as connections:
+            coordinator.serve(connections)
+    finally:
+        coordinator.write_summary()
+    return coordinator.tally
+
+
+class _Coordinator:
+    def __init__(self, settings: Settings, display: Display) -> None:
+        self.tally = Tally(settings)
+        self.interrupted = False
+        self._settings, self._display = settings, display
+        self._started = time.monotonic()
+        self._next_index = 0
+        self._context = multiprocessing.get_context("fork")
+        # The CPU seconds of each driver with its sandboxes, and last of this process.
+        self._clocks = cast(MutableSequence[float], self._context.RawArray("d", settings.jobs + 1))
+        self.tally.cpu_seconds["startup"] = self._clocks[-1] = time.process_time()
+
+    @contextlib.contextmanager
+    def drivers(self) -> Iterator[list[Connection]]:
+        connections: list[Connection] = []
+        processes = []
+        try:
+            for slot in range(self._settings.jobs):
+                ours, theirs = self._context.Pipe()
+                connections.append(ours)
+                arguments = self._settings, theirs, connections, self._clocks, slot
+                process = self._context.Process(target=drive, args=arguments)
+                process.start()
+                processes.append(process)
+                theirs.close()
+            yield connections
+        finally:
+            for process in processes:
+                process.terminate()
+            for connection in connections:
+                connection.close()
+            for process in processes:
+                process.join()
+
+    def serve(self, connections: list[Connection]) -> None:
+        busy = [connection for connection in connections if self._feed(connection)]
+        written = self._started
+        while busy and not self._must_stop():
+            for connection in cast(list[Connection], wait(busy, 0.25)):
+                try:
+                    report: Report | None = connection.recv()
+                except (EOFError, ConnectionError):
+                    if self.interrupted:
+                        return
+                    raise HarnessError("a driver process died") from None
+                if report is None:
+                    if not self._feed(connection):
+                        busy.remove(connection)
+                elif not self._must_stop() and (entry := self.tally.add(report)):
+                    self.write_summary()
+                    self._display.announce(entry)
+            now, self._clocks[-1] = time.monotonic(), time.process_time()
+            self._display.update(self.tally, now - self._started)
+            if now - written > _SUMMARY_INTERVAL:
+                written = now
+                self.write_summary()
+
+    def write_summary(self) -> None:
+        # The system's count is the whole truth, but only of processes that have ended.
+        self.tally.cpu_seconds["total"] = max(sum(os.times()[:4]), sum(self._clocks))
+        self.tally.write_summary(time.monotonic() - self._started)
+
+    def _feed(self, connection: Connection) -> bool:
+        settings, first = self._settings, self._next_index
+        seconds = math.inf if settings.seconds is None else settings.seconds
+        last = first + _BATCH if settings.cases is None else min(first + _BATCH, settings.cases)
+        if first == last or time.monotonic() >= self._started + seconds:
+            return False
+        self._next_index = last
+        ends = self._started + seconds, self._started + seconds * (1 + _GRACE)
+        connection.send(Batch(range(first, last), self.tally.known(), *ends))
+        return True
+
+    def _must_stop(self) -> bool:
+        tally, wanted = self.tally, self._settings.max_findings
+        is_broken = tally.error_count > _ERRORS_TOLERATED + tally.cases // 2
+        return (
+            self.interrupted or is_broken or (wanted is not None and len(tally.entries) >= wanted)
+        )
+
+
+@contextlib.contextmanager
+def _stopping_on_signals(coordinator: _Coordinator) -> Iterator[None]:
+    def stop(*_: object) -> None:
+        coordinator.interrupted = True
+
+    earlier = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -1,0 +1,115 @@
+"""A driver process: generates cases, has its sandbox run them, and triages those that fail."""
+
+import contextlib
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Iterator, MutableSequence
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+
+from fuzzir.campaign.settings import Settings
+from fuzzir.checker import Checker
+from fuzzir.targets import load_target
+from fuzzir.triage.cause import Cause, gravity
+from fuzzir.triage.finding import Finding, triage
+from fuzzir_oracles.judge import Verdict, judge
+
+_LONGEST_TRIAGE = 120.0
+
+
+@dataclass(frozen=True)
+class Batch:
+    indices: range
+    known: dict[Cause, int]
+    # On the monotonic clock: when to start no more cases, and when to give up reducing.
+    stop_at: float
+    triage_until: float
+
+
+@dataclass
+class Report:
+    """On one case. With an `error`, the harness failed on it."""
+
+    index: int
+    verdict: Verdict | None = None
+    operators: list[str] = field(default_factory=list)
+    triaged: Finding | Cause | None = None
+    # Over all processes, when the case was seen to fail.
+    failed_at_cpu_seconds: float = 0.0
+    cpu_seconds: dict[str, float] = field(default_factory=dict)
+    error: str = ""
+
+
+def drive(
+    settings: Settings,
+    connection: Connection,
+    inherited: list[Connection],
+    clocks: MutableSequence[float],
+    slot: int,
+) -> None:
+    """Sends a `Report` for each case and None after each batch. `clocks[slot]` is its CPU time."""
+    for other in inherited:
+        other.close()  # Or the coordinator's death would go unnoticed.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    driver = _Driver(settings, clocks, slot)
+    with driver.checker, driver.faultless, contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            batch: Batch = connection.recv()
+            for index in batch.indices:
+                if time.monotonic() < batch.stop_at:
+                    connection.send(driver.report(index, batch))
+            connection.send(None)
+
+
+class _Driver:
+    def __init__(self, settings: Settings, clocks: MutableSequence[float], slot: int) -> None:
+        self._settings, self._clocks, self._slot = settings, clocks, slot
+        self.checker = Checker(
+            load_target(settings.target, settings.faults), settings.limits, self._tick
+        )
+        self.faultless = Checker(load_target(settings.target), settings.limits, self._tick)
+
+    def report(self, index: int, batch: Batch) -> Report:
+        report = Report(index)
+        try:
+            self._examine(report, batch)
+        except Exception:
+            report.error = traceback.format_exc()
+        return report
+
+    def _examine(self, report: Report, batch: Batch) -> None:
+        with self._charging(report, "generate"):
+            case = self._settings.case(report.index)
+        report.operators = case.module.operators()
+        before = self.checker.sandbox.cpu_seconds
+        outcome = self.checker.run(case)
+        report.cpu_seconds["target"] = self.checker.sandbox.cpu_seconds - before
+        with self._charging(report, "judge"):
+            verdict = judge(
+                self.checker.expectation(case), outcome, must_refuse=case.expect == "refuse"
+            )
+        report.verdict = verdict
+        if verdict.failure is None:
+            return
+        report.failed_at_cpu_seconds = sum(self._clocks)
+        deadline = min(batch.triage_until, time.monotonic() + _LONGEST_TRIAGE)
+        with self._charging(report, "triage"):
+            report.triaged = triage(
+                self.checker, self.faultless, case, verdict, batch.known, deadline
+            )
+        if isinstance(found := report.triaged, Finding):
+            batch.known[found.early_cause] = gravity(found.failure.kind)
+
+    @contextlib.contextmanager
+    def _charging(self, report: Report, account: str) -> Iterator[None]:
+        before = self._tick()
+        yield
+        report.cpu_seconds[account] = self._tick() - before
+
+    def _tick(self) -> float:
+        sandboxes = self.checker.sandbox.cpu_seconds + self.faultless.sandbox.cpu_seconds
+        self._clocks[self._slot] = used = time.process_time() + sandboxes
+        return used

@@ -1,0 +1,34 @@
+"""What a campaign is asked to do."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fuzzir import splitmix
+from fuzzir.case import Case, OptionValue
+from fuzzir.generate.cases import generate_case
+from fuzzir.sandbox import Limits
+
+
+@dataclass(frozen=True)
+class Settings:
+    """It ends at whichever of `seconds`, `cases` and `max_findings` comes first."""
+
+    out: Path
+    seed: int
+    jobs: int
+    target: str = "mini"
+    seconds: float | None = None
+    cases: int | None = None
+    max_findings: int | None = None
+    ops: int | None = None
+    faults: tuple[str, ...] = ()
+    options: dict[str, OptionValue] = field(default_factory=dict)
+    limits: Limits = field(default_factory=Limits)
+
+    def case(self, index: int) -> Case:
+        """Depends on no other case, and so not on which driver gets it."""
+        seed = splitmix.mix(self.seed, index) >> 1
+        flags = f" --ops {self.ops}" * (self.ops is not None)
+        flags += "".join(f" --option {key}={value}" for key, value in self.options.items())
+        case = generate_case(seed, ops=self.ops).with_options(self.options)
+        return replace(case, target=self.target, note=f"fuzzir gen --seed {seed}{flags}")

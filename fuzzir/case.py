@@ -1,0 +1,57 @@
+"""A case: a module, the inputs to run it on, and the settings to compile it with."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from fuzzir import splitmix
+from fuzzir_compiler import ir
+
+OptionValue: TypeAlias = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """A recipe for a large tensor, with values in `[low, high)` before they are rounded."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    low: float
+    high: float
+    seed: int
+
+    def array(self) -> ir.Array:
+        fractions = splitmix.fractions(self.seed, math.prod(self.shape))
+        values = self.low + fractions * (self.high - self.low)
+        whole = values if ir.is_float(self.dtype) else np.floor(values)
+        return np.asarray(whole.astype(self.dtype).reshape(self.shape))
+
+
+Input: TypeAlias = ir.TensorData | Uniform
+
+
+@dataclass(frozen=True)
+class Case:
+    """A value with one text form: see docs/case-format.md.
+
+    Each set of `inputs` has a tensor for each parameter of `main`. `passes=None` is the target's
+    default pipeline. A case that expects "refuse" holds a module that is invalid on purpose.
+    """
+
+    module: ir.Module
+    inputs: tuple[tuple[Input, ...], ...]
+    target: str = "mini"
+    passes: tuple[str, ...] | None = None
+    options: tuple[tuple[str, OptionValue], ...] = ()
+    expect: Literal["pass", "refuse"] = "pass"
+    note: str = ""
+
+    def arrays(self) -> list[list[ir.Array]]:
+        return [[tensor.array() for tensor in tensors] for tensors in self.inputs]
+
+    def with_options(self, options: Mapping[str, OptionValue]) -> "Case":
+        """A copy in which these options take the place of any of the same names."""
+        return replace(self, options=tuple(sorted({**dict(self.options), **options}.items())))

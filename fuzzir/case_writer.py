@@ -1,0 +1,81 @@
+"""Writes `.fzr` files."""
+
+import io
+import math
+import os
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from fuzzir.case import Case, Input, OptionValue, Uniform
+from fuzzir.case_reader import FORMAT
+from fuzzir.files import write_whole
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir.text.literals import format_elements, format_tuple
+from fuzzir_compiler.ir.text.printer import format_string
+
+_WIDTH = 100
+_INDENT = "    "
+_LARGEST_LITERAL = 8192
+
+
+def format_case(case: Case) -> str:
+    """The whole case as text, however large its tensors are."""
+    return _format(case, {})
+
+
+def save_case(case: Case, path: str | os.PathLike[str]) -> None:
+    """Write the case, with each large tensor in a `.npy` file beside it."""
+    path = Path(path)
+    files: dict[Input, str] = {}
+    for tensor in (tensor for tensors in case.inputs for tensor in tensors):
+        if isinstance(tensor, ir.TensorData) and math.prod(tensor.shape) > _LARGEST_LITERAL:
+            name = files.setdefault(tensor, f"{path.stem}.{len(files)}.npy")
+            np.save(buffer := io.BytesIO(), tensor.array(), allow_pickle=False)
+            write_whole(path.with_name(name), buffer.getvalue())
+    write_whole(path, _format(case, files))
+
+
+def quoted(text: str) -> str:
+    """A Python string literal, in triple quotes where those need no escape."""
+    plain = all(line.isprintable() for line in text.split("\n"))
+    if not plain or "\\" in text or '"""' in text or text.endswith('"'):
+        return repr(text)
+    return f'"""{text}"""'
+
+
+def _format(case: Case, files: Mapping[Input, str]) -> str:
+    lines = [quoted(case.note + "\n" * ("\n" in case.note)), ""] if case.note else []
+    lines += [f"format = {FORMAT}", f"target = {format_string(case.target)}"]
+    lines += [f'expect = "{case.expect}"']
+    if case.passes is not None:
+        lines.append(f"passes = [{', '.join(map(format_string, case.passes))}]")
+    if case.options:
+        pairs = (f"{format_string(key)}: {_option(value)}" for key, value in case.options)
+        lines.append(f"options = {{{', '.join(pairs)}}}")
+    lines += ["", "", ir.format_module(case.module), ""]
+    for tensors in case.inputs:
+        lines.append("inputs(")
+        for param, tensor in zip(case.module.main.params, tensors, strict=True):
+            lines.append(f"{_INDENT}{param.name}={_tensor(tensor, files)},")
+        lines.append(")")
+    return "\n".join(lines) + "\n"
+
+
+def _option(value: OptionValue) -> str:
+    return format_string(value) if isinstance(value, str) else repr(value)
+
+
+def _tensor(tensor: Input, files: Mapping[Input, str]) -> str:
+    head = f'{format_tuple(tensor.shape)}, "{tensor.dtype}"'
+    if isinstance(tensor, Uniform):
+        return f"uniform({head}, low={tensor.low}, high={tensor.high}, seed={tensor.seed})"
+    if tensor in files:
+        return f"file({format_string(files[tensor])})"
+    values = ", ".join(format_elements(tensor))
+    if len(head) + len(values) > _WIDTH - 24:
+        rows = textwrap.wrap(values, _WIDTH - 2 * len(_INDENT), break_on_hyphens=False)
+        values = "".join(f"\n{2 * _INDENT}{row}" for row in rows) + f"\n{_INDENT}"
+    return f"tensor({head}, [{values}])"

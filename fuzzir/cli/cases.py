@@ -1,0 +1,99 @@
+"""The commands that work on single cases: `gen`, `replay`, `reduce` and `exec`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fuzzir.cli import options as shared
+
+
+@click.command()
+@click.option("--seed", type=shared.SEED, required=True, metavar="S")
+@shared.ops
+@shared.target_options
+def gen(seed: int, ops: int | None, options: dict[str, Any]) -> None:
+    """Print the case that a seed gives.
+
+    \b
+    Example: fuzzir gen --seed 7 --ops 5 > case.fzr
+    """
+    from fuzzir.case_writer import format_case
+    from fuzzir.generate.cases import generate_case
+    from fuzzir.targets import load_target
+
+    case = generate_case(seed, ops=ops).with_options(options)
+    load_target(case.target).check_settings(case)
+    click.echo(format_case(case), nl=False)
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=shared.PATH, metavar="PATH...")
+@shared.case_target
+@shared.faults
+@shared.target_options
+@shared.timeout
+@shared.memory
+def replay(paths: tuple[Path, ...], **given: Any) -> int:
+    """Check that case files, or all those under a folder, behave as they expect.
+
+    \b
+    Example: fuzzir replay corpora/
+    """
+    from fuzzir.cli.workbench import Workbench
+
+    with Workbench(**given) as workbench:
+        return workbench.replay(paths)
+
+
+@click.command()
+@click.argument("path", type=shared.PATH, metavar="CASE")
+@shared.case_target
+@shared.faults
+@shared.target_options
+@click.option("-o", "--output", type=shared.PATH, metavar="FILE", help="[default: print it]")
+@click.option(
+    "--time",
+    "seconds",
+    metavar="TIME",
+    default="10m",
+    show_default=True,
+    callback=shared.duration,
+    help="Then keep the smallest case so far, as Ctrl-C does.",
+)
+@shared.timeout
+@shared.memory
+def reduce(path: Path, output: Path | None, seconds: float, **given: Any) -> int:
+    """Shrink a failing case while it fails in the same way, and blame a pass.
+
+    \b
+    Example: fuzzir reduce case.fzr -o small.fzr
+    """
+    from fuzzir.cli.workbench import Workbench
+
+    with Workbench(**given) as workbench:
+        return workbench.reduce(path, output, seconds)
+
+
+@click.command("exec")
+@click.argument("path", type=shared.PATH, metavar="CASE")
+@click.option("--target", metavar="T", help="A compiler, or reference. [default: the case's own]")
+@shared.faults
+@shared.target_options
+@click.option("--save", type=shared.PATH, metavar="OUT.npz", help="Save the outputs, in order.")
+@click.option("--dump-after", metavar="PASS", help="First print the module after that pass.")
+@shared.timeout
+@shared.memory
+def execute(path: Path, save: Path | None, dump_after: str | None, **given: Any) -> int:
+    """Run a case and print its outputs, without judging them.
+
+    \b
+    Example: fuzzir exec case.fzr --dump-after FuseTIR --save out.npz
+    """
+    from fuzzir.cli.workbench import Workbench
+
+    with Workbench(**given) as workbench:
+        return workbench.execute(path, save, dump_after)
+
+
+COMMANDS = gen, replay, reduce, execute

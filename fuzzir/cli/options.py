@@ -1,0 +1,70 @@
+"""Options that several commands share, and the parsing of their values."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import click
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
+_LONGEST = 365 * _UNITS["d"]
+_PART = r"(\d+(?:\.\d+)?)([dhms]|$)"
+
+
+def duration(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    parts = re.findall(_PART, text) if re.fullmatch(f"(?:{_PART})+", text) else []
+    if not 0 < (seconds := sum(float(number) * _UNITS[unit] for number, unit in parts)) <= _LONGEST:
+        raise click.BadParameter(f"{text!r} is not a time such as 90s, 20m or 1h30m, up to 365d")
+    return seconds
+
+
+def _pairs(
+    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, bool | int | str]:
+    options: dict[str, bool | int | str] = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{text!r} is not KEY=VALUE")
+        options[key] = {"true": True, "false": False}.get(value.lower(), value)
+        with contextlib.suppress(ValueError):
+            options[key] = int(value)
+    return options
+
+
+PATH = click.Path(path_type=Path)
+SEED = click.IntRange(0, 2**64 - 1)
+
+case_target = click.option("--target", metavar="T", help="The compiler. [default: the case's own]")
+faults = click.option(
+    "--fault", "faults", metavar="NAME", multiple=True, help="Switch a seeded fault on. Repeatable."
+)
+target_options = click.option(
+    "--option",
+    "options",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_pairs,
+    help="Pin one of the target's options, such as llvm_opt=0. Repeatable.",
+)
+ops = click.option(
+    "--ops", type=click.IntRange(1), metavar="N", help="Operators in a module. [default: 1 to 17]"
+)
+timeout = click.option(
+    "--timeout",
+    metavar="TIME",
+    default="20s",
+    show_default=True,
+    callback=duration,
+    help="CPU time that the target may take on one case.",
+)
+memory = click.option(
+    "--memory",
+    type=click.IntRange(1, 2**30),
+    metavar="MB",
+    default=4096,
+    show_default=True,
+    help="Memory that the target may take.",
+)

@@ -1,0 +1,179 @@
+"""What `replay`, `reduce` and `exec` do."""
+
+import contextlib
+import io
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import numpy as np
+
+from fuzzir.case import Case, OptionValue
+from fuzzir.case_reader import load_case
+from fuzzir.case_writer import format_case, save_case
+from fuzzir.checker import Checker
+from fuzzir.cli.output import BAD_USAGE, CLEAN, FOUND, complain, counted, printable, say
+from fuzzir.errors import CaseError, UsageError
+from fuzzir.files import write_whole
+from fuzzir.sandbox import Limits
+from fuzzir.targets import load_target
+from fuzzir.triage.reducer import Reducer
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir.text.source import unknown
+from fuzzir_oracles.bounded import leaves
+from fuzzir_oracles.judge import Status, Verdict, expect
+from fuzzir_oracles.outcome import Failure, Outcome, Refused, Returned, arrays_in
+
+_REFERENCE = "reference"
+
+
+class Workbench(contextlib.ExitStack):
+    """Keeps a worker for each target that its cases name."""
+
+    def __init__(
+        self,
+        target: str | None,
+        faults: Sequence[str],
+        options: Mapping[str, OptionValue],
+        timeout: float,
+        memory: int,
+    ) -> None:
+        super().__init__()
+        self._target, self._faults, self._options = target, faults, options
+        self._limits = Limits(timeout, memory)
+        self._checkers: dict[str, Checker] = {}
+
+    def replay(self, paths: Sequence[Path]) -> int:
+        self._checker(self._target or "mini")  # A wrong flag is one error, not one for each file.
+        counts: Counter[str] = Counter()
+        for path in _case_files(paths):
+            try:
+                verdict = self._judge(path, *self._open(path))
+            except CaseError as error:
+                complain(str(error))
+                counts["bad"] += 1
+                continue
+            counts[verdict.status] += 1
+            failure = verdict.failure
+            reason = f"{failure.kind}: {failure.message}" if failure else verdict.reason
+            refused = "refused, as expected: " * (verdict.status == Status.PASS and bool(reason))
+            say(f"{verdict.status.upper()} {path}" + f": {refused}{reason}" * bool(reason))
+        if counts.total() > 1:
+            say(
+                f"{counted(counts.total(), 'case')}: "
+                + ", ".join(f"{n} {k}" for k, n in counts.items())
+            )
+        if counts["bad"]:
+            return BAD_USAGE
+        return FOUND if counts[Status.FAIL] or counts[Status.INCONCLUSIVE] else CLEAN
+
+    def reduce(self, path: Path, output: Path | None, seconds: float) -> int:
+        if output is not None and (output.is_dir() or not output.parent.is_dir()):
+            raise UsageError(f"{output}: cannot write a file there")
+        case, checker = self._open(path)
+        verdict = self._judge(path, case, checker)
+        if verdict.failure is None:
+            raise UsageError(f"{path}: there is nothing to reduce; the verdict is {verdict.status}")
+        reducer = Reducer(checker, case, verdict, time.monotonic() + seconds)
+        with contextlib.suppress(KeyboardInterrupt):
+            reducer.reduce_fully()
+        failure = reducer.verdict.failure or verdict.failure
+        reduced = replace(reducer.case, note=f"{failure.kind} in {reducer.blame}")
+        if output is None:
+            click.echo(format_case(reduced), nl=False)
+        else:
+            save_case(reduced, output)
+        sizes = len(case.module.operators()), len(reduced.module.operators())
+        early = ", stopped early" * (not reducer.finished)
+        line = f"{reduced.note}, from {counted(sizes[0], 'operator')} to {sizes[1]}{early}"
+        click.echo(printable(f"{line}: {failure.message}"), err=output is None)
+        return CLEAN
+
+    def execute(self, path: Path, save: Path | None, dump_after: str | None) -> int:
+        if self._target == _REFERENCE:
+            if dump_after or self._faults or self._options:
+                raise UsageError("the reference has no passes, faults or options")
+            outputs = _reference_outputs(path)
+        else:
+            case, checker = self._open(path)
+            stopped = self._dump(case, checker, dump_after) if dump_after else None
+            outcome = stopped or checker.run(case)
+            if isinstance(outcome, Failure):
+                complain(f"{path}: {outcome.kind}: {outcome.message}")
+                return FOUND
+            if not isinstance(outcome, Returned):
+                reason = outcome.diagnostic if isinstance(outcome, Refused) else outcome.reason
+                raise CaseError(f"{path}: {reason}")
+            outputs = [arrays_in(run.result) for run in outcome.runs]
+        for number, arrays in enumerate(outputs):
+            place = f" of input set {number}" * (len(outputs) > 1)
+            for position, array in enumerate(arrays):
+                type_ = ir.TensorType(array.shape, str(array.dtype))
+                # As comments, so that what --dump-after prints still parses.
+                text = f"output {position}{place}: {type_}\n{array}"
+                click.echo(
+                    "\n".join(f"{'# ' * bool(dump_after)}{line}" for line in text.split("\n"))
+                )
+        if save is not None:
+            np.savez(buffer := io.BytesIO(), *(array for arrays in outputs for array in arrays))
+            write_whole(save, buffer.getvalue())
+        return CLEAN
+
+    def _dump(self, case: Case, checker: Checker, name: str) -> Outcome | None:
+        passes = checker.target.passes(case)
+        if name not in passes:
+            raise UsageError(
+                f"{unknown('pass', name, passes)} (this case runs {', '.join(passes) or 'none'})"
+            )
+        lowered = checker.sandbox.call(
+            "lower", replace(case, passes=passes[: passes.index(name) + 1])
+        )
+        if not isinstance(lowered, ir.Module):
+            outcome: Outcome = lowered
+            return outcome
+        click.echo(ir.format_module(lowered))
+        return None
+
+    def _checker(self, name: str) -> Checker:
+        if name not in self._checkers:
+            checker = Checker(load_target(name, self._faults), self._limits)
+            self._checkers[name] = self.enter_context(checker)
+        return self._checkers[name]
+
+    def _open(self, path: Path) -> tuple[Case, Checker]:
+        case = load_case(path).with_options(self._options)
+        try:
+            checker = self._checker(self._target or case.target)
+            checker.target.check_settings(case)
+        except UsageError as error:
+            raise CaseError(f"{path}: {error}") from None
+        return case, checker
+
+    def _judge(self, path: Path, case: Case, checker: Checker) -> Verdict:
+        verdict = checker.check(case)
+        if verdict.defect and verdict.status == Status.PASS and case.expect != "refuse":
+            raise CaseError(f"{path}: the module is invalid: {verdict.reason}")
+        return verdict
+
+
+def _case_files(paths: Sequence[Path]) -> Iterator[Path]:
+    listed = [sorted(path.rglob("*.fzr")) if path.is_dir() else [path] for path in paths]
+    for path, files in zip(paths, listed, strict=True):
+        if not files:
+            raise UsageError(f"{path}: there is no .fzr file in this folder")
+    return (file for files in listed for file in files)
+
+
+def _reference_outputs(path: Path) -> list[list[ir.Array]]:
+    """The centre of each bound, in the output's dtype. An unknown float is NaN."""
+    case = load_case(path)
+    expectation = expect(case.module, case.arrays())
+    if expectation.problem:
+        raise CaseError(f"{path}: the reference has no result: {expectation.problem}")
+    return [
+        [t.centre.astype(t.dtype) if t.is_float else t.sample() for t in leaves(result)]
+        for result in expectation.results
+    ]

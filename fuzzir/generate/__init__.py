@@ -1,0 +1,1 @@
+"""Random cases: valid by construction, aware of their values, and a pure function of the draws."""

@@ -1,0 +1,51 @@
+"""The source of every choice. A campaign backs it with a PRNG, and a strategy with Hypothesis."""
+
+import abc
+import random
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_RESOLUTION = 1000
+
+
+class Draw(abc.ABC):
+    """Low integers make simple cases, so that shrinking the draws shrinks the case."""
+
+    @abc.abstractmethod
+    def integer(self, low: int, high: int) -> int:
+        """Both ends included."""
+
+    def seed(self) -> int:
+        return self.integer(0, 2**32 - 1)
+
+    def chance(self, probability: float) -> bool:
+        return self.integer(1, _RESOLUTION) > _RESOLUTION * (1 - probability)
+
+    def choice(self, items: Sequence[_T]) -> _T:
+        return items[self.integer(0, len(items) - 1)]
+
+    def weighted(self, weights: Mapping[_T, int]) -> _T:
+        ticket = self.integer(1, sum(weights.values()))
+        for item, weight in weights.items():
+            if (ticket := ticket - weight) <= 0:
+                return item
+        raise AssertionError("the ticket is at most the total")
+
+    def shuffled(self, items: Sequence[_T]) -> list[_T]:
+        left = list(items)
+        return [left.pop(self.integer(0, len(left) - 1)) for _ in items]
+
+    def some(self, items: Sequence[_T], probability: float = 0.5) -> list[_T]:
+        """A subset in the same order, which is empty only if `items` is."""
+        kept = [item for item in items if self.chance(probability)]
+        return kept if kept or not items else [self.choice(items)]
+
+
+class SeededDraw(Draw):
+    def __init__(self, seed: int) -> None:
+        # Of Python's methods, only `random` promises the same stream in every version.
+        self._random = random.Random(seed).random
+
+    def integer(self, low: int, high: int) -> int:
+        return low + int(self._random() * (high - low + 1))

@@ -1,0 +1,60 @@
+"""Swarm testing: each case uses its own subset of what the generator can do.
+
+With few features on, those few meet each other often, as they seldom would among all of them.
+"""
+
+from dataclasses import dataclass
+
+from fuzzir.generate.draw import Draw
+from fuzzir.generate.values import VALUE_CLASSES
+from fuzzir_compiler import ir
+
+_DTYPE_CHANCES = {"float32": 0.6}
+_OTHER_DTYPE_CHANCE = 0.25
+
+
+@dataclass(frozen=True)
+class Features:
+    # Operators by family, so that a large family does not crowd out a small one.
+    families: tuple[tuple[ir.Operator, ...], ...]
+    dtypes: tuple[str, ...]
+    value_classes: tuple[str, ...]
+    max_rank: int
+    max_elements: int
+    symbolic: bool
+    empty_axes: bool
+    constants: bool
+    kernels: bool
+    helpers: bool
+    tuples: bool
+    diamonds: bool
+    repeated_operands: bool
+    dead_code: bool
+
+
+def draw_features(draw: Draw) -> Features:
+    dtypes = [d for d in ir.DTYPES if draw.chance(_DTYPE_CHANCES.get(d, _OTHER_DTYPE_CHANCE))]
+    dtypes = dtypes or ["float32"]
+    families: dict[str, list[ir.Operator]] = {}
+    for operator in ir.OPERATORS.values():
+        if not set(dtypes).isdisjoint(operator.dtypes):
+            families.setdefault(operator.family, []).append(operator)
+    return Features(
+        families=tuple(
+            tuple(draw.some(family, draw.choice((0.2, 0.5, 1.0))))
+            for family in draw.some(list(families.values()), 0.7)
+        ),
+        dtypes=tuple(dtypes),
+        value_classes=tuple(draw.some(list(VALUE_CLASSES), draw.choice((0.1, 0.3, 0.6)))),
+        max_rank=draw.weighted({1: 1, 2: 3, 3: 3, 4: 2, 5: 1}),
+        max_elements=draw.weighted({32: 5, 128: 4, 512: 1}),
+        symbolic=draw.chance(0.3),
+        empty_axes=draw.chance(0.08),
+        constants=draw.chance(0.5),
+        kernels=draw.chance(0.3),
+        helpers=draw.chance(0.3),
+        tuples=draw.chance(0.35),
+        diamonds=draw.chance(0.4),
+        repeated_operands=draw.chance(0.3),
+        dead_code=draw.chance(0.2),
+    )

@@ -1,0 +1,181 @@
+"""The function under construction, with the reference's value of every name on every input set."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuzzir.generate.draw import Draw
+from fuzzir.generate.features import Features
+from fuzzir_compiler import ir
+from fuzzir_oracles.bounded import Bounded, Tree, leaves
+from fuzzir_oracles.errors import TooLargeError, UndefinedError
+from fuzzir_oracles.reference.graph import Reference
+from fuzzir_oracles.reference.sizes import shape_value
+
+_MAX_RANK = 5
+# Results may outgrow the inputs by this much, through broadcasts and joins.
+_GROWTH = 4
+
+
+class RejectedError(Exception):
+    """This step leads nowhere useful, and is to be undone."""
+
+
+class Leaf(NamedTuple):
+    """A tensor that later steps may use: a name, or a path of fields into a tuple."""
+
+    name: str
+    path: tuple[int, ...]
+    type: ir.TensorType
+
+
+@dataclass
+class State:
+    params: list[ir.Param] = field(default_factory=list)
+    inputs: list[list[ir.TensorData]] = field(default_factory=list)
+    body: list[ir.Binding] = field(default_factory=list)
+    # Each leaf in scope, oldest first, and whether anything reads it yet.
+    pool: dict[Leaf, bool] = field(default_factory=dict)
+    callees: ir.Module = field(default_factory=ir.Module)
+    operator_count: int = 0
+
+    def copy(self) -> "State":
+        return replace(
+            self,
+            params=[*self.params],
+            inputs=[*self.inputs],
+            body=[*self.body],
+            pool={**self.pool},
+        )
+
+
+class Graph:
+    """`sizes` gives the symbolic sizes' values, one mapping for each input set."""
+
+    def __init__(self, draw: Draw, features: Features, sizes: Sequence[dict[str, int]]) -> None:
+        self.draw, self.features, self.sizes = draw, features, sizes
+        self.state = State()
+        self.types: dict[str, ir.Type] = {}
+        self.values: dict[str, list[Tree]] = {}
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Undo the steps inside if one of them is rejected."""
+        saved = self.state.copy()
+        try:
+            yield
+        except RejectedError:
+            self.state = saved
+
+    def tensor_type(self, name: str) -> ir.TensorType:
+        type_ = self.types[name]
+        assert isinstance(type_, ir.TensorType)
+        return type_
+
+    def shapes(self, shape: ir.Shape) -> list[tuple[int, ...]]:
+        return [shape_value(shape, sizes) for sizes in self.sizes]
+
+    def element_count(self, shape: ir.Shape) -> int:
+        """At most, and with an empty axis counted as 1, since a reduction makes it so."""
+        return max(math.prod(filter(None, sizes)) for sizes in self.shapes(shape))
+
+    def add_input(self, type_: ir.TensorType, tensors: list[ir.TensorData]) -> str:
+        state = self.state
+        if ir.size_variables(type_) - ir.bound_variables(type_, *(p.type for p in state.params)):
+            raise RejectedError
+        name = f"x{len(state.params)}"
+        state.params.append(ir.Param(name, type_))
+        state.inputs.append(tensors)
+        self._publish(name, type_, [Bounded.exactly(tensor.array()) for tensor in tensors])
+        return name
+
+    def add_operator(self, op: str, *args: str, **named: Any) -> str:
+        return self.add(ir.op_call(op, args, named))
+
+    def add(self, value: ir.Value, hint: str = "v") -> str:
+        """Bind a value if it is well typed, defined, and bounded well enough to be worth having."""
+        state = self.state
+        try:
+            type_ = ir.infer_type(value, self.types, state.callees)
+        except ir.DiagnosticError:
+            raise RejectedError from None
+        for tensor in ir.tensors_in(type_):
+            self.check_size(tensor.shape)
+        binding = ir.Binding(f"{hint}{len(state.body)}", type_, value)
+        reference = Reference(state.callees)
+        try:
+            results = [
+                reference.binding(binding, [self.values[arg][n] for arg in value.args], sizes)
+                for n, sizes in enumerate(self.sizes)
+            ]
+        except (UndefinedError, TooLargeError):
+            raise RejectedError from None
+        if isinstance(value, ir.OpCall | ir.CallTIR | ir.Call):
+            self._check_quality(results, [tree for arg in value.args for tree in self.values[arg]])
+        state.operator_count += isinstance(value, ir.OpCall | ir.CallTIR)
+        state.body.append(binding)
+        self._mark_read(value)
+        self._publish(binding.name, type_, results)
+        return binding.name
+
+    def name_of(self, leaf: Leaf) -> str:
+        """Selects the leaf from its tuple, if it is in one."""
+        name = leaf.name
+        for index in leaf.path:
+            name = self.add(ir.GetItem((name,), index))
+        return name
+
+    def check_size(self, shape: ir.Shape) -> None:
+        bound = ir.bound_variables(*(param.type for param in self.state.params))
+        if (
+            len(shape) > _MAX_RANK
+            or not ir.variables(*shape) <= bound | ir.bound_variables(ir.TensorType(shape, ""))
+            or self.element_count(shape) > _GROWTH * self.features.max_elements
+            or (0 in self.shapes(shape)[0] and not self.features.empty_axes)
+        ):
+            raise RejectedError
+
+    def _publish(self, name: str, type_: ir.Type, values: list[Tree]) -> None:
+        self.types[name], self.values[name] = type_, values
+        self.state.pool.update(dict.fromkeys(_leaves_of(name, (), type_), False))
+
+    def _mark_read(self, value: ir.Value) -> None:
+        for arg in value.args:
+            for leaf in _leaves_of(arg, (), self.types[arg]):
+                if not isinstance(value, ir.GetItem) or leaf.path[0] == value.index:
+                    self.state.pool[leaf] = True
+
+    def _check_quality(self, results: list[Tree], operands: list[Tree]) -> None:
+        made = list(leaves(tuple(results)))
+        count = sum(tensor.lo.size for tensor in made)
+        if sum(np.count_nonzero(tensor.tight) for tensor in made) < 0.9 * count:
+            # Ill-conditioned values are where bugs hide, so keep some whose bound still tells.
+            telling = sum(np.count_nonzero(tensor.within(0.25)) for tensor in made)
+            if telling < 0.7 * count or not self.draw.chance(0.4):
+                raise RejectedError
+        # NaN spreads, and then hides whatever else goes wrong.
+        lost = _share_not_finite(made)
+        if lost > 0.3 and lost > _share_not_finite(list(leaves(tuple(operands)))) + 0.05:
+            if not self.draw.chance(0.15):
+                raise RejectedError
+        elif lost > 0.7 and not self.draw.chance(0.1):
+            raise RejectedError
+
+
+def _share_not_finite(tensors: list[Bounded]) -> float:
+    count = sum(tensor.lo.size for tensor in tensors)
+    return (
+        1 - sum(int(np.count_nonzero(np.isfinite(t.lo))) for t in tensors) / count if count else 0
+    )
+
+
+def _leaves_of(name: str, path: tuple[int, ...], type_: ir.Type) -> Iterator[Leaf]:
+    if isinstance(type_, ir.TensorType):
+        yield Leaf(name, path, type_)
+    else:
+        for index, each in enumerate(type_.fields):
+            yield from _leaves_of(name, (*path, index), each)

@@ -1,0 +1,190 @@
+"""Random kernels of the kind that people write by hand: stages that pass data through scratch.
+
+A stage maps over the whole shape, or reduces its trailing axes to one value for each row.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from fuzzir.generate.draw import Draw
+from fuzzir.generate.graph import Graph
+from fuzzir.generate.operands import companion, operand
+from fuzzir.generate.operators.shape import draw_regrouping
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir import Buffer, Expr, Shape, prim
+from fuzzir_compiler.ir.symbolic import flat_index
+
+# Reads some tensor for a point of the whole shape.
+_Reader = Callable[[Shape], Expr]
+
+
+def add_kernel(graph: Graph) -> None:
+    draw, state = graph.draw, graph.state
+    args = [operand(graph, ir.NUMBERS, min_rank=not draw.chance(0.05))]
+    type_ = graph.tensor_type(args[0])
+    args += [
+        companion(graph, type_.shape, type_.dtype) for _ in range(draw.weighted({0: 3, 1: 3, 2: 1}))
+    ]
+    args = draw.shuffled(args)
+
+    # A kernel has its own names for sizes, and may be more general than its call.
+    general = [
+        size for size in dict.fromkeys(type_.shape) if isinstance(size, ir.Sym) or draw.chance(0.1)
+    ]
+    names = {size: f"s{number}" for number, size in enumerate(general)}
+    shape = tuple(ir.var(names[size]) if size in names else size for size in type_.shape)
+    passed = (draw.choice([*type_.shape, 3]),) if draw.chance(0.15) else ()
+
+    writer = _Writer(draw, shape, type_.dtype, len(args), ("amount",) * len(passed))
+    if draw.chance(0.25):
+        writer.regroup(draw_regrouping(graph, shape))
+    else:
+        writer.stages()
+    kernel = writer.finish(f"kernel{len(state.callees.kernels)}")
+    state.callees = replace(state.callees, kernels=(*state.callees.kernels, kernel))
+
+    actual = {name: size for size, name in names.items()}
+    outputs = tuple(ir.substitute_type(t, actual) for t in kernel.param_types[len(args) :])
+    out = outputs[0] if len(outputs) == 1 and not draw.chance(0.05) else ir.TupleType(outputs)
+    graph.add(ir.CallTIR(kernel.name, tuple(args), out, passed))
+
+
+def _loops(prefix: str, shape: Shape, first: int = 0) -> ir.Loops:
+    return tuple((f"{prefix}{axis}", size) for axis, size in enumerate(shape, first))
+
+
+def _names(loops: ir.Loops) -> tuple[str, ...]:
+    return tuple(name for name, _ in loops)
+
+
+def _point(loops: ir.Loops) -> Shape:
+    return tuple(map(ir.var, _names(loops)))
+
+
+class _Writer:
+    def __init__(
+        self, draw: Draw, shape: Shape, dtype: str, inputs: int, size_params: tuple[str, ...]
+    ) -> None:
+        self._draw, self._shape, self._dtype, self._size_params = draw, shape, dtype, size_params
+        self._inputs = [Buffer(f"a{number}", shape, dtype) for number in range(inputs)]
+        self._outputs: list[Buffer] = []
+        self._scratch: list[Buffer] = []
+        self._blocks: list[tuple[ir.Loops, ir.Block]] = []
+        self._readers: list[_Reader] = [
+            functools.partial(self._rearranged, buffer) for buffer in draw.some(self._inputs, 0.8)
+        ]
+        self._unread = list(self._readers)
+        self._row_rank = draw.integer(min(1, max(len(shape) - 1, 0)), max(len(shape) - 1, 0))
+
+    def stages(self) -> None:
+        draw = self._draw
+        for _ in range(draw.weighted({0: 1, 1: 3, 2: 2})):
+            self._stage(reduces=draw.chance(0.6), output=draw.chance(0.15))
+        self._stage(reduces=draw.chance(0.2), output=True)
+
+    def regroup(self, shape: Shape) -> None:
+        """One stage over another shape, which finds its elements by floordiv and floormod."""
+        loops = _loops("i", shape)
+        flat = flat_index(_point(loops), shape)
+        point = tuple(
+            0 if 0 in self._shape else flat // ir.product(self._shape[axis + 1 :]) % size
+            for axis, size in enumerate(self._shape)
+        )
+        value = self._value(point) if self._draw.chance(0.4) else self._readers[-1](point)
+        self._outputs.append(Buffer("out0", shape, self._dtype))
+        store = ir.Store("out0", _point(loops), value)
+        self._blocks.append((loops, ir.Block("out0", _names(loops), (), (), (store,))))
+
+    def finish(self, name: str) -> ir.Kernel:
+        """Stages may share their outermost loops, as they do once scheduled."""
+        shared = self._draw.integer(0, self._row_rank) if len(self._blocks) > 1 else 0
+        nests = [s for loops, block in self._blocks for s in ir.loop_nest(loops[shared:], block)]
+        body = ir.loop_nest(self._blocks[0][0][:shared], *nests)
+        params = (*self._inputs, *self._outputs)
+        return ir.Kernel(name, params, tuple(self._scratch), body, self._size_params)
+
+    def _stage(self, *, reduces: bool, output: bool) -> None:
+        draw = self._draw
+        rank = self._row_rank if reduces else len(self._shape)
+        spatial, reduce = _loops("i", self._shape[:rank]), _loops("k", self._shape[rank:], rank)
+        point = _point(spatial + reduce)
+        init, body, readers = [], [], []
+        for _ in range(draw.weighted({1: 2, 2: 1})):
+            reader = self._declare(rank, output=output)
+            target, value = reader(point), self._value(point)
+            if reduce:
+                op = draw.weighted({"add": 4, "maximum": 1, "minimum": 1})
+                init.append(ir.Store(target.buffer, target.indices, self._literal()))
+                # Scaling the accumulator makes the order of the loop matter.
+                value = prim(op, target * self._literal() if draw.chance(0.1) else target, value)
+            body.append(ir.Store(target.buffer, target.indices, value))
+            readers.append(reader)
+        block = ir.Block(body[0].buffer, _names(spatial), _names(reduce), tuple(init), tuple(body))
+        self._blocks.append((spatial + reduce, block))
+        self._readers += readers
+        self._unread += readers
+
+    def _declare(self, rank: int, *, output: bool) -> Callable[[Shape], ir.Load]:
+        """Scratch may be larger than its use, which leaves compaction something to do."""
+        margins = [0 if output else self._draw.weighted({0: 6, 1: 1, 3: 1}) for _ in range(rank)]
+        starts = [self._draw.integer(0, margin) for margin in margins]
+        shape = tuple(size + margin for size, margin in zip(self._shape, margins, strict=False))
+        group, prefix = (self._outputs, "out") if output else (self._scratch, "tmp")
+        group.append(buffer := Buffer(f"{prefix}{len(group)}", shape, self._dtype))
+        return lambda point: buffer[[i + start for i, start in zip(point, starts, strict=False)]]
+
+    def _rearranged(self, buffer: Buffer, point: Shape) -> Expr:
+        draw = self._draw
+        if not point or 0 in self._shape or not draw.chance(0.35):
+            return buffer[point]
+        axis, step = draw.integer(0, len(point) - 1), draw.integer(1, 3)
+        i, size = point[axis], self._shape[axis]
+
+        def at(index: ir.Index) -> Expr:
+            return buffer[(*point[:axis], index, *point[axis + 1 :])]
+
+        if draw.chance(0.2) and ir.as_variable(i):
+            inside = prim("greater_equal", ir.IndexValue(i), ir.IndexValue(step))
+            return ir.Select(inside, at(i - step), self._literal())
+        wrapped = draw.choice((i + step, i - step, step - 2 * i, i * step)) % size
+        return at(draw.choice((size - 1 - i, wrapped, i // (step + 1), i % (step + 1), wrapped)))
+
+    def _literal(self) -> ir.Literal:
+        choices: Sequence[float] = (1, 0, 2, 3, 7)
+        if ir.is_float(self._dtype):
+            choices = (*choices, 0.5, -1.5, 0.05)
+        return ir.literal(self._draw.choice(choices), self._dtype)
+
+    def _value(self, point: Shape) -> Expr:
+        """Reads all that nothing has read yet, so that no stage is dead."""
+        draw = self._draw
+        terms = [reader(point) for reader in self._unread or [draw.choice(self._readers)]]
+        self._unread = []
+        if draw.chance(0.5):
+            terms.append(self._leaf(point))
+        value = self._wrapped(terms[0])
+        for term in terms[1:]:
+            op = draw.weighted({"add": 3, "subtract": 3, "multiply": 3, "maximum": 1, "less": 1})
+            combined = prim(op, value, term)
+            value = ir.Select(combined, term, self._literal()) if op == "less" else combined
+        return self._wrapped(value)
+
+    def _leaf(self, point: Shape) -> Expr:
+        indices = [*point, *map(ir.var, self._size_params * 3)]
+        if indices and self._draw.chance(0.3):
+            return ir.cast(ir.IndexValue(self._draw.choice(indices)), self._dtype)
+        return (
+            self._literal() if self._draw.chance(0.3) else self._draw.choice(self._readers)(point)
+        )
+
+    def _wrapped(self, value: Expr) -> Expr:
+        draw = self._draw
+        if not draw.chance(0.3):
+            return value
+        floating = ir.is_float(self._dtype)
+        ops = ("divide", "tanh", "floor") if floating else ("floor_divide", "floor_mod")
+        op = draw.choice(("negative", "abs", *ops))
+        if ir.PRIMITIVES[op][0] == 1:
+            return prim(op, value)
+        return prim(op, value, draw.choice((2, 3, -3) if ir.extremes(self._dtype)[0] else (2, 3)))

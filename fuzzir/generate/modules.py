@@ -1,0 +1,73 @@
+"""Grows a module step by step, undoing each step whose values turn out badly."""
+
+from fuzzir.case import Case
+from fuzzir.generate import structure
+from fuzzir.generate.draw import Draw
+from fuzzir.generate.features import draw_features
+from fuzzir.generate.graph import Graph, RejectedError
+from fuzzir.generate.kernels import add_kernel
+from fuzzir.generate.operands import fresh
+from fuzzir.generate.operators import add_operator
+from fuzzir_compiler import ir
+
+_ATTEMPTS = 12
+_MAX_NESTING = 2
+
+
+def draw_module(draw: Draw, operators: int) -> Case:
+    """A valid module with that many operators and kernel calls, and inputs for it."""
+    features = draw_features(draw)
+    # The first set has ordinary sizes. One compilation then also serves the awkward ones.
+    names = ("n", "m")[: draw.integer(1, 2)] if features.symbolic else ()
+    sizes = [{name: draw.integer(2, 6) for name in names}]
+    for _ in range(draw.integer(1, 2) if names else draw.weighted({0: 4, 1: 1})):
+        sizes.append({name: draw.weighted({1: 3, 0: 2, 2: 1, 3: 1, 5: 1, 8: 1}) for name in names})
+    graph = Graph(draw, features, sizes)
+    _grow(graph, operators, 0)
+    result = structure.add_result(graph, list(graph.state.pool))
+    state = graph.state
+    main = ir.Function(ir.ENTRY, tuple(state.params), tuple(state.body), result)
+    module = ir.Module((*state.callees.functions, main), state.callees.kernels)
+    inputs = tuple(tuple(tensors[n] for tensors in state.inputs) for n in range(len(sizes)))
+    return Case(module, inputs)
+
+
+def _grow(graph: Graph, goal: int, nesting: int) -> None:
+    while (count := graph.state.operator_count) < goal:
+        for _ in range(_ATTEMPTS):
+            with graph.attempt():
+                _step(graph, goal, nesting)
+                if graph.state.operator_count > goal:
+                    raise RejectedError
+            if graph.state.operator_count > count:
+                break
+        else:
+            # The features allow nothing here, as when all values are NaN. This always works.
+            graph.add_operator("logical_not", fresh(graph, (2,), "bool"))
+
+
+def _step(graph: Graph, goal: int, nesting: int) -> None:
+    draw, features, count = graph.draw, graph.features, graph.state.operator_count
+    steps = {
+        "operator": 20,
+        "kernel": 4 * features.kernels,
+        "helper": 4 * (features.helpers and nesting < _MAX_NESTING),
+        "tuple": 4 * features.tuples,
+        "diamond": 2 * (features.diamonds and goal - count >= 2),
+        "alias": features.tuples,
+    }
+    match draw.weighted(steps):
+        case "operator":
+            add_operator(graph, draw.choice(draw.choice(features.families)))
+        case "kernel":
+            add_kernel(graph)
+        case "helper":
+            before = graph.state.copy()
+            _grow(graph, min(goal, count + draw.integer(1, 4)), nesting + 1)
+            structure.outline(graph, before)
+        case "tuple":
+            structure.add_tuple(graph)
+        case "diamond":
+            structure.add_diamond(graph)
+        case "alias":
+            structure.add_alias(graph)

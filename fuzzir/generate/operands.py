@@ -1,0 +1,134 @@
+"""Finds operands for a step: among the tensors so far, or as new inputs and constants."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fuzzir.generate.graph import Graph, Leaf, RejectedError
+from fuzzir.generate.values import draw_tensors
+from fuzzir_compiler import ir
+
+# Mostly small, and some around the widths of vectors.
+_SIZES = {2: 8, 3: 8, 4: 7, 1: 6, 5: 4, 6: 4, 7: 2, 8: 3, 9: 1, 12: 1, 16: 1, 17: 1, 33: 1}
+_RECENT = 24
+
+Fits = Callable[[ir.TensorType], bool]
+
+
+def draw_size(graph: Graph) -> ir.Index:
+    draw = graph.draw
+    if graph.features.empty_axes and draw.chance(0.12):
+        return 0
+    if not graph.features.symbolic or not draw.chance(0.4):
+        return draw.weighted(_SIZES)
+    name = draw.choice(list(graph.sizes[0]))
+    size = ir.var(name)
+    if name in ir.bound_variables(*(p.type for p in graph.state.params)) and draw.chance(0.3):
+        return draw.choice((2 * size, size + 1, (size + 1) // 2))
+    return size
+
+
+def draw_shape(graph: Graph, min_rank: int = 0, rank: int | None = None) -> ir.Shape:
+    draw, features = graph.draw, graph.features
+    if rank is None:
+        rank = 0 if draw.chance(0.04) else max(draw.integer(1, features.max_rank) for _ in range(2))
+    shape = [draw_size(graph) for _ in range(max(rank, min_rank))]
+    for axis in draw.shuffled(range(len(shape))):
+        for smaller in (2, 1):
+            if graph.element_count(tuple(shape)) > features.max_elements:
+                shape[axis] = smaller
+    return tuple(shape)
+
+
+def draw_axis(graph: Graph, rank: int) -> int:
+    return spelled(graph, graph.draw.integer(0, rank - 1), rank)
+
+
+def spelled(graph: Graph, axis: int, rank: int) -> int:
+    """The axis, counted from either end."""
+    return axis - rank if graph.draw.chance(0.3) else axis
+
+
+def draw_axes(graph: Graph, rank: int) -> list[int]:
+    """Distinct axes: often the trailing ones, else any in any order."""
+    draw = graph.draw
+    if rank and not draw.chance(0.5):
+        axes = list(range(rank - draw.integer(1, min(rank, 2)), rank))
+    else:
+        axes = draw.some(range(rank), 0.4)
+        axes = draw.shuffled(axes) if draw.chance(0.2) else axes
+    return [spelled(graph, axis, rank) for axis in axes]
+
+
+def fresh(graph: Graph, shape: ir.Shape, dtype: str, *, constant: float = 0.4) -> str:
+    """A new input or, with that probability where it can be, a constant."""
+    draw = graph.draw
+    graph.check_size(shape)
+    value_class = draw.choice(graph.features.value_classes)
+    if draw.chance(0.25):
+        value_class = draw.choice(("ordinary", "positive", "nonzero"))
+    shapes = graph.shapes(shape)
+    if not graph.features.constants or ir.variables(*shape) or not draw.chance(constant):
+        type_ = ir.TensorType(shape, dtype)
+        return graph.add_input(type_, draw_tensors(draw, value_class, dtype, shapes))
+    if draw.chance(0.35):
+        # The constants that optimisers have rules for.
+        filled = np.full(shapes[0], draw.choice((0, 1, -1, 2, 0.5, -0.0)))
+        data = ir.TensorData.of(
+            (filled if ir.is_float(dtype) else filled.astype(int)).astype(dtype)
+        )
+    else:
+        (data,) = draw_tensors(draw, value_class, dtype, shapes[:1])
+    return graph.add(ir.Constant(data), "c")
+
+
+def existing(graph: Graph, fits: Fits) -> str | None:
+    """Prefers what nothing reads yet, and then what is recent, so that graphs grow deep."""
+    weights: dict[Leaf, int] = {}
+    for age, (leaf, read) in enumerate(reversed(graph.state.pool.items())):
+        if age >= _RECENT and weights:
+            break
+        if fits(leaf.type):
+            weights[leaf] = (1 if read else 8) * (3 if age < 2 else 1)
+    return graph.name_of(graph.draw.weighted(weights)) if weights else None
+
+
+def operand(graph: Graph, dtypes: Sequence[str], min_rank: int = 0) -> str:
+    """The first operand of a step, which the others are then made to suit."""
+    if not graph.draw.chance(0.08):
+        found = existing(graph, lambda type_: type_.dtype in dtypes and type_.rank >= min_rank)
+        if found is not None:
+            return found
+    return fresh(graph, draw_shape(graph, min_rank), draw_dtype(graph, dtypes), constant=0.1)
+
+
+def draw_dtype(graph: Graph, dtypes: Sequence[str]) -> str:
+    usable = [dtype for dtype in graph.features.dtypes if dtype in dtypes]
+    if not usable:
+        raise RejectedError
+    return graph.draw.choice(usable)
+
+
+def companion(graph: Graph, shape: ir.Shape, dtype: str, fits: Fits | None = None) -> str:
+    """A further operand: one that `fits`, or else one of that very type."""
+    wanted = ir.TensorType(shape, dtype)
+    if graph.draw.chance(0.6):
+        found = existing(
+            graph, lambda t: t == wanted or (t.dtype == dtype and fits is not None and fits(t))
+        )
+        if found is not None:
+            return found
+    return fresh(graph, shape, dtype)
+
+
+def broadcasts(a: ir.Shape, b: ir.Shape) -> bool:
+    return all(x == y or 1 in (x, y) for x, y in zip(reversed(a), reversed(b), strict=False))
+
+
+def draw_broadcastable(graph: Graph, shape: ir.Shape) -> ir.Shape:
+    draw = graph.draw
+    if not draw.chance(0.45):
+        return shape
+    kept = shape[draw.integer(0, len(shape)) :]
+    sizes = [(draw_size(graph) if size == 1 else 1) if draw.chance(0.25) else size for size in kept]
+    return (*([draw_size(graph)] if kept == shape and draw.chance(0.3) else []), *sizes)

@@ -1,0 +1,24 @@
+"""Calls of the reductions."""
+
+from typing import Any
+
+from fuzzir.generate.graph import Graph
+from fuzzir.generate.operands import draw_axes, draw_axis, operand
+from fuzzir_compiler import ir
+
+
+def _reduce(graph: Graph, operator: ir.Operator) -> str:
+    draw, one_axis = graph.draw, "axis" in operator.attrs
+    x = operand(graph, operator.dtypes, min_rank=one_axis or not draw.chance(0.1))
+    rank = graph.tensor_type(x).rank
+    attrs: dict[str, Any] = {}
+    if one_axis:
+        attrs["axis"] = draw_axis(graph, rank)
+    elif not draw.chance(0.1):
+        attrs["axes"] = [] if draw.chance(0.03) else draw_axes(graph, rank)
+    if "keepdims" in operator.attrs and draw.chance(0.5):
+        attrs["keepdims"] = True
+    return graph.add_operator(operator.name, x, **attrs)
+
+
+RULES = {name: _reduce for name, each in ir.OPERATORS.items() if each.family == "reduction"}

@@ -1,0 +1,137 @@
+"""Calls of the operators that only move elements."""
+
+from fuzzir.generate.graph import Graph, RejectedError
+from fuzzir.generate.operands import (
+    companion,
+    draw_axes,
+    draw_axis,
+    draw_size,
+    existing,
+    operand,
+    spelled,
+)
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir.symbolic import divide_exactly
+
+
+def draw_regrouping(graph: Graph, shape: ir.Shape) -> ir.Shape:
+    """Another shape with as many elements."""
+    draw = graph.draw
+    factors: list[ir.Index] = []
+    for size in shape:
+        for prime in (2, 2, 3):
+            if size != 0 and (rest := divide_exactly(size, prime)) is not None:
+                factors.append(prime)
+                size = rest
+        factors += [size] * (size != 1)
+    if draw.chance(0.3):
+        factors = draw.shuffled(factors)
+    rank = draw.integer(1 if factors else 0, max(graph.features.max_rank, 2))
+    cuts = sorted(draw.integer(0, len(factors)) for _ in range(rank - 1))
+    ends = zip([0, *cuts], [*cuts, len(factors)], strict=True)
+    return tuple(ir.product(factors[start:end]) for start, end in ends)[:rank]
+
+
+def _reshape(graph: Graph, operator: ir.Operator) -> str:
+    x = operand(graph, operator.dtypes)
+    shape = list(draw_regrouping(graph, graph.tensor_type(x).shape))
+    if shape and graph.draw.chance(0.2):
+        shape[graph.draw.integer(0, len(shape) - 1)] = -1
+    return graph.add_operator("reshape", x, shape=shape)
+
+
+def _flatten(graph: Graph, operator: ir.Operator) -> str:
+    return graph.add_operator("flatten", operand(graph, operator.dtypes))
+
+
+def _squeeze(graph: Graph, operator: ir.Operator) -> str:
+    x = existing(graph, lambda type_: 1 in type_.shape) or operand(graph, operator.dtypes, 1)
+    shape = graph.tensor_type(x).shape
+    ones = [spelled(graph, axis, len(shape)) for axis, size in enumerate(shape) if size == 1]
+    if not ones:
+        raise RejectedError
+    return graph.add_operator("squeeze", x, axes=graph.draw.some(ones, 0.7))
+
+
+def _expand_dims(graph: Graph, operator: ir.Operator) -> str:
+    x, count = operand(graph, operator.dtypes), graph.draw.weighted({1: 3, 2: 1})
+    rank = graph.tensor_type(x).rank + count
+    axes = [spelled(graph, axis, rank) for axis in graph.draw.shuffled(range(rank))[:count]]
+    return graph.add_operator("expand_dims", x, axes=axes)
+
+
+def _permute_dims(graph: Graph, operator: ir.Operator) -> str:
+    x = operand(graph, operator.dtypes, min_rank=0 if graph.draw.chance(0.1) else 2)
+    rank = graph.tensor_type(x).rank
+    axes = [spelled(graph, axis, rank) for axis in graph.draw.shuffled(range(rank))]
+    return graph.add_operator("permute_dims", x, axes=axes)
+
+
+def _broadcast_to(graph: Graph, operator: ir.Operator) -> str:
+    draw, x = graph.draw, operand(graph, operator.dtypes)
+    padded = (1,) * draw.integer(0, 1) + graph.tensor_type(x).shape
+    shape = [draw_size(graph) if size == 1 and draw.chance(0.7) else size for size in padded]
+    # Only an input's axis can bind a size.
+    if ir.variables(*shape) - ir.bound_variables(*(param.type for param in graph.state.params)):
+        raise RejectedError
+    return graph.add_operator("broadcast_to", x, shape=shape)
+
+
+def _strided_slice(graph: Graph, operator: ir.Operator) -> str:
+    draw, x = graph.draw, operand(graph, operator.dtypes, min_rank=1)
+    sizes = graph.shapes(graph.tensor_type(x).shape)[0]
+    axes = draw_axes(graph, len(sizes))
+    begin: list[int] = []
+    end: list[int | None] = []
+    for size in (sizes[axis] for axis in axes):
+        first = draw.integer(0, size // 2)
+        last = draw.integer(min(first + 1, size), size)
+        begin.append(draw.weighted({first: 6, first - size: 2, -size - 2: 1}))
+        end.append(draw.weighted({None: 3, last: 4, last - size: 2, size + 2: 1}))
+    strides = [draw.weighted({1: 5, 2: 3, 3: 1}) for _ in axes]
+    return graph.add_operator("strided_slice", x, axes=axes, begin=begin, end=end, strides=strides)
+
+
+def _split(graph: Graph, operator: ir.Operator) -> str:
+    draw, x = graph.draw, operand(graph, operator.dtypes, min_rank=1)
+    shape = graph.tensor_type(x).shape
+    ways: list[tuple[int, int | list[int]]] = [(draw_axis(graph, len(shape)), 1)]
+    for axis, size in enumerate(shape):
+        ways += 2 * [(axis, n) for n in (2, 3, 4) if divide_exactly(size, n) is not None]
+        if isinstance(size, int) and size > 1:
+            ways.append(
+                (axis, sorted(draw.integer(1, size - 1) for _ in range(draw.integer(1, 2))))
+            )
+    axis, sections = draw.choice(ways)
+    return graph.add_operator("split", x, sections=sections, axis=axis)
+
+
+def _concat(graph: Graph, operator: ir.Operator) -> str:
+    draw, x = graph.draw, operand(graph, operator.dtypes, min_rank=1)
+    type_ = graph.tensor_type(x)
+    axis = draw.integer(0, type_.rank - 1)
+    before, after = type_.shape[:axis], type_.shape[axis + 1 :]
+
+    def fits(other: ir.TensorType) -> bool:
+        around = other.shape[:axis], other.shape[axis + 1 :]
+        return other.rank == type_.rank and around == (before, after)
+
+    parts = [x] + [
+        companion(graph, (*before, draw_size(graph), *after), type_.dtype, fits)
+        for _ in range(draw.weighted({1: 6, 2: 3, 0: 1, 4: 1}))
+    ]
+    tensors = graph.add(ir.MakeTuple(tuple(draw.shuffled(parts))))
+    return graph.add_operator("concat", tensors, axis=spelled(graph, axis, type_.rank))
+
+
+RULES = {
+    "reshape": _reshape,
+    "flatten": _flatten,
+    "squeeze": _squeeze,
+    "expand_dims": _expand_dims,
+    "permute_dims": _permute_dims,
+    "broadcast_to": _broadcast_to,
+    "strided_slice": _strided_slice,
+    "split": _split,
+    "concat": _concat,
+}

@@ -1,0 +1,114 @@
+"""Steps that shape the graph: diamonds, tuples, helper functions, and the result."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fuzzir.generate.graph import Graph, Leaf, RejectedError, State
+from fuzzir.generate.operands import companion, existing, operand
+from fuzzir.generate.operators import add_operator
+from fuzzir_compiler import ir
+from fuzzir_oracles.bounded import leaves
+
+
+def add_diamond(graph: Graph) -> None:
+    """Two branches from one tensor, joined again."""
+    draw, x = graph.draw, operand(graph, ir.NUMBERS)
+    dtype = graph.tensor_type(x).dtype
+    fitting = [o for o in ir.OPERATORS.values() if o.family == "elementwise" and dtype in o.dtypes]
+    unary = [o.name for o in fitting if len(o.operands) == 1 and not o.attrs]
+    left = graph.add_operator(draw.choice(unary), x)
+    right = graph.add_operator(draw.choice(unary), x) if draw.chance(0.6) else x
+    graph.add_operator(draw.choice([o.name for o in fitting if len(o.operands) == 2]), left, right)
+
+
+def add_tuple(graph: Graph) -> None:
+    """A tuple for later steps to select from: a split, or tensors packed and perhaps nested."""
+    draw = graph.draw
+    if draw.chance(0.6):
+        add_operator(graph, ir.OPERATORS["split"])
+    else:
+        _pack(graph, [operand(graph, ir.DTYPES) for _ in range(draw.integer(1, 3))])
+
+
+def _pack(graph: Graph, names: Sequence[str]) -> str:
+    fields = list(names)
+    if graph.features.tuples and graph.draw.chance(0.35):
+        start = graph.draw.integer(0, len(fields) - 1)
+        end = graph.draw.integer(start + 1, len(fields))
+        fields[start:end] = [graph.add(ir.MakeTuple(tuple(fields[start:end])))]
+    return graph.add(ir.MakeTuple(tuple(fields)))
+
+
+def add_result(graph: Graph, candidates: Sequence[Leaf]) -> str:
+    """Gather what nothing reads. Some of the rest joins it, though not always: that ends fusion."""
+    draw, pool = graph.draw, graph.state.pool
+    computed = [leaf for leaf in candidates if not leaf.name.startswith(("x", "c"))] or candidates
+    chosen = [leaf for leaf in computed if not pool[leaf]] or [computed[-1]]
+    if graph.features.dead_code:
+        chosen = draw.some(chosen, 0.6)
+    if draw.chance(0.25):
+        chosen.append(draw.choice(candidates if draw.chance(0.2) else computed))
+    if not any(_is_checkable(graph, leaf) for leaf in chosen):
+        chosen += [leaf for leaf in computed if _is_checkable(graph, leaf)][-1:]
+    names = [graph.name_of(leaf) for leaf in chosen]
+    return names[0] if len(names) == 1 and not draw.chance(0.05) else _pack(graph, names)
+
+
+def _is_checkable(graph: Graph, leaf: Leaf) -> bool:
+    tree = graph.values[leaf.name][0]
+    for index in leaf.path:
+        assert isinstance(tree, tuple)
+        tree = tree[index]
+    return not all(tensor.unknown.all() for tensor in leaves(tree))
+
+
+def outline(graph: Graph, before: State) -> None:
+    """Move the bindings made since `before` into a function of their own, and call it."""
+    draw, state = graph.draw, graph.state
+    inputs = {param.name for param in state.params}
+    made = [leaf for leaf in state.pool if leaf not in before.pool and leaf.name not in inputs]
+    if not made:
+        raise RejectedError
+    result = add_result(graph, made)
+    body = tuple(state.body[len(before.body) :])
+    local = {binding.name for binding in body}
+    args = tuple(dict.fromkeys(a for b in body for a in b.value.args if a not in local))
+    if draw.chance(0.15) and inputs - set(args):
+        unused = draw.choice(sorted(inputs - set(args)))
+        args = tuple(draw.shuffled([*args, unused]))
+    params = tuple(ir.Param(arg, graph.types[arg]) for arg in args)
+    sizes = ir.unbound_sizes(params, body)
+
+    # The callee may give a size another name, or the very name of another size.
+    new_names = draw.shuffled([*graph.sizes[0], "p", "q"])
+    renamed = dict(zip(graph.sizes[0], new_names, strict=False))
+    primitive = draw.chance(0.5)
+    function = ir.Function(
+        f"{'fused' if primitive else 'helper'}{len(state.callees.functions)}",
+        params,
+        body,
+        result,
+        tuple(renamed[size] for size in sizes),
+        private=not draw.chance(0.1),
+        primitive=primitive,
+    )
+    function = ir.substitute_function(function, {old: ir.var(new) for old, new in renamed.items()})
+    state.callees = replace(state.callees, functions=(*state.callees.functions, function))
+    del state.body[len(before.body) :]
+    state.pool = {leaf: read for leaf, read in state.pool.items() if leaf.name not in local}
+
+    passed = tuple(map(ir.var, sizes))
+    graph.add(ir.Call(function.name, args, passed))
+    if draw.chance(0.25):
+        with graph.attempt():
+            graph.add(ir.Call(function.name, tuple(_another(graph, arg) for arg in args), passed))
+
+
+def _another(graph: Graph, name: str) -> str:
+    type_ = graph.types[name]
+    return companion(graph, type_.shape, type_.dtype) if isinstance(type_, ir.TensorType) else name
+
+
+def add_alias(graph: Graph) -> None:
+    if (name := existing(graph, lambda _: True)) is not None:
+        graph.add(ir.Alias((name,)))

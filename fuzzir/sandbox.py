@@ -1,0 +1,208 @@
+"""Runs a target in a worker process, so that a crash or a hang costs one case and no more.
+
+The worker lives for many cases, since a fork costs as much as a case. One case is in it at a time,
+so whatever happens to it is charged to the right one.
+"""
+
+import contextlib
+import faulthandler
+import mmap
+import os
+import re
+import resource
+import signal
+import time
+import traceback
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path
+from typing import Any, NoReturn
+
+from fuzzir.case import Case
+from fuzzir.targets.protocol import Target
+from fuzzir_oracles.outcome import Failure, Kind
+
+# JIT code and LLVM's caches grow by the case.
+_CASES_PER_WORKER = 1000
+_OUTPUT_KEPT = 8192
+# A limit on CPU time is fair on a busy machine. This looser one catches a worker that sleeps.
+_WALL_FACTOR = 4
+_TIMERS = {signal.ITIMER_PROF: signal.SIGPROF, signal.ITIMER_REAL: signal.SIGALRM}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For one case: CPU seconds, and megabytes beyond what the worker starts with."""
+
+    seconds: float = 20.0
+    megabytes: int = 4096
+
+
+class _Breadcrumb:
+    """Where the worker is, in memory that it shares with its parent."""
+
+    def __init__(self) -> None:
+        self._page = mmap.mmap(-1, 256)
+
+    def compiling(self, stage: str) -> None:
+        self._write(f"{stage}\n")
+
+    def running(self, kernel: str) -> None:
+        self._write(f"\n{kernel}")
+
+    def read(self) -> tuple[str, str]:
+        """The stage, and a phrase for the place."""
+        text = self._page[:].partition(b"\0")[0].decode(errors="replace")
+        stage, _, kernel = text.partition("\n")
+        return stage, f"in {stage}" if stage else f"in kernel {kernel}" if kernel else "at run time"
+
+    def _write(self, text: str) -> None:
+        data = text.encode()[:255] + b"\0"
+        self._page[: len(data)] = data
+
+
+@dataclass
+class _Worker:
+    pid: int
+    connection: Connection
+    output: int
+    cases: int = 0
+    cpu_seconds: float = 0.0
+
+
+class Sandbox:
+    def __init__(self, target: Target, limits: Limits) -> None:
+        self._target, self._limits = target, limits
+        self._breadcrumb = _Breadcrumb()
+        self._worker: _Worker | None = None
+        self._past_cpu_seconds = 0.0
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self._past_cpu_seconds + (self._worker.cpu_seconds if self._worker else 0.0)
+
+    def call(self, method: str, case: Case) -> Any:
+        """What the target's method returns, or the `Failure` that it meets."""
+        worker = self._worker = self._worker or self._start()
+        self._breadcrumb.running("")
+        deadline = time.monotonic() + (_WALL_FACTOR + 1) * self._limits.seconds
+        output = b""
+        try:
+            worker.connection.send((method, case))
+            while (left := deadline - time.monotonic()) > 0:
+                ready = wait([worker.connection, worker.output], left)
+                if worker.output in ready:
+                    output = (output + os.read(worker.output, 2**16))[-_OUTPUT_KEPT:]
+                if worker.connection in ready:
+                    result, worker.cpu_seconds = worker.connection.recv()
+                    worker.cases += 1
+                    if worker.cases >= _CASES_PER_WORKER or _may_have_corrupted(result):
+                        self.close()
+                    return result
+        except (EOFError, ConnectionError):
+            with contextlib.suppress(BlockingIOError):
+                output += os.read(worker.output, 2**16)
+            return self._death(self._reap(worker), output)
+        except BaseException:
+            self.close()  # Its answer would be taken for the next case's.
+            raise
+        self.close()
+        return self._death(-signal.SIGALRM, output)
+
+    def close(self) -> None:
+        """End the worker. The next call starts a fresh one."""
+        if worker := self._worker:
+            self._reap(worker)
+
+    def _start(self) -> _Worker:
+        ours, theirs = Pipe()
+        output, sink = os.pipe()
+        if (pid := os.fork()) == 0:
+            ours.close()
+            os.close(output)
+            self._serve(theirs, sink)
+        theirs.close()
+        os.close(sink)
+        os.set_blocking(output, False)
+        return _Worker(pid, ours, output)
+
+    def _reap(self, worker: _Worker) -> int:
+        # A worker that is already on its way out keeps its own status.
+        os.kill(worker.pid, signal.SIGKILL)
+        _, status, usage = os.wait4(worker.pid, 0)
+        self._worker = None
+        self._past_cpu_seconds += usage.ru_utime + usage.ru_stime
+        worker.connection.close()
+        os.close(worker.output)
+        return os.waitstatus_to_exitcode(status)
+
+    def _death(self, code: int, output: bytes) -> Failure:
+        stage, place = self._breadcrumb.read()
+        details = _without_folders(output.decode(errors="replace")).strip()
+        if -code in _TIMERS.values():
+            message = f"no result within {self._limits.seconds:g} CPU seconds, {place}"
+            return Failure(Kind.TIMEOUT, message, stage, details=details)
+        # Only the system's out-of-memory killer is known to send SIGKILL.
+        if -code == signal.SIGKILL or re.search("out of memory|bad_alloc", details):
+            return Failure(Kind.OUT_OF_MEMORY, f"out of memory {place}", stage, details=details)
+        names = {each.value: each.name for each in signal.Signals}
+        cause = names.get(-code, f"signal {-code}") if code < 0 else f"exit status {code}"
+        return Failure(Kind.CRASH, f"{cause} {place}", stage, cause, details)
+
+    def _serve(self, connection: Connection, sink: int) -> NoReturn:
+        try:
+            _confine(sink, self._limits)
+            while True:
+                method, case = connection.recv()
+                signal.setitimer(signal.ITIMER_PROF, self._limits.seconds)
+                signal.setitimer(signal.ITIMER_REAL, self._limits.seconds * _WALL_FACTOR)
+                try:
+                    result = getattr(self._target, method)(case, self._breadcrumb)
+                except Exception as error:
+                    result = self._raised(error)
+                for timer in _TIMERS:
+                    signal.setitimer(timer, 0)
+                connection.send((result, time.process_time()))
+        except EOFError:
+            os._exit(0)
+        except BaseException:
+            os.write(2, traceback.format_exc().encode())
+        finally:
+            os._exit(1)  # Never back into the parent's code.
+
+    def _raised(self, error: Exception) -> Failure:
+        stage, place = self._breadcrumb.read()
+        details = _without_folders("".join(traceback.format_exception(error)))[-_OUTPUT_KEPT:]
+        if isinstance(error, MemoryError):
+            return Failure(Kind.OUT_OF_MEMORY, f"out of memory {place}", stage, details=details)
+        frame, name = traceback.extract_tb(error.__traceback__)[-1], type(error).__name__
+        signature = f"{name} in {Path(frame.filename).stem}.{frame.name}"
+        message = f"{name} {place}: {str(error).strip().partition(chr(10))[0][:300]}"
+        return Failure(Kind.INTERNAL_ERROR, message, stage, signature, details)
+
+
+def _confine(sink: int, limits: Limits) -> None:
+    os.dup2(sink, 1)
+    os.dup2(sink, 2)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    faulthandler.disable()
+    faulthandler.enable(2, all_threads=False)
+    for number in _TIMERS.values():
+        signal.signal(number, signal.SIG_DFL)
+        faulthandler.register(number, 2, all_threads=False, chain=True)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Only Linux has this file, and only there does the limit work.
+    with contextlib.suppress(OSError, ValueError):
+        held = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+        ceiling = resource.getrlimit(resource.RLIMIT_AS)[1]
+        resource.setrlimit(resource.RLIMIT_AS, (held + limits.megabytes * 2**20, ceiling))
+
+
+def _may_have_corrupted(result: object) -> bool:
+    return isinstance(result, Failure) and result.kind in (Kind.OUT_OF_BOUNDS, Kind.OUT_OF_MEMORY)
+
+
+def _without_folders(stack: str) -> str:
+    """Reports get pasted in public, and say nothing of the machine's folders."""
+    return re.sub(r'File "[^"]*/([^"/]+/[^"/]+)"', r'File "\1"', stack)

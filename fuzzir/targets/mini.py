@@ -1,0 +1,146 @@
+"""The mini compiler as a target."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fuzzir.case import Case
+from fuzzir.errors import UsageError
+from fuzzir.targets.mini_repro import write_reproducer
+from fuzzir.targets.protocol import Bench, Progress
+from fuzzir_compiler import errors, ir, pipeline
+from fuzzir_compiler.backend.memory import GuardedMemory, OutOfBoundsError
+from fuzzir_compiler.context import Options
+from fuzzir_compiler.faults import rules_with
+from fuzzir_compiler.pipeline import CODEGEN, LEGALIZE, VERIFY
+from fuzzir_oracles.contract import STRICT
+from fuzzir_oracles.judge import Expectation, Status, Verdict
+from fuzzir_oracles.outcome import Failure, Kind, Outcome, Refused, Result, Returned, Run
+
+_T = TypeVar("_T")
+
+
+class MiniTarget:
+    name = "mini"
+    contract = STRICT
+    per_operator_stages = frozenset({LEGALIZE, CODEGEN})
+
+    def __init__(self, faults: Sequence[str] = ()) -> None:
+        self.faults = tuple(dict.fromkeys(faults))
+        try:
+            self._rules = rules_with(self.faults)
+        except errors.SettingsError as error:
+            raise UsageError(str(error)) from None
+        self._memory: GuardedMemory | None = None
+
+    def check_settings(self, case: Case) -> None:
+        try:
+            _options(case)
+            pipeline.check_passes(case.module, self.passes(case))
+        except errors.SettingsError as error:
+            raise UsageError(str(error)) from None
+
+    def passes(self, case: Case) -> tuple[str, ...]:
+        return pipeline.DEFAULT_PASSES if case.passes is None else case.passes
+
+    def run(self, case: Case, progress: Progress) -> Outcome:
+        executable = self._compile(pipeline.compile_module, case, progress)
+        if isinstance(executable, Refused | Failure):
+            return executable
+        memory = self._memory = self._memory or GuardedMemory(progress.running)
+        progress.running("")
+        runs = []
+        for arrays in case.arrays():
+            memory.reset()
+            named = zip(arrays, case.module.main.params, strict=True)
+            inputs = tuple(memory.place(array, param.name) for array, param in named)
+            try:
+                result = executable(*inputs, memory=memory)
+            except OutOfBoundsError as error:
+                return Failure(Kind.OUT_OF_BOUNDS, str(error))
+            runs.append(Run(_copied(result), tuple(map(np.array, inputs))))
+        return Returned(tuple(runs))
+
+    def lower(self, case: Case, progress: Progress) -> "ir.Module | Outcome":
+        return self._compile(pipeline.run_passes, case, progress)
+
+    def _compile(
+        self, entry: Callable[..., _T], case: Case, progress: Progress
+    ) -> _T | Refused | Failure:
+        stages = []
+
+        def on_stage(stage: str) -> None:
+            stages.append(stage)
+            progress.compiling(stage)
+
+        settings = self.passes(case), _options(case)
+        try:
+            return entry(case.module, *settings, rules=self._rules, on_stage=on_stage)
+        except ir.DiagnosticError as error:
+            if stages != [VERIFY]:
+                raise  # Past the verifier, it is a pass that has gone wrong.
+            return Refused(str(error))
+        except errors.MissingLoweringError as error:
+            return Failure(Kind.MISSING_LOWERING, str(error), stages[-1], error.operator)
+        except errors.InvalidIRError as error:
+            return Failure(Kind.INVALID_IR, f"after {stages[-1]}: {error}", stages[-1])
+        except errors.RoundTripError as error:
+            return Failure(Kind.ROUND_TRIP, f"after {stages[-1]}: {error}", stages[-1])
+
+    def blame(
+        self, case: Case, failure: Failure, bench: Bench, is_same: Callable[[Verdict], bool]
+    ) -> str:
+        if case.expect == "refuse":
+            return VERIFY
+        if failure.kind in (Kind.MISSING_LOWERING, Kind.VALID_REFUSED):
+            return LEGALIZE if failure.kind == Kind.MISSING_LOWERING else VERIFY
+        if failure.stage:
+            return failure.stage
+        passes = self.passes(case)
+        needs_lowering = bool(set(case.module.operators()) - {"call_tir"})
+        for count in range(len(passes) + 1):
+            # A prefix needs its operators lowered before it can run.
+            missing = (LEGALIZE,) * (needs_lowering and LEGALIZE not in passes[:count])
+            prefix = replace(case, passes=passes[:count] + missing)
+            last = passes[count - 1] if count else LEGALIZE
+            if count == len(passes) or is_same(bench.check(prefix)):
+                break
+        # If the native code disagrees with what the lowered module means, no pass is at fault.
+        if (lowered := bench.lower(prefix)) is not None:
+            verdict = bench.check(replace(case, module=lowered, passes=()))
+            if verdict.status == Status.FAIL and not verdict.defect:
+                return CODEGEN
+        return last
+
+    def simpler_settings(self, case: Case) -> Iterator[Case]:
+        if (level := ("llvm_opt", 0)) not in case.options:
+            yield case.with_options(dict([level]))
+        for option in case.options:
+            yield replace(case, options=tuple(each for each in case.options if each != option))
+        passes = self.passes(case)
+        shorter = [(), (LEGALIZE,), *(passes[:n] + passes[n + 1 :] for n in range(len(passes)))]
+        for kept in shorter:
+            if LEGALIZE in kept or set(case.module.operators()) <= {"call_tir"}:
+                yield replace(case, passes=kept)
+
+    def settings_cost(self, case: Case) -> int:
+        """Level 0 counts as the simplest, since it leaves LLVM's optimiser out of the question."""
+        options = (
+            dataclasses.asdict(_options(case)).items()
+            - dataclasses.asdict(Options(llvm_opt=0)).items()
+        )
+        return len(self.passes(case)) + 2 * len(options) + len(case.options)
+
+    def reproducer(self, case: Case, expectation: Expectation) -> Mapping[str, str | bytes]:
+        return write_reproducer(case, self.passes(case), self.faults, expectation)
+
+
+def _options(case: Case) -> Options:
+    return Options.from_mapping(dict(case.options))
+
+
+def _copied(result: Any) -> Result:
+    return tuple(map(_copied, result)) if isinstance(result, tuple) else np.array(result)

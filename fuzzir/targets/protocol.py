@@ -1,0 +1,59 @@
+"""What the harness needs from a compiler."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Protocol
+
+from fuzzir.case import Case
+from fuzzir_compiler import ir
+from fuzzir_oracles.contract import Contract
+from fuzzir_oracles.judge import Expectation, Verdict
+from fuzzir_oracles.outcome import Failure, Outcome
+
+
+class Progress(Protocol):
+    """Leaves word of where the target is, in a place that outlives a crash."""
+
+    def compiling(self, stage: str) -> None: ...
+
+    def running(self, kernel: str) -> None: ...
+
+
+class Bench(Protocol):
+    """Runs a target's methods in a worker process, for blame."""
+
+    def check(self, case: Case) -> Verdict: ...
+
+    def lower(self, case: Case) -> ir.Module | None: ...
+
+
+class Target(Protocol):
+    """`run` and `lower` are called in a worker, and may crash, hang or raise."""
+
+    name: str
+    contract: Contract
+    faults: tuple[str, ...]
+    # Stages with separate code for each operator, where two operators mean two bugs.
+    per_operator_stages: frozenset[str]
+
+    def check_settings(self, case: Case) -> None:
+        """Raise `UsageError` for passes or options that the target does not have."""
+
+    def passes(self, case: Case) -> tuple[str, ...]: ...
+
+    def run(self, case: Case, progress: Progress) -> Outcome: ...
+
+    def lower(self, case: Case, progress: Progress) -> "ir.Module | Outcome":
+        """The module after the case's passes."""
+
+    def blame(
+        self, case: Case, failure: Failure, bench: Bench, is_same: Callable[[Verdict], bool]
+    ) -> str:
+        """The first stage after which the module is wrong."""
+
+    def simpler_settings(self, case: Case) -> Iterator[Case]: ...
+
+    def settings_cost(self, case: Case) -> int:
+        """Lower for simpler settings."""
+
+    def reproducer(self, case: Case, expectation: Expectation) -> Mapping[str, str | bytes]:
+        """`repro.py`, and any files that it reads, by name."""

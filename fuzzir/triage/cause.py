@@ -1,0 +1,75 @@
+"""When two failures count as the same: strictly while reducing, and by cause when reporting."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+from fuzzir.case import Case
+from fuzzir.targets.protocol import Target
+from fuzzir_oracles.judge import Verdict
+from fuzzir_oracles.outcome import Failure, Kind
+
+# Whether an overrun meets a canary or a guard page is a matter of its length.
+_OVERRUNS = frozenset({Kind.CRASH, Kind.OUT_OF_BOUNDS})
+# A NaN becomes a wrong number once a later operator compares or casts it.
+_WRONG_NUMBERS = frozenset({Kind.WRONG_VALUE, Kind.NON_FINITE})
+
+
+def gravity(kind: Kind) -> int:
+    """Of the failures with one cause, the gravest is the one reported."""
+    return 2 if kind in _OVERRUNS else 0 if kind == Kind.INVALID_ACCEPTED else 1
+
+
+def is_same_failure(first: Verdict, second: Verdict) -> bool:
+    a, b = first.failure, second.failure
+    if a is None or b is None or first.defect != second.defect:
+        return False
+    if b.kind in _OVERRUNS and not a.stage and not b.stage:
+        # An invalid module that was merely accepted may go on to do harm.
+        return a.kind in _OVERRUNS or a.kind == Kind.INVALID_ACCEPTED
+    if {a.kind, b.kind} <= _WRONG_NUMBERS:
+        return True
+    return (a.kind, a.stage, a.signature) == (b.kind, b.stage, b.signature)
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Findings with equal causes merge. Nothing in it depends on the seed."""
+
+    family: str
+    blame: str
+    detail: str
+    seeded: bool
+
+    @property
+    def id(self) -> str:
+        digest = hashlib.sha256(repr((self.family, self.blame, self.detail)).encode()).hexdigest()
+        words = re.sub(r"[^a-z0-9]+", "-", f"{self.family} {self.blame}".lower()).strip("-")
+        return f"{'seeded-' * self.seeded}{words}-{digest[:6]}"
+
+
+def is_miscompile(failure: Failure) -> bool:
+    """One mistake in a rewrite shows as any of these, by the luck of the shapes and the values."""
+    stated = (Kind.INTERNAL_ERROR, Kind.VALID_REFUSED)
+    return failure.kind == Kind.INVALID_IR or not (failure.stage or failure.kind in stated)
+
+
+def depends_on_operators(target: Target, verdict: Verdict, blame: str) -> bool:
+    """Whether the case must be reduced before its cause is known."""
+    assert verdict.failure
+    return (
+        not verdict.defect
+        and is_miscompile(verdict.failure)
+        and blame in target.per_operator_stages
+    )
+
+
+def cause_of(target: Target, case: Case, verdict: Verdict, blame: str, *, seeded: bool) -> Cause:
+    failure = verdict.failure
+    assert failure
+    if verdict.defect and failure.stage != blame:
+        return Cause(Kind.INVALID_ACCEPTED.value, blame, verdict.defect, seeded)
+    if not is_miscompile(failure):
+        return Cause(failure.kind.value, blame, failure.signature, seeded)
+    operators = case.module.operators() if depends_on_operators(target, verdict, blame) else []
+    return Cause("miscompile", blame, " ".join(sorted(set(operators))), seeded)

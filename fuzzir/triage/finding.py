@@ -1,0 +1,74 @@
+"""Turns a failing case into a finding, with as little work as it takes to see that it is known."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fuzzir.case import Case
+from fuzzir.checker import Checker
+from fuzzir.triage.cause import Cause, cause_of, depends_on_operators, gravity, is_same_failure
+from fuzzir.triage.reducer import Reducer
+from fuzzir_oracles.judge import Verdict
+from fuzzir_oracles.outcome import Failure
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: Cause
+    # The cause as it looked half-way through reduction, by which repeats are recognised.
+    early_cause: Cause
+    case: Case
+    original: Case
+    failure: Failure
+    faults: tuple[str, ...]
+    reproducer: Mapping[str, str | bytes]
+    reduced: bool
+    flaky: bool
+
+
+def triage(
+    checker: Checker,
+    faultless: Checker,
+    case: Case,
+    verdict: Verdict,
+    known: Mapping[Cause, int],
+    deadline: float,
+) -> Finding | Cause:
+    """Gives only the cause if it is `known`, at this gravity or more.
+
+    `faultless` runs the same target with no seeded fault. What fails there too is a real bug.
+    """
+    assert verdict.failure
+    if checker.target.faults and is_same_failure(verdict, faultless.check(case)):
+        checker = faultless
+    target, reducer = checker.target, Reducer(checker, case, verdict, deadline)
+
+    def current_cause() -> Cause:
+        return cause_of(
+            target, reducer.case, reducer.verdict, reducer.blame, seeded=bool(target.faults)
+        )
+
+    if depends_on_operators(target, verdict, reducer.blame):
+        reducer.reduce_graph()
+    early_cause = current_cause()
+    if known.get(early_cause, -1) >= gravity(verdict.failure.kind):
+        return early_cause
+
+    # A fresh worker, in case an earlier case damaged this one.
+    checker.sandbox.close()
+    flaky = not is_same_failure(verdict, checker.check(case))
+    if flaky:
+        early_cause = Cause("flaky", "unknown", verdict.failure.kind.value, bool(target.faults))
+    else:
+        reducer.reduce_fully()
+    assert reducer.verdict.failure
+    return Finding(
+        cause=early_cause if flaky else current_cause(),
+        early_cause=early_cause,
+        case=reducer.case,
+        original=case,
+        failure=reducer.verdict.failure,
+        faults=target.faults,
+        reproducer=target.reproducer(reducer.case, checker.expectation(reducer.case)),
+        reduced=reducer.finished,
+        flaky=flaky,
+    )

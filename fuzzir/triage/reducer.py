@@ -1,0 +1,95 @@
+"""Greedy reduction: take any smaller case that fails in the same way, until there is none."""
+
+import itertools
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fuzzir.case import Case
+from fuzzir.checker import Checker
+from fuzzir.triage.cause import is_same_failure
+from fuzzir.triage.shrink import GRAPH, SHAPES, VALUES, Shrinker, cost, input_elements
+from fuzzir.triage.shrink.names import with_plain_names
+from fuzzir_oracles.judge import Verdict
+
+# Past this many input elements each trial is slow, and the shapes go first.
+_LARGE = 20_000
+
+
+class Reducer:
+    """`case`, `verdict` and `blame` always belong together, however early it is stopped."""
+
+    def __init__(
+        self, checker: Checker, case: Case, verdict: Verdict, deadline: float = math.inf
+    ) -> None:
+        self._checker, self._deadline = checker, deadline
+        self._tried: set[int] = set()
+        self.case = replace(case, expect="refuse") if verdict.defect else case
+        self.verdict = verdict
+        self.blame = self._blame(self.case, verdict)
+        self.finished = False
+
+    def reduce_graph(self) -> None:
+        """Far enough to see which operators matter."""
+        self._fixpoint([self._checker.target.simpler_settings, *GRAPH])
+
+    def reduce_fully(self) -> None:
+        settings = self._checker.target.simpler_settings
+        if input_elements(self.case) > _LARGE:
+            self._fixpoint(SHAPES)
+        self._fixpoint([settings, *GRAPH, *SHAPES, *VALUES])
+        self.finished = time.monotonic() < self._deadline
+        self._try(with_plain_names(self.case))
+
+    def _fixpoint(self, shrinkers: Sequence[Shrinker]) -> None:
+        while any([self._exhaust(shrinker) for shrinker in shrinkers]):  # noqa: C419
+            pass
+
+    def _exhaust(self, shrinker: Shrinker) -> bool:
+        """After a success, go on from the same place: the proposals before it have just failed."""
+        start, position = self.case, 0
+        while True:
+            limit = self._cost(self.case)
+            for candidate in itertools.islice(shrinker(self.case), position, None):
+                if time.monotonic() >= self._deadline:
+                    return False
+                if candidate is not None and self._cost(candidate) < limit and self._try(candidate):
+                    break
+                position += 1
+            else:
+                return self.case is not start
+
+    def _cost(self, case: Case) -> tuple[int, ...]:
+        return *cost(case), self._checker.target.settings_cost(case)
+
+    def _try(self, candidate: Case) -> bool:
+        if (key := hash(candidate)) in self._tried or time.monotonic() >= self._deadline:
+            return False
+        self._tried.add(key)
+        expectation = self._checker.expectation(candidate)
+        if self.verdict.defect:
+            allowed = expectation.defect == self.verdict.defect
+        else:
+            # Only a case that was undefined to begin with may stay so.
+            allowed = not expectation.problem or (not expectation.defect and self._is_undefined())
+        if not allowed:
+            return False
+        verdict = self._checker.check(candidate, expectation)
+        if (
+            not is_same_failure(self.verdict, verdict)
+            or self._blame(candidate, verdict) != self.blame
+        ):
+            return False
+        self.case, self.verdict = candidate, verdict
+        return True
+
+    def _is_undefined(self) -> bool:
+        assert self.verdict.failure
+        return bool(self.verdict.failure.stage and self._checker.expectation(self.case).problem)
+
+    def _blame(self, case: Case, verdict: Verdict) -> str:
+        assert verdict.failure
+        return self._checker.target.blame(
+            case, verdict.failure, self._checker, lambda other: is_same_failure(verdict, other)
+        )

@@ -1,0 +1,84 @@
+"""What every shrinker needs: put a changed function back, and clear away what it left unused."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fuzzir.case import Case
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir.graph import sizes_used
+
+
+def with_function(module: ir.Module, function: ir.Function) -> ir.Module:
+    functions = tuple(function if f.name == function.name else f for f in module.functions)
+    return replace(module, functions=functions)
+
+
+def with_kernel(module: ir.Module, kernel: ir.Kernel) -> ir.Module:
+    return replace(
+        module, kernels=tuple(kernel if k.name == kernel.name else k for k in module.kernels)
+    )
+
+
+def splice(function: ir.Function, name: str, bindings: Sequence[ir.Binding]) -> ir.Function:
+    """Put these bindings in the place of the one of that name."""
+    body = (new for old in function.body for new in (bindings if old.name == name else [old]))
+    return replace(function, body=tuple(body))
+
+
+def renamed(function: ir.Function, names: dict[str, str]) -> ir.Function:
+    """Change names, where they are bound and where they are read."""
+    return replace(
+        function,
+        params=tuple(replace(p, name=names.get(p.name, p.name)) for p in function.params),
+        body=tuple(
+            ir.Binding(names.get(b.name, b.name), b.type, ir.rename_args(b.value, names))
+            for b in function.body
+        ),
+        result=names.get(function.result, function.result),
+    )
+
+
+def unread(function: ir.Function) -> set[str]:
+    """The parameters and bindings that nothing reads."""
+    read = {arg for binding in function.body for arg in binding.value.args}
+    return function.types().keys() - read - {function.result}
+
+
+def uncalled(module: ir.Module) -> set[str]:
+    called = {name for function in module.functions for name in ir.callees(function)}
+    return {*module.function, *module.kernel} - called
+
+
+def swept(before: Case, module: ir.Module | None, **changes: object) -> Case | None:
+    """The case with that module, less what the change left unused.
+
+    What was unused before stays: a bug may need dead code, and other shrinkers try without it.
+    """
+    if module is None:
+        return None
+    case = replace(before, module=module, **changes)  # type: ignore[arg-type]
+    for function in module.functions:
+        old = before.module.function.get(function.name)
+        needed = {function.result, *(unread(old) if old else ())}
+        live = []
+        for binding in reversed(function.body):
+            if binding.name in needed:
+                needed.update(binding.value.args)
+                live.append(binding)
+        module = with_function(module, replace(function, body=tuple(reversed(live))))
+    module = module.reachable_from({ir.ENTRY, *uncalled(before.module)})
+    return without_unused_inputs(replace(case, module=module))
+
+
+def without_unused_inputs(case: Case) -> Case:
+    """An input that nothing reads stays if it alone binds a size."""
+    main, unused = case.module.main, unread(case.module.main)
+    kept = list(range(len(main.params)))
+    for position in reversed(range(len(main.params))):
+        if main.params[position].name in unused:
+            others = [main.params[other].type for other in kept if other != position]
+            if sizes_used(main.body) | ir.size_variables(*others) <= ir.bound_variables(*others):
+                kept.remove(position)
+    main = replace(main, params=tuple(main.params[position] for position in kept))
+    inputs = tuple(tuple(tensors[position] for position in kept) for tensors in case.inputs)
+    return replace(case, module=with_function(case.module, main), inputs=inputs)

@@ -1,0 +1,144 @@
+"""A tensor of intervals, each of which holds every result that a correct implementation may give.
+
+Float ends are float64 numbers that the dtype can represent, ordered with -0.0 below 0.0. Two NaN
+ends mean exactly NaN, and `[-inf, inf]` means unknown: any value at all, NaN included. No other
+interval has an infinite end, but for an exact infinity. Integer and bool ends are int64.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir import Array
+
+
+class Format(NamedTuple):
+    """`roundoff` is the largest relative error of one rounding, which is half an ulp of 1."""
+
+    roundoff: float
+    smallest: float
+    smallest_normal: float
+    largest: float
+
+
+@functools.cache
+def format_of(dtype: str) -> Format:
+    info = np.finfo(dtype)
+    limits = info.eps / 2, info.smallest_subnormal, info.smallest_normal, info.max
+    return Format(*map(float, limits))
+
+
+class Bounded:
+    """Immutable. `lo is hi` marks a tensor that is exact throughout, for the fast paths."""
+
+    __slots__ = ("dtype", "hi", "lo")
+
+    def __init__(self, lo: ArrayLike, hi: ArrayLike, dtype: str) -> None:
+        self.lo: Array = np.asarray(lo)
+        self.hi: Array = self.lo if hi is lo else np.asarray(hi)
+        self.dtype = dtype
+
+    @classmethod
+    def exactly(cls, values: ArrayLike, dtype: str | None = None) -> Bounded:
+        """With a `dtype`, the values are first rounded or wrapped to it."""
+        array = np.asarray(values)
+        dtype = dtype or ir.dtype_name(array.dtype)
+        with np.errstate(all="ignore"):
+            wide = array.astype(dtype, copy=False).astype(
+                np.float64 if ir.is_float(dtype) else np.int64, copy=False
+            )
+        return cls(wide, wide, dtype)
+
+    def __repr__(self) -> str:
+        return f"Bounded({self.lo!r}, {self.hi!r}, {self.dtype!r})"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.lo.shape
+
+    @property
+    def is_exact(self) -> bool:
+        return self.lo is self.hi
+
+    @property
+    def is_float(self) -> bool:
+        return ir.is_float(self.dtype)
+
+    @property
+    def unknown(self) -> Array:
+        """Where every value of the dtype is right."""
+        if self.is_exact:
+            return np.zeros(self.shape, bool)
+        least, greatest = ir.extremes(self.dtype)
+        return np.asarray((self.lo == least) & (self.hi == greatest))
+
+    @property
+    def centre(self) -> Array:
+        """In float64; NaN where the element is an unknown float."""
+        with np.errstate(all="ignore"):
+            return np.where(self.lo == self.hi, self.hi, self.lo / 2 + self.hi / 2)
+
+    @property
+    def radius(self) -> Array:
+        """0 for an exact NaN or infinity, and infinite for an unknown float."""
+        with np.errstate(all="ignore"):
+            return np.where(self.lo < self.hi, self.hi / 2 - self.lo / 2, 0.0)
+
+    @property
+    def magnitude(self) -> Array:
+        return np.asarray(np.maximum(np.abs(self.lo), np.abs(self.hi)))
+
+    def within(self, share: float) -> Array:
+        """Where the radius is at most that share of max(|centre|, 0.01), or at most 16 ulps."""
+        if self.is_exact:
+            return np.ones(self.shape, bool)
+        size, radius = np.abs(self.centre), self.radius
+        allowed = share * np.maximum(size, 0.01)
+        if self.is_float:
+            limits = format_of(self.dtype)
+            ulp = np.ldexp(limits.roundoff, np.frexp(np.maximum(size, limits.smallest_normal))[1])
+            allowed = np.maximum(allowed, 16 * ulp)
+        return np.asarray(~(self.lo < self.hi) | ((radius <= allowed) & ~self.unknown))
+
+    @property
+    def tight(self) -> Array:
+        return self.within(0.01)
+
+    def contains(self, values: Array, *, signed_zeros: bool = True) -> Array:
+        actual = Bounded.exactly(values).lo
+        inside = (self.lo <= actual) & (actual <= self.hi)
+        if not self.is_float:
+            return np.asarray(inside)
+        if signed_zeros:
+            sign = np.signbit(actual)
+            inside &= (sign == np.signbit(self.lo)) | (sign == np.signbit(self.hi))
+        return np.asarray(inside | (np.isnan(actual) & np.isnan(self.lo)) | self.unknown)
+
+    def sample(self) -> Array:
+        """One right result, in the tensor's own dtype."""
+        if not self.is_float:
+            return self.lo.astype(self.dtype)
+        return np.where(self.unknown, 0.0, self.centre).astype(self.dtype)
+
+    def moved(self, move: Callable[[Array], Any]) -> Bounded:
+        """Apply a function that only picks and places elements."""
+        lo = move(self.lo)
+        return Bounded(lo, lo if self.is_exact else move(self.hi), self.dtype)
+
+
+# What a graph value evaluates to.
+Tree: TypeAlias = Bounded | tuple["Tree", ...]
+
+
+def leaves(tree: Tree) -> Iterator[Bounded]:
+    if isinstance(tree, Bounded):
+        yield tree
+    else:
+        for branch in tree:
+            yield from leaves(branch)

@@ -1,0 +1,168 @@
+"""Holds a target's outcome against what the reference expects."""
+
+import enum
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir import Array
+from fuzzir_oracles.bounded import Bounded, Tree, leaves
+from fuzzir_oracles.contract import STRICT, Contract
+from fuzzir_oracles.errors import InvalidModuleError, NoResultError
+from fuzzir_oracles.outcome import (
+    Failure,
+    Kind,
+    Outcome,
+    Refused,
+    Result,
+    Run,
+    Unsupported,
+    arrays_in,
+)
+from fuzzir_oracles.reference.graph import Reference
+
+_ELEMENTS_SHOWN = 8
+
+
+class Status(enum.StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCONCLUSIVE = "inconclusive"
+    UNSUPPORTED = "unsupported"
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """A result for each set of inputs, or else the reason why there is none."""
+
+    inputs: tuple[tuple[Array, ...], ...]
+    results: tuple[Tree, ...]
+    contract: Contract
+    problem: NoResultError | None = None
+
+    @property
+    def defect(self) -> str:
+        """Empty unless the module is invalid."""
+        return self.problem.defect if isinstance(self.problem, InvalidModuleError) else ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`tight` of the `elements` of the expected outputs are exact, or bounded within 1%."""
+
+    status: Status
+    failure: Failure | None = None
+    reason: str = ""
+    elements: int = 0
+    tight: int = 0
+    # The class of mistake, if the module is invalid.
+    defect: str = ""
+
+
+def expect(
+    module: ir.Module, inputs: Sequence[Sequence[Array]], contract: Contract = STRICT
+) -> Expectation:
+    sets = tuple(map(tuple, inputs))
+    results, problem = [], None
+    for arrays in sets:
+        try:
+            results.append(Reference(module, contract)(*arrays))
+        except InvalidModuleError as error:
+            return Expectation(sets, (), contract, error)
+        except NoResultError as error:
+            problem = error
+    return Expectation(sets, () if problem else tuple(results), contract, problem)
+
+
+def judge(expectation: Expectation, outcome: Outcome, *, must_refuse: bool = False) -> Verdict:
+    """`must_refuse` is for a module known to be invalid, though these inputs may not show it."""
+    if isinstance(outcome, Unsupported):
+        return Verdict(Status.UNSUPPORTED, reason=outcome.reason)
+    if must_refuse or expectation.defect:
+        defect = expectation.defect or "declared"
+        if isinstance(outcome, Refused):
+            return Verdict(Status.PASS, reason=outcome.diagnostic, defect=defect)
+        cause = f": {expectation.problem}" if expectation.defect else ""
+        accepted = Failure(Kind.INVALID_ACCEPTED, f"an invalid module was accepted{cause}")
+        return Verdict(
+            Status.FAIL, outcome if isinstance(outcome, Failure) else accepted, defect=defect
+        )
+    if expectation.problem:
+        # Undefined behaviour excuses whatever happens at run time, but not a failed compilation.
+        if isinstance(outcome, Failure) and outcome.stage:
+            return Verdict(Status.FAIL, outcome)
+        return Verdict(Status.INCONCLUSIVE, reason=str(expectation.problem))
+    tensors = list(leaves(expectation.results))
+    counts = sum(t.lo.size for t in tensors), sum(int(t.tight.sum()) for t in tensors)
+    if failure := _failure(expectation, outcome):
+        return Verdict(Status.FAIL, failure, "", *counts)
+    if all(tensor.unknown.all() for tensor in tensors):
+        return Verdict(Status.INCONCLUSIVE, None, "no output element has a bound", *counts)
+    return Verdict(Status.PASS, None, "", *counts)
+
+
+def without_particulars(message: str) -> str:
+    """A message without the numbers and the names that differ from case to case."""
+    return re.sub(r"\[[^]]*\]|'[^']*'|\w*\d\w*", "_", message.partition("\n")[0])[:200]
+
+
+def _failure(expectation: Expectation, outcome: Outcome) -> Failure | None:
+    if isinstance(outcome, Failure):
+        return outcome
+    if isinstance(outcome, Refused):
+        cause = without_particulars(outcome.diagnostic.split("; ")[0].rpartition(": ")[2])
+        message = f"a valid module was refused: {outcome.diagnostic}"
+        return Failure(Kind.VALID_REFUSED, message, signature=cause)
+    assert not isinstance(outcome, Unsupported)
+    runs = zip(expectation.inputs, expectation.results, outcome.runs, strict=True)
+    for number, (inputs, expected, run) in enumerate(runs):
+        place = f" on input set {number}" if len(outcome.runs) > 1 else ""
+        if failure := _check_run(inputs, expected, run, expectation.contract, place):
+            return failure
+    return None
+
+
+def _check_run(
+    inputs: Sequence[Array], expected: Tree, run: Run, contract: Contract, place: str
+) -> Failure | None:
+    if (wanted := _type_of(expected)) != (given := _type_of(run.result)):
+        return Failure(Kind.WRONG_TYPE, f"the result{place} is {given}, not {wanted}")
+    for number, (before, after) in enumerate(zip(inputs, run.inputs, strict=True)):
+        if before.tobytes() != after.tobytes():
+            return Failure(Kind.CHANGED_INPUT, f"input {number}{place} was overwritten")
+    for number, (bounds, actual) in enumerate(
+        zip(leaves(expected), arrays_in(run.result), strict=True)
+    ):
+        wrong = ~bounds.contains(actual, signed_zeros=contract.signed_zeros)
+        if wrong.any():
+            return _mismatch(bounds, actual, wrong, f"output {number}{place}")
+    return None
+
+
+def _type_of(value: Tree | Result) -> ir.Type:
+    if isinstance(value, tuple):
+        return ir.TupleType(tuple(map(_type_of, value)))
+    return ir.TensorType(value.shape, str(value.dtype))
+
+
+def _mismatch(bounds: Bounded, actual: Array, wrong: Array, label: str) -> Failure:
+    kind = Kind.WRONG_VALUE
+    if bounds.is_float and (lost := wrong & ~np.isfinite(actual) & np.isfinite(bounds.lo)).any():
+        kind, shown = Kind.NON_FINITE, lost
+    else:
+        shown = wrong
+    lines = [
+        f"{list(map(int, at))} is {actual[tuple(at)]!s}, expected {describe(bounds, tuple(at))}"
+        for at in np.argwhere(shown)[:_ELEMENTS_SHOWN]
+    ]
+    message = f"{label}: {int(wrong.sum())} of {wrong.size} elements are wrong; {lines[0]}"
+    return Failure(kind, message, details="\n".join(lines))
+
+
+def describe(bounds: Bounded, at: tuple[int, ...]) -> str:
+    """One element's bound, in its dtype's own digits."""
+    lo, hi = (str(end[at].astype(bounds.dtype)) for end in (bounds.lo, bounds.hi))
+    return lo if lo == hi else f"{lo} to {hi}"

@@ -1,0 +1,196 @@
+"""The operations that IEEE 754 and two's complement define exactly. All of them broadcast."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir import Array
+from fuzzir_oracles.bounded import Bounded
+from fuzzir_oracles.errors import UndefinedError
+from fuzzir_oracles.numerics.rounding import either_zero, forget, hull, rounded, settle
+
+# Below this, float64 holds integers exactly.
+_EXACT_INTEGERS = 2.0**52
+
+
+def _ends(x: Bounded) -> tuple[Array, ...]:
+    return (x.lo,) if x.is_exact else (x.lo, x.hi)
+
+
+def by_corners(function: Callable[..., Array], *operands: Bounded) -> Bounded:
+    """For a function that is monotone in each operand while the others are held."""
+    dtype = operands[0].dtype
+    if all(x.is_exact for x in operands):
+        return Bounded.exactly(function(*(x.lo for x in operands)), dtype)
+    corners = list(itertools.product(*map(_ends, operands)))
+    if ir.is_float(dtype):
+        return settle(*hull(*(function(*corner) for corner in corners)), dtype, *operands)
+    lo, hi = hull(*(function(*(end.astype(np.float64) for end in corner)) for corner in corners))
+    least, greatest = ir.extremes(dtype)
+    safe = (lo >= max(least, -_EXACT_INTEGERS)) & (hi <= min(greatest, _EXACT_INTEGERS))
+    for x in operands:
+        safe = safe & (x.lo > -_EXACT_INTEGERS) & (x.hi < _EXACT_INTEGERS)
+    ranged = Bounded(np.asarray(lo).astype(np.int64), np.asarray(hi).astype(np.int64), dtype)
+    return at_points(function, forget(ranged, ~safe), *operands)
+
+
+def at_points(function: Callable[..., Array], elsewhere: Bounded, *operands: Bounded) -> Bounded:
+    """An integer function, wrapped, where every operand has one value."""
+    exact = Bounded.exactly(function(*(x.lo for x in operands)), elsewhere.dtype)
+    points = np.ones(exact.shape, bool)
+    for x in operands:
+        points &= x.lo == x.hi
+    return exact if points.all() else pick(points, exact, elsewhere)
+
+
+def pick(mask: Array, x: Bounded, y: Bounded) -> Bounded:
+    lo = np.where(mask, x.lo, y.lo)
+    return Bounded(lo, lo if x.is_exact and y.is_exact else np.where(mask, x.hi, y.hi), x.dtype)
+
+
+def either(x: Bounded, y: Bounded) -> Bounded:
+    """Holds what `x` holds, and what `y` does."""
+    lo, hi = hull(x.lo, x.hi, y.lo, y.hi)
+    return settle(lo, hi, x.dtype) if x.is_float else Bounded(lo, hi, x.dtype)
+
+
+def select(condition: Bounded, x: Bounded, y: Bounded) -> Bounded:
+    chosen = pick(condition.lo != 0, x, y)
+    if condition.is_exact or (condition.lo == condition.hi).all():
+        return chosen
+    return pick(condition.lo == condition.hi, chosen, either(x, y))
+
+
+def add(x: Bounded, y: Bounded) -> Bounded:
+    if x.is_float and not (x.is_exact and y.is_exact):
+        return settle(x.lo + y.lo, x.hi + y.hi, x.dtype, x, y)
+    return by_corners(np.add, x, y)
+
+
+def negative(x: Bounded) -> Bounded:
+    if x.is_float and not x.is_exact:
+        return Bounded(-x.hi, -x.lo, x.dtype)
+    return by_corners(np.negative, x)
+
+
+def subtract(x: Bounded, y: Bounded) -> Bounded:
+    return add(x, negative(y)) if x.is_float else by_corners(np.subtract, x, y)
+
+
+def multiply(x: Bounded, y: Bounded) -> Bounded:
+    return by_corners(np.multiply, x, y)
+
+
+def divide(x: Bounded, y: Bounded) -> Bounded:
+    quotient = by_corners(np.divide, x, y)
+    if y.is_exact:
+        return quotient
+    return forget(quotient, (np.signbit(y.lo) != np.signbit(y.hi)) & ~np.isnan(y.lo))
+
+
+def absolute(x: Bounded) -> Bounded:
+    if not x.is_float:
+        return x if ir.extremes(x.dtype)[0] == 0 else maximum(x, negative(x))
+    if x.is_exact:
+        return x.moved(np.abs)
+    nearest = np.where((x.lo < 0) & (x.hi > 0), 0.0, np.minimum(np.abs(x.lo), np.abs(x.hi)))
+    return settle(nearest, x.magnitude, x.dtype, x)
+
+
+def square(x: Bounded) -> Bounded:
+    size = absolute(x) if x.is_float else x
+    return multiply(size, size)
+
+
+def _extreme(function: Callable[[Array, Array], Array], x: Bounded, y: Bounded) -> Bounded:
+    """NaN propagates. Between zeros of both signs, either may win."""
+    lo = function(x.lo, y.lo)
+    hi = lo if x.is_exact and y.is_exact else function(x.hi, y.hi)
+    if not x.is_float:
+        return Bounded(lo, hi, x.dtype)
+    if not (lo.all() and hi.all()):
+        lo, hi = either_zero(lo, hi)
+    return settle(lo, hi, x.dtype, x, y)
+
+
+def maximum(x: Bounded, y: Bounded) -> Bounded:
+    return _extreme(np.maximum, x, y)
+
+
+def minimum(x: Bounded, y: Bounded) -> Bounded:
+    return _extreme(np.minimum, x, y)
+
+
+def check_divisor(x: Bounded, y: Bounded) -> None:
+    shape = np.broadcast_shapes(x.shape, y.shape)
+    if np.broadcast_to((y.lo <= 0) & (y.hi >= 0), shape).any():
+        raise UndefinedError("an integer may be divided by zero")
+    if ((x.lo == ir.extremes(x.dtype)[0]) & (y.lo <= -1) & (y.hi >= -1)).any():
+        raise UndefinedError(f"the least {x.dtype} may be divided by -1")
+
+
+def floor_divide(x: Bounded, y: Bounded) -> Bounded:
+    check_divisor(x, y)
+    return by_corners(np.floor_divide, x, y)
+
+
+def floor_mod(x: Bounded, y: Bounded) -> Bounded:
+    check_divisor(x, y)
+    below_divisor = Bounded(np.minimum(y.lo, 0), np.maximum(y.hi, 0), x.dtype)
+    return at_points(np.mod, below_divisor, x, y)
+
+
+def _truth(surely: Array, possibly: Array, *operands: Bounded) -> Bounded:
+    if all(x.is_exact for x in operands):
+        return Bounded.exactly(surely)
+    truth = Bounded(np.asarray(surely, np.int64), np.asarray(possibly, np.int64), "bool")
+    for x in operands:
+        truth = forget(truth, x.unknown) if x.is_float else truth
+    return truth
+
+
+def less(x: Bounded, y: Bounded) -> Bounded:
+    return _truth(x.hi < y.lo, x.lo < y.hi, x, y)
+
+
+def less_equal(x: Bounded, y: Bounded) -> Bounded:
+    return _truth(x.hi <= y.lo, x.lo <= y.hi, x, y)
+
+
+def equal(x: Bounded, y: Bounded) -> Bounded:
+    return _truth((x.hi <= y.lo) & (y.hi <= x.lo), (x.lo <= y.hi) & (y.lo <= x.hi), x, y)
+
+
+def not_equal(x: Bounded, y: Bounded) -> Bounded:
+    return logical_not(equal(x, y))
+
+
+def classify(test: Callable[[Array], Array], x: Bounded) -> Bounded:
+    """For a test such as isnan, which gives one answer for all finite numbers."""
+    return _truth(test(x.lo), test(x.lo), x)
+
+
+def logical_not(x: Bounded) -> Bounded:
+    return _truth(x.hi == 0, x.lo == 0, x)
+
+
+def cast(x: Bounded, dtype: str) -> Bounded:
+    if dtype == x.dtype:
+        return x
+    if dtype == "bool":
+        return not_equal(x, Bounded.exactly(0, x.dtype))
+    if ir.is_float(dtype):
+        # Straight to the dtype: an int64 that went through float64 would be rounded twice.
+        lo = rounded(x.lo, dtype)
+        hi = lo if x.is_exact else rounded(x.hi, dtype)
+        return settle(lo, hi, dtype)
+    least, greatest = ir.extremes(dtype)
+    if x.is_float:
+        if not ((np.trunc(x.lo) >= least) & (np.trunc(x.hi) < float(greatest + 1))).all():
+            raise UndefinedError(f"a {x.dtype} may be out of the range of {dtype}")
+        lo = x.lo.astype(np.int64)
+        return Bounded(lo, lo if x.is_exact else x.hi.astype(np.int64), dtype)
+    fitting = forget(Bounded(x.lo, x.hi, dtype), (x.lo < least) | (x.hi > greatest))
+    return at_points(np.positive, fitting, x)

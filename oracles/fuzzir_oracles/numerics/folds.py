@@ -1,0 +1,162 @@
+"""Reductions over the last axis, with bounds that hold in any order and any grouping.
+
+A sum of k terms is off by at most (k - 1) * u * sum(|terms|), for every k, where u is the roundoff
+(Jeannerod and Rump, 2013). Adding zero is exact, so k counts the other terms.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir import Array
+from fuzzir_oracles.bounded import Bounded, format_of
+from fuzzir_oracles.errors import TooLargeError, UndefinedError
+from fuzzir_oracles.numerics import arithmetic
+from fuzzir_oracles.numerics.rounding import either_zero, forget, settle, widen
+
+_OWN_ROUNDOFF = format_of("float64").roundoff
+
+
+def rows_of(x: Bounded, axes: Sequence[int]) -> Bounded:
+    """Move those axes last, and merge them into one."""
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    shape = (*(x.shape[axis] for axis in kept), math.prod(x.shape[axis] for axis in axes))
+    return x.moved(lambda ends: ends.transpose([*kept, *axes]).reshape(shape))
+
+
+def _whole(x: Bounded) -> Array:
+    return np.asarray((x.lo == x.hi) & (x.lo == np.rint(x.lo)))
+
+
+def _fold_integers(
+    step: Callable[[Bounded, Bounded], Bounded], ufunc: np.ufunc, x: Bounded
+) -> Bounded:
+    """Wrapping arithmetic gives one result in every order."""
+    if x.is_exact or (x.lo == x.hi).all():
+        return Bounded.exactly(ufunc.reduce(x.lo, axis=-1), x.dtype)
+    result = Bounded.exactly(ufunc.identity, x.dtype)
+    for k in range(x.shape[-1]):
+        result = step(result, Bounded(x.lo[..., k], x.hi[..., k], x.dtype))
+    return result
+
+
+def total(x: Bounded) -> Bounded:
+    if not x.is_float:
+        return _fold_integers(arithmetic.add, np.add, x)
+    limits = format_of(x.dtype)
+    size = np.where(np.isfinite(x.lo), x.magnitude, 0.0)
+    reach = size.sum(-1)
+    roundings = np.maximum(np.count_nonzero(size, axis=-1) - 1, 0)
+    exact = _whole(x).all(-1) & (reach < 1 / limits.roundoff)
+    relative = np.where(exact, 0.0, roundings * (limits.roundoff + 2 * _OWN_ROUNDOFF))
+
+    def end(terms: Array, sign: int) -> Array:
+        # A rounded sum rises with each term, so the ends can be summed apart.
+        plain = terms.sum(-1)
+        error = relative * np.abs(terms).sum(-1)
+        return np.asarray(np.where(np.isfinite(plain), plain + sign * error, plain))
+
+    may_overflow = (reach * (1 + relative) > limits.largest) & (roundings > 0)
+    lo, hi = either_zero(end(x.lo, -1), end(x.hi, 1))
+    return settle(lo, hi, x.dtype, unknown=may_overflow | x.unknown.any(-1))
+
+
+def product(x: Bounded) -> Bounded:
+    if not x.is_float:
+        return _fold_integers(arithmetic.multiply, np.multiply, x)
+    limits, count = format_of(x.dtype), x.shape[-1]
+    size, centre = x.magnitude, x.centre.prod(-1)
+    relative = math.expm1(count * (limits.roundoff + 4 * _OWN_ROUNDOFF))
+    # No partial product is larger than this, and it can magnify an underflow by no more.
+    reach = np.maximum(size, 1.0).prod(-1) * (1 + relative)
+    largest = size.prod(-1)
+    radius = largest * (1 + relative) - np.abs(centre) + count * limits.smallest * reach
+    exact = (_whole(x).all(-1) & (reach < 1 / limits.roundoff)) | (size == 0).any(-1)
+    radius = np.where(exact, 0.0, radius)
+    lost = ~(reach < limits.largest) & ~np.isnan(x.lo).any(-1)
+    return settle(*either_zero(centre - radius, centre + radius), x.dtype, unknown=lost)
+
+
+def _extreme(ufunc: np.ufunc, start: int, x: Bounded) -> Bounded:
+    initial = ir.extremes(x.dtype)[start]
+    lo = ufunc.reduce(x.lo, axis=-1, initial=initial)
+    hi = lo if x.is_exact else ufunc.reduce(x.hi, axis=-1, initial=initial)
+    if not x.is_float:
+        return Bounded(lo, hi, x.dtype)
+    if not (lo.all() and hi.all()):
+        lo, hi = either_zero(lo, hi)
+    return settle(lo, hi, x.dtype, unknown=x.unknown.any(-1))
+
+
+def greatest(x: Bounded) -> Bounded:
+    return _extreme(np.maximum, 0, x)
+
+
+def least(x: Bounded) -> Bounded:
+    return _extreme(np.minimum, 1, x)
+
+
+# By the scalar operation that each repeats.
+FOLDS: Mapping[str, Callable[[Bounded], Bounded]] = {
+    "add": total,
+    "multiply": product,
+    "maximum": greatest,
+    "minimum": least,
+    "logical_or": greatest,
+    "logical_and": least,
+}
+
+
+def position_of_greatest(x: Bounded) -> Bounded:
+    """The first of equal values wins, and NaN beats every number."""
+    count = x.shape[-1]
+    if count == 0:
+        raise UndefinedError("an empty axis has no greatest or least element")
+    if x.is_exact:
+        return Bounded.exactly(x.lo.argmax(-1), "int64")
+    best_so_far = np.maximum.accumulate(x.lo, axis=-1)
+    may_win = x.hi >= best_so_far[..., -1:]
+    may_win[..., 1:] &= x.hi[..., 1:] > best_so_far[..., :-1]
+    lo, hi = may_win.argmax(-1), count - 1 - may_win[..., ::-1].argmax(-1)
+    if x.is_float:
+        nans, lost = np.isnan(x.lo), x.unknown.any(-1)
+        lo = np.where(lost, 0, np.where(nans.any(-1), nans.argmax(-1), lo))
+        hi = np.where(lost, count - 1, np.where(nans.any(-1), nans.argmax(-1), hi))
+    return Bounded(lo, hi, "int64")
+
+
+def dot(x: Bounded, y: Bounded, *, extra_roundings: int = 0) -> Bounded:
+    """`x @ y` on the last two axes, with or without fused multiply-add."""
+    if not x.is_float:
+        if x.is_exact and y.is_exact:
+            return Bounded.exactly(x.lo @ y.lo, x.dtype)
+        return _dot_by_terms(x, y, 0)
+    if not (np.isfinite(x.lo).all() and np.isfinite(y.lo).all()):
+        return _dot_by_terms(x, y, extra_roundings)
+    limits, count = format_of(x.dtype), x.shape[-1]
+    reach = x.magnitude @ y.magnitude
+    centre = x.centre @ y.centre
+    relative = (count + extra_roundings) * limits.roundoff + 2 * (count + 2) * _OWN_ROUNDOFF
+    radius = relative * reach + count * limits.smallest
+    if not (x.is_exact and y.is_exact):
+        radius = radius + (x.radius @ y.magnitude + x.magnitude @ y.radius) * (1 + relative)
+    if not extra_roundings:
+        whole = _whole(x).all(-1, keepdims=True) & _whole(y).all(-2, keepdims=True)
+        radius = np.where(whole & (reach < 1 / limits.roundoff), 0.0, radius)
+    lost = ~(reach * (1 + relative) <= limits.largest)
+    return settle(*either_zero(centre - radius, centre + radius), x.dtype, unknown=lost)
+
+
+def _dot_by_terms(x: Bounded, y: Bounded, extra_roundings: int) -> Bounded:
+    left = x.moved(lambda ends: ends[..., :, None, :])
+    right = y.moved(lambda ends: ends.swapaxes(-1, -2)[..., None, :, :])
+    if math.prod(np.broadcast_shapes(left.shape, right.shape)) > ir.MAX_ELEMENTS:
+        raise TooLargeError("too many products to bound one by one")
+    terms = arithmetic.multiply(left, right)
+    if x.is_float:
+        # A fused multiply-add does not round its product, nor overflow in it.
+        overflowed = np.isinf(terms.lo) & np.isfinite(left.lo) & np.isfinite(right.lo)
+        terms = widen(forget(terms, overflowed), 1 + extra_roundings)
+    return total(terms)

@@ -1,0 +1,53 @@
+"""Functions from a maths library, which are right to within the contract's ulps."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fuzzir_compiler.ir import Array
+from fuzzir_oracles.bounded import Bounded, format_of
+from fuzzir_oracles.contract import Contract
+from fuzzir_oracles.numerics.rounding import hull, loosened, settle
+
+_Function = Callable[[Array], Array]
+
+# NumPy's own error, which counts when the program works in float64 too.
+_OWN_ULPS = 2.0
+
+
+def _with_error(contract: Contract, lo: Array, hi: Array, dtype: str) -> tuple[Array, Array]:
+    ulps = contract.function_ulps + _OWN_ULPS * (dtype == "float64")
+    return loosened(lo, hi, ulps, contract.working_dtype(dtype))
+
+
+def monotone(function: _Function, contract: Contract, x: Bounded) -> Bounded:
+    """For a function that only rises or only falls, and is NaN below its domain."""
+    lo = function(x.lo)
+    lo, hi = (lo, lo) if x.is_exact else hull(lo, function(x.hi))
+    return settle(*_with_error(contract, lo, hi, x.dtype), x.dtype, x)
+
+
+def wave(function: _Function, contract: Contract, x: Bounded) -> Bounded:
+    """For sin and cos, whose slope is at most 1."""
+    lo = hi = function(x.lo)
+    if not x.is_exact:
+        lo, hi = hull(lo, function(x.hi))
+        # Between two ends the curve bulges by at most width^2 / 8, since |f''| <= 1.
+        bulge = x.radius**2 / 2
+        lo = np.where(bulge > 0, np.maximum(lo - bulge, -1.0), lo)
+        hi = np.where(bulge > 0, np.minimum(hi + bulge, 1.0), hi)
+    return settle(*_with_error(contract, lo, hi, x.dtype), x.dtype, x)
+
+
+def exp(contract: Contract, x: Bounded) -> Bounded:
+    return monotone(np.exp, contract, x)
+
+
+def sigmoid(contract: Contract, x: Bounded) -> Bounded:
+    def logistic(t: Array) -> Array:
+        return np.asarray(np.exp(np.minimum(t, 0)) / (1 + np.exp(-np.abs(t))))
+
+    y = monotone(logistic, contract, x)
+    # 1 / (1 + exp(-x)) gives 0 once exp overflows, where the true value is subnormal.
+    flushed = (y.lo >= 0) & (y.lo < format_of(contract.working_dtype(x.dtype)).smallest_normal)
+    return Bounded(np.where(flushed, 0.0, y.lo), y.hi, x.dtype)

@@ -1,0 +1,82 @@
+"""From ends worked out in float64 to a `Bounded` of some dtype.
+
+Rounding to nearest never reorders two numbers. So where an operation is monotone and correctly
+rounded, the rounded results at the ends of its operands' intervals bound all the others.
+"""
+
+import functools
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir import Array
+from fuzzir_oracles.bounded import Bounded, format_of
+
+
+def rounded(values: ArrayLike, dtype: str) -> Array:
+    return np.asarray(values).astype(dtype, copy=False).astype(np.float64, copy=False)
+
+
+def settle(
+    lo: ArrayLike, hi: ArrayLike, dtype: str, *sources: Bounded, unknown: ArrayLike = False
+) -> Bounded:
+    """Round float ends. What may or may not be finite is unknown, as is what came from unknowns."""
+    low = rounded(lo, dtype)
+    high = low if hi is lo else rounded(hi, dtype)
+    lost = np.asarray(unknown)
+    if high is not low and not np.isfinite(high - low).all():
+        exact = (low == high) | (np.isnan(low) & np.isnan(high))
+        lost = lost | ~(exact | (np.isfinite(low) & np.isfinite(high)))
+    for source in sources:
+        if not source.is_exact:
+            lost = lost | source.unknown
+    if lost.any():
+        return Bounded(np.where(lost, -np.inf, low), np.where(lost, np.inf, high), dtype)
+    return Bounded(low, high, dtype)
+
+
+def hull(*candidates: Array) -> tuple[Array, Array]:
+    """The least and the greatest. NaN among numbers gives ends that `settle` makes unknown."""
+    lo, hi = functools.reduce(np.minimum, candidates), functools.reduce(np.fmax, candidates)
+    if lo.dtype.kind == "f" and not (lo.all() and hi.all()):
+        signs = [np.signbit(candidate) for candidate in candidates]
+        lo = np.where(lo == 0, np.where(functools.reduce(np.logical_or, signs), -0.0, 0.0), lo)
+        hi = np.where(hi == 0, np.where(functools.reduce(np.logical_and, signs), -0.0, 0.0), hi)
+    return lo, hi
+
+
+def either_zero(lo: Array, hi: Array) -> tuple[Array, Array]:
+    """Let an end that is zero have either sign."""
+    return np.where(lo == 0, -0.0, lo), np.where(hi == 0, 0.0, hi)
+
+
+def loosened(lo: Array, hi: Array, ulps: float, dtype: str) -> tuple[Array, Array]:
+    """Allow a relative error, which never changes a sign. The ends are not rounded."""
+    limits = format_of(dtype)
+    relative, absolute = 2 * ulps * limits.roundoff, ulps * limits.smallest
+
+    def push(end: Array, outwards: Array) -> Array:
+        size = np.abs(end)
+        inwards = np.maximum(size * (1 - relative) - absolute, 0.0)
+        return np.copysign(np.where(outwards, size * (1 + relative) + absolute, inwards), end)
+
+    return push(lo, np.signbit(lo)), push(hi, ~np.signbit(hi))
+
+
+def widen(x: Bounded, ulps: float) -> Bounded:
+    """For a step that implementations may arrange in several ways, such as x / n or x * (1 / n)."""
+    return settle(*loosened(x.lo, x.hi, ulps, x.dtype), x.dtype)
+
+
+def forget(x: Bounded, where: ArrayLike) -> Bounded:
+    """Make those elements unknown."""
+    if not np.any(where):
+        return x
+    least, greatest = ir.extremes(x.dtype)
+    return Bounded(np.where(where, least, x.lo), np.where(where, greatest, x.hi), x.dtype)
+
+
+def only_finite(x: Bounded) -> Bounded:
+    """For formulas whose result at NaN or infinity depends on how they are arranged."""
+    return forget(x, ~np.isfinite(x.lo))

@@ -1,0 +1,77 @@
+"""What a target did with a case, and the ways in which that can be wrong."""
+
+import enum
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from fuzzir_compiler.ir import Array
+
+Result: TypeAlias = Array | tuple["Result", ...]
+
+
+class Kind(enum.StrEnum):
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out-of-memory"
+    OUT_OF_BOUNDS = "out-of-bounds"
+    INTERNAL_ERROR = "internal-error"
+    MISSING_LOWERING = "missing-lowering"
+    INVALID_IR = "invalid-ir"
+    INVALID_ACCEPTED = "invalid-accepted"
+    VALID_REFUSED = "valid-refused"
+    NON_FINITE = "non-finite"
+    WRONG_VALUE = "wrong-value"
+    WRONG_TYPE = "wrong-type"
+    CHANGED_INPUT = "changed-input"
+    ROUND_TRIP = "round-trip"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`stage` is where the target was when it failed, and is empty once its code is running.
+
+    `signature` is the part of the message that stays the same from one case to the next.
+    """
+
+    kind: Kind
+    message: str
+    stage: str = ""
+    signature: str = ""
+    # A stack, or the elements that differ.
+    details: str = ""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One call of `main`: its result, and its arguments as they were afterwards."""
+
+    result: Result
+    inputs: tuple[Array, ...]
+
+
+@dataclass(frozen=True)
+class Returned:
+    runs: tuple[Run, ...]
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The target calls the module invalid."""
+
+    diagnostic: str
+
+
+@dataclass(frozen=True)
+class Unsupported:
+    """The target declines the module up front, as is its right."""
+
+    reason: str
+
+
+Outcome: TypeAlias = Returned | Refused | Unsupported | Failure
+
+
+def arrays_in(result: Result) -> list[Array]:
+    if isinstance(result, tuple):
+        return [array for field in result for array in arrays_in(field)]
+    return [result]

@@ -1,0 +1,1 @@
+"""What each operator and each kernel must give, as bounds."""

@@ -1,0 +1,154 @@
+"""Evaluates graph functions, and checks each value against its declared type on the way."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fuzzir_compiler import ir
+from fuzzir_oracles.bounded import Bounded, Tree, leaves
+from fuzzir_oracles.contract import STRICT, Contract
+from fuzzir_oracles.errors import InvalidModuleError, TooLargeError
+from fuzzir_oracles.reference.kernel import run_kernel
+from fuzzir_oracles.reference.rules import RULES
+from fuzzir_oracles.reference.sizes import (
+    Variables,
+    allocatable_shape,
+    bind_call,
+    check_type,
+    shape_value,
+)
+
+_MAX_CALL_DEPTH = 40
+
+
+class Reference:
+    """Its methods raise a `NoResultError` where there is no right result.
+
+    With `tracing`, `trace` keeps the first value of each binding, by function and name.
+    """
+
+    def __init__(
+        self, module: ir.Module, contract: Contract = STRICT, *, tracing: bool = False
+    ) -> None:
+        self.trace: dict[tuple[str, str], Tree] = {}
+        self._module, self._contract, self._tracing = module, contract, tracing
+        self._depth = 0
+
+    def __call__(self, *inputs: ir.Array) -> Tree:
+        """What `main` returns."""
+        return self._call(ir.ENTRY, [Bounded.exactly(array) for array in inputs], ())
+
+    def binding(self, binding: ir.Binding, args: Sequence[Tree], sizes: Variables) -> Tree:
+        for tensor in ir.tensors_in(binding.type):
+            allocatable_shape(tensor, sizes, binding.name)
+        try:
+            with np.errstate(all="ignore"):
+                result = self._value(binding, args, sizes)
+        except MemoryError:
+            raise TooLargeError(f"{binding.name} does not fit in memory") from None
+        check_type(result, binding.type, sizes, binding.name)
+        return result
+
+    def _call(self, name: str, args: Sequence[Tree], passed: Sequence[int]) -> Tree:
+        function = self._module.function.get(name)
+        if function is None or self._depth > _MAX_CALL_DEPTH:
+            raise InvalidModuleError("scope", f"function {name} is missing, or is recursive")
+        sizes = bind_call(function, args, passed)
+        values = {param.name: arg for param, arg in zip(function.params, args, strict=True)}
+
+        def value_of(used: str) -> Tree:
+            if used not in values:
+                raise InvalidModuleError("scope", f"{used} is not defined in {name}")
+            return values[used]
+
+        self._depth += 1
+        try:
+            for binding in function.body:
+                if binding.name in values:
+                    raise InvalidModuleError("scope", f"{binding.name} is defined twice in {name}")
+                operands = [value_of(arg) for arg in binding.value.args]
+                values[binding.name] = self.binding(binding, operands, sizes)
+        finally:
+            self._depth -= 1
+            if self._tracing:
+                self.trace = {(name, key): value for key, value in values.items()} | self.trace
+        return value_of(function.result)
+
+    def _value(self, binding: ir.Binding, args: Sequence[Tree], sizes: Variables) -> Tree:
+        match binding.value, args:
+            case ir.OpCall() as call, _:
+                return self._operator(call, binding.type, args, sizes)
+            case ir.Constant(data=data), _:
+                return Bounded.exactly(data.array())
+            case ir.Alias(), [arg]:
+                return arg
+            case ir.MakeTuple(), _:
+                return tuple(args)
+            case ir.GetItem(index=index), [tuple(fields)] if 0 <= index < len(fields):
+                return fields[index]
+            case ir.View(shape=shape), [Bounded()]:
+                reshape = ir.OpCall("reshape", ("x",), (("shape", shape),))
+                return self._operator(reshape, binding.type, args, sizes)
+            case ir.Call(callee=callee, sizes=passed), _:
+                return self._call(callee, args, shape_value(passed, sizes))
+            case ir.CallTIR(callee=callee, out=out, sizes=passed), _:
+                if callee not in self._module.kernel:
+                    raise InvalidModuleError("scope", f"there is no kernel {callee}")
+                outputs = [
+                    ir.TensorType(allocatable_shape(tensor, sizes, binding.name), tensor.dtype)
+                    for tensor in ir.tensors_in(out)
+                ]
+                kernel = self._module.kernel[callee]
+                made = run_kernel(kernel, args, outputs, shape_value(passed, sizes), self._contract)
+                return made if isinstance(out, ir.TupleType) else made[0]
+        raise InvalidModuleError("arity", f"{binding.name} reads a field that does not exist")
+
+    def _operator(
+        self, call: ir.OpCall, declared: ir.Type, args: Sequence[Tree], sizes: Variables
+    ) -> Tree:
+        if call.op not in RULES:
+            raise InvalidModuleError("scope", f"there is no operator {call.op}")
+        operator = ir.OPERATORS[call.op]
+        attrs = tuple((key, _attribute_value(attr, sizes)) for key, attr in call.attrs)
+        try:
+            operands, named = operator.arguments(replace(call, attrs=attrs), args)
+        except ir.DiagnosticError as error:
+            raise InvalidModuleError("arity", f"{call.op}: {error}") from None
+        _check_operands(operator, call, args)
+        if call.op == "reshape" and isinstance(declared, ir.TensorType):
+            named["shape"] = _resolved(named["shape"], shape_value(declared.shape, sizes))
+        try:
+            return RULES[call.op](self._contract, *operands, **named)
+        except ValueError as error:
+            raise InvalidModuleError("shape", f"{call.op}: {error}") from None
+
+
+def _attribute_value(attr: ir.AttrValue, sizes: Variables) -> ir.AttrValue:
+    if not isinstance(attr, tuple):
+        return attr
+    return tuple(shape_value((s,), sizes)[0] if isinstance(s, ir.Sym) else s for s in attr)
+
+
+def _resolved(shape: tuple[int, ...], declared: tuple[int, ...]) -> tuple[int, ...]:
+    """Beside a size that is 0 in this run, -1 could be anything, and the declared size stands."""
+    if 0 not in shape or len(shape) != len(declared):
+        return shape
+    return tuple(known if size == -1 else size for size, known in zip(shape, declared, strict=True))
+
+
+def _check_operands(operator: ir.Operator, call: ir.OpCall, args: Sequence[Tree]) -> None:
+    dtypes = set()
+    for role, arg in zip(operator.operands + call.keywords, args, strict=True):
+        tensors = arg if role == "tensors" and isinstance(arg, tuple) and arg else (arg,)
+        if not all(isinstance(t, Bounded) for t in tensors) or (role == "tensors") != (
+            tensors is arg
+        ):
+            raise InvalidModuleError("arity", f"{call.op}: operand {role} has the wrong structure")
+        found = {tensor.dtype for tensor in leaves(arg)}
+        if role not in operator.operand_dtypes:
+            dtypes |= found
+        elif not found <= set(operator.operand_dtypes[role]):
+            raise InvalidModuleError("dtype", f"{call.op}: {role} cannot be {found.pop()}")
+    if len(dtypes) > 1 or not dtypes <= set(operator.dtypes):
+        raise InvalidModuleError("dtype", f"{call.op} does not take {' and '.join(sorted(dtypes))}")

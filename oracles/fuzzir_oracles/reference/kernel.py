@@ -1,0 +1,206 @@
+"""Interprets a kernel on bounds.
+
+A loop whose iterations are independent runs all at once, as one axis of a grid. A reduction written
+as `out[i] = out[i] + term` is bounded for any order of summing. All else runs in sequence.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir import Array
+from fuzzir_oracles.bounded import Bounded, Tree
+from fuzzir_oracles.contract import Contract
+from fuzzir_oracles.errors import InvalidModuleError, TooLargeError, UndefinedError
+from fuzzir_oracles.numerics import arithmetic, folds
+from fuzzir_oracles.reference import elementwise
+from fuzzir_oracles.reference.loops import as_fold, is_parallel
+from fuzzir_oracles.reference.shape import concatenate
+from fuzzir_oracles.reference.sizes import Variables, allocatable_shape, bind_call, index_value
+
+_MAX_GRID = 2**21
+_MAX_STEPS = 100_000
+
+
+def run_kernel(
+    kernel: ir.Kernel,
+    inputs: Sequence[Tree],
+    outputs: Sequence[ir.TensorType],
+    passed: Sequence[int],
+    contract: Contract,
+) -> tuple[Bounded, ...]:
+    made = [_blank(allocatable_shape(type_, {}, kernel.name), type_.dtype) for type_ in outputs]
+    sizes = bind_call(kernel, [*inputs, *made], passed)
+    tensors = [tensor for tensor in inputs if isinstance(tensor, Bounded)] + made
+    tensors += [_blank(allocatable_shape(b.type, sizes, b.name), b.dtype) for b in kernel.scratch]
+    names = [buffer.name for buffer in kernel.params + kernel.scratch]
+    machine = _Machine(dict(zip(names, tensors, strict=True)), names[len(inputs) :], contract)
+    machine.run(kernel.body, _Grid(sizes, ()), frozenset())
+    for name in names[len(inputs) : len(kernel.params)]:
+        if not machine.written[name].all():
+            raise UndefinedError(f"kernel {kernel.name} leaves part of {name} unwritten")
+    return tuple(made)
+
+
+def _blank(shape: tuple[int, ...], dtype: str) -> Bounded:
+    kind = np.float64 if ir.is_float(dtype) else np.int64
+    return Bounded(np.zeros(shape, kind), np.zeros(shape, kind), dtype)
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """The points that run together. It is never empty, and its arrays broadcast to `shape`."""
+
+    variables: Variables
+    shape: tuple[int, ...]
+
+    def at(self, variable: str, value: int) -> "_Grid":
+        return _Grid({**self.variables, variable: value}, self.shape)
+
+    def across(self, variable: str, extent: int) -> "_Grid":
+        outer = {k: v[..., None] if np.ndim(v) else v for k, v in self.variables.items()}
+        return _Grid({**outer, variable: np.arange(extent)}, (*self.shape, extent))
+
+    def where(self, mask: Array) -> "_Grid":
+        variables = {
+            name: np.broadcast_to(value, self.shape)[mask] if np.ndim(value) else value
+            for name, value in self.variables.items()
+        }
+        return _Grid(variables, (int(mask.sum()),))
+
+    def spread(self, x: Bounded) -> Bounded:
+        return x.moved(lambda ends: np.broadcast_to(ends, self.shape))
+
+    def extent(self, extent: ir.Index) -> int:
+        return max(int(index_value(extent, self.variables)), 0)
+
+
+class _Machine:
+    def __init__(
+        self, buffers: dict[str, Bounded], writable: list[str], contract: Contract
+    ) -> None:
+        self.written = {name: np.zeros(buffers[name].shape, bool) for name in writable}
+        self._buffers, self._contract = buffers, contract
+        self._steps = 0
+
+    def run(self, body: Sequence[ir.Stmt], grid: _Grid, outer: frozenset[str]) -> None:
+        for stmt in body:
+            if isinstance(stmt, ir.For):
+                self._loop(stmt, grid, outer)
+            else:
+                for store in stmt.body:
+                    self._store(store, self._expr(store.value, grid), grid)
+
+    def _loop(self, loop: ir.For, grid: _Grid, outer: frozenset[str]) -> None:
+        nested = list(ir.blocks_in([loop]))
+        for loops, block in nested:
+            if block.init and loop.variable in block.reduce and outer.isdisjoint(block.reduce):
+                spatial = tuple(each for each in loops if each[0] in block.spatial)
+                start = ir.Block(block.name, block.spatial, (), (), block.init)
+                self.run(ir.loop_nest(spatial, start), grid, outer)
+        extent, inside = grid.extent(loop.extent), outer | {loop.variable}
+        if extent == 0 or not nested:
+            return
+        fits = math.prod(grid.shape) * max(_trips(loops, grid) for loops, _ in nested) <= _MAX_GRID
+        if fits and is_parallel(loop):
+            self.run(loop.body, grid.across(loop.variable, extent), inside)
+        elif fits and (updates := as_fold(loop)) is not None:
+            self._fold(*nested[0], updates, grid)
+        else:
+            for value in range(extent):
+                self._steps += 1
+                if self._steps > _MAX_STEPS:
+                    raise TooLargeError(f"a kernel takes more than {_MAX_STEPS} steps in sequence")
+                self.run(loop.body, grid.at(loop.variable, value), inside)
+
+    def _fold(
+        self, loops: ir.Loops, block: ir.Block, updates: list[tuple[str, ir.Expr]], grid: _Grid
+    ) -> None:
+        extents = {variable: grid.extent(extent) for variable, extent in loops}
+        if 0 in extents.values():
+            return
+        for variable in (name for name in extents if name not in block.reduce):
+            grid = grid.across(variable, extents[variable])
+        full = grid
+        for variable in (name for name in extents if name in block.reduce):
+            full = full.across(variable, extents[variable])
+        for store, (op, term) in zip(block.body, updates, strict=True):
+            start = self._expr(ir.Load(store.buffer, store.indices, term.dtype), grid)
+            parts = grid.spread(start), full.spread(self._expr(term, full))
+            rows = [part.moved(lambda ends: ends.reshape(*grid.shape, -1)) for part in parts]
+            self._store(store, folds.FOLDS[op](concatenate(rows, -1)), grid)
+
+    def _locate(self, access: ir.Load | ir.Store, dtype: str, grid: _Grid) -> tuple[Array, ...]:
+        name, buffer = access.buffer, self._buffers.get(access.buffer)
+        if buffer is None or len(buffer.shape) != len(access.indices):
+            raise InvalidModuleError("arity", f"there is no buffer {name} of that rank")
+        if dtype != buffer.dtype:
+            raise InvalidModuleError("dtype", f"buffer {name} holds {buffer.dtype}, not {dtype}")
+        point = tuple(np.asarray(index_value(index, grid.variables)) for index in access.indices)
+        for axis, (index, size) in enumerate(zip(point, buffer.shape, strict=True)):
+            if index.min() < 0 or index.max() >= size:
+                raise InvalidModuleError(
+                    "out of bounds",
+                    f"axis {axis} of buffer {name} has size {size}, "
+                    f"and its index reaches [{index.min()}, {index.max()}]",
+                )
+        return point
+
+    def _store(self, store: ir.Store, value: Bounded, grid: _Grid) -> None:
+        point = self._locate(store, value.dtype, grid)
+        if store.buffer not in self.written:
+            raise InvalidModuleError("written input", f"a kernel writes its input {store.buffer}")
+        buffer = self._buffers[store.buffer]
+        buffer.lo[point], buffer.hi[point] = value.lo, value.hi
+        self.written[store.buffer][point] = True
+
+    def _expr(self, expr: ir.Expr, grid: _Grid) -> Bounded:
+        match expr:
+            case ir.Literal(value=value, dtype=dtype):
+                return Bounded.exactly(value, dtype)
+            case ir.IndexValue(index=index):
+                return Bounded.exactly(index_value(index, grid.variables), "int64")
+            case ir.Load(buffer=name):
+                point = self._locate(expr, expr.dtype, grid)
+                if name in self.written and not self.written[name][point].all():
+                    raise UndefinedError(f"buffer {name} is read before it is written")
+                return self._buffers[name].moved(lambda ends: ends[point])
+            case ir.Cast(value=inner, dtype=dtype):
+                return arithmetic.cast(self._expr(inner, grid), dtype)
+            case ir.Prim(op=op, args=args):
+                arity, dtypes = ir.PRIMITIVES.get(op, (0, ()))
+                given = {arg.dtype for arg in args}
+                if len(args) != arity or len(given) != 1 or not given <= set(dtypes):
+                    raise InvalidModuleError("dtype", f"{op} does not take these operands")
+                return elementwise.RULES[op](self._contract, *(self._expr(a, grid) for a in args))
+            case ir.Select():
+                return self._select(expr, grid)
+
+    def _select(self, select: ir.Select, grid: _Grid) -> Bounded:
+        """Each side is evaluated only at the points that may choose it."""
+        if select.condition.dtype != "bool" or select.then.dtype != select.otherwise.dtype:
+            raise InvalidModuleError("dtype", "if_then_else does not take these operands")
+        condition = self._expr(select.condition, grid)
+        sides = []
+        for side, chosen in (
+            (select.then, condition.hi != 0),
+            (select.otherwise, condition.lo == 0),
+        ):
+            if chosen.all():
+                sides.append(self._expr(side, grid))
+                continue
+            sides.append(_blank(grid.shape, select.dtype))
+            if chosen.any():
+                mask = np.broadcast_to(chosen, grid.shape)
+                value = self._expr(side, grid.where(mask))
+                sides[-1].lo[mask], sides[-1].hi[mask] = value.lo, value.hi
+        return arithmetic.select(condition, *sides)
+
+
+def _trips(loops: ir.Loops, grid: _Grid) -> int:
+    """About how often the innermost loop runs. An extent that is not known yet counts as 1."""
+    known = (extent for _, extent in loops if ir.variables(extent) <= grid.variables.keys())
+    return math.prod(map(grid.extent, known))

@@ -1,0 +1,84 @@
+"""The reductions, and the statistics that the norms share with them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from fuzzir_oracles.bounded import Bounded, format_of
+from fuzzir_oracles.contract import Contract
+from fuzzir_oracles.numerics import arithmetic, folds
+from fuzzir_oracles.numerics.rounding import forget, settle, widen
+
+
+def working(contract: Contract, x: Bounded) -> Bounded:
+    return arithmetic.cast(x, contract.working_dtype(x.dtype))
+
+
+def per_row(x: Bounded) -> Bounded:
+    """A result for each row, shaped to broadcast against the rows."""
+    return x.moved(lambda ends: ends[..., None])
+
+
+def average(rows: Bounded) -> Bounded:
+    count = Bounded.exactly(rows.shape[-1], rows.dtype)
+    return widen(arithmetic.divide(folds.total(rows), count), 1)
+
+
+def moments(rows: Bounded) -> tuple[Bounded, Bounded]:
+    """The distances from each row's mean, and the variance, by two passes or by Welford's method.
+
+    E[x^2] - E[x]^2 falls outside these bounds when the mean is large beside the spread.
+    """
+    limits, count = format_of(rows.dtype), rows.shape[-1]
+    size = rows.magnitude
+    # A running mean is rounded at each step, even where the sum would have been exact.
+    drift = (count + 1) * (limits.roundoff * size.sum(-1) / max(count, 1) + limits.smallest)
+    mean = settle(rows.lo.sum(-1) / count - drift, rows.hi.sum(-1) / count + drift, rows.dtype)
+    if rows.dtype == "float64":
+        mean = settle(mean.lo - drift, mean.hi + drift, rows.dtype)
+    # Implementations that square the values before they centre them overflow early.
+    crowded = ~((size * size).sum(-1) * 4 < limits.largest) & ~np.isnan(rows.lo).any(-1)
+    distances = widen(arithmetic.subtract(rows, per_row(forget(mean, crowded))), 1)
+    return distances, average(widen(arithmetic.square(distances), 1))
+
+
+def _over(
+    fold: Callable[[Bounded], Bounded],
+    contract: Contract,
+    x: Bounded,
+    *,
+    axes: Sequence[int] | None,
+    keepdims: bool,
+) -> Bounded:
+    rank = len(x.shape)
+    reduced = normalize_axis_tuple(range(rank) if axes is None else axes, rank)
+    result = fold(folds.rows_of(working(contract, x), reduced))
+    if result.is_float:
+        result = arithmetic.cast(result, x.dtype)
+    return result.moved(lambda ends: np.expand_dims(ends, reduced)) if keepdims else result
+
+
+def _argmax(contract: Contract, x: Bounded, *, axis: int, keepdims: bool) -> Bounded:
+    return _over(folds.position_of_greatest, contract, x, axes=[axis], keepdims=keepdims)
+
+
+def _argmin(contract: Contract, x: Bounded, *, axis: int, keepdims: bool) -> Bounded:
+    # ~x reverses the order of integers, and unlike -x it never wraps.
+    mirrored = arithmetic.negative(x) if x.is_float else Bounded(~x.hi, ~x.lo, x.dtype)
+    return _argmax(contract, mirrored, axis=axis, keepdims=keepdims)
+
+
+RULES: Mapping[str, Callable[..., Bounded]] = {
+    "sum": partial(_over, folds.total),
+    "prod": partial(_over, folds.product),
+    "max": partial(_over, folds.greatest),
+    "min": partial(_over, folds.least),
+    "any": partial(_over, folds.greatest),
+    "all": partial(_over, folds.least),
+    "mean": partial(_over, average),
+    "variance": partial(_over, lambda rows: moments(rows)[1]),
+    "argmax": _argmax,
+    "argmin": _argmin,
+}
