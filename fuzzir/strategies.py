@@ -22,13 +22,15 @@ class _HypothesisDraw(Draw):
 @st.composite
 def cases(draw: st.DrawFn, *, min_ops: int = 1, max_ops: int = 8) -> Case:
     """Valid, defined cases, with their inputs and with settings for the mini compiler."""
-    return draw_case(_HypothesisDraw(draw), ops=draw(st.integers(min_ops, max_ops)), broken_share=0)
+    ops = draw(st.integers(min_ops, max_ops))
+    return draw_case(_HypothesisDraw(draw), ops=ops, broken_share=0)[0]
 
 
 @st.composite
 def broken_cases(draw: st.DrawFn, *, min_ops: int = 1, max_ops: int = 8) -> Case:
     """Cases that one change has made invalid."""
-    case = draw_case(_HypothesisDraw(draw), ops=draw(st.integers(min_ops, max_ops)), broken_share=1)
+    ops = draw(st.integers(min_ops, max_ops))
+    case, _ = draw_case(_HypothesisDraw(draw), ops=ops, broken_share=1)
     assume(case.expect == "refuse")
     return case
 

@@ -62,7 +62,7 @@ def run_passes(
             except ir.DiagnosticError as error:
                 raise InvalidIRError(str(error)) from None
         if options.round_trip:
-            _check_round_trip(module)
+            _check_round_trip(_changed_part(module, before))
     return module
 
 
@@ -91,6 +91,13 @@ def _check_names(passes: Sequence[str]) -> None:
     for name in passes:
         if name not in PASSES:
             raise SettingsError(unknown("pass", name, PASSES))
+
+
+def _changed_part(module: ir.Module, before: ir.Module) -> ir.Module:
+    return ir.Module(
+        tuple(f for f in module.functions if before.function.get(f.name) != f),
+        tuple(k for k in module.kernels if before.kernel.get(k.name) != k),
+    )
 
 
 def _check_round_trip(module: ir.Module) -> None:

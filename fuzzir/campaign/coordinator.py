@@ -31,7 +31,7 @@ class Display(Protocol):
 
 def prepare(settings: Settings) -> None:
     """Refuse bad settings before anything is written, and then claim the folder."""
-    load_target(settings.target, settings.faults).check_settings(settings.case(0))
+    load_target(settings.target, settings.faults).check_settings(settings.case(0)[0])
     if settings.out.exists() and (not settings.out.is_dir() or any(settings.out.iterdir())):
         raise UsageError(f"{settings.out}: exists already, and a campaign overwrites nothing")
     (settings.out / "findings").mkdir(parents=True)

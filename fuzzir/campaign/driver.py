@@ -1,6 +1,7 @@
 """A driver process: generates cases, has its sandbox run them, and triages those that fail."""
 
 import contextlib
+import gc
 import signal
 import sys
 import time
@@ -54,6 +55,9 @@ def drive(
         other.close()  # Or the coordinator's death would go unnoticed.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # Cases make many short-lived objects and few cycles, so collecting often is wasted.
+    gc.freeze()
+    gc.set_threshold(50_000)
     driver = _Driver(settings, clocks, slot)
     with driver.checker, driver.faultless, contextlib.suppress(EOFError, ConnectionError):
         while True:
@@ -82,15 +86,13 @@ class _Driver:
 
     def _examine(self, report: Report, batch: Batch) -> None:
         with self._charging(report, "generate"):
-            case = self._settings.case(report.index)
+            case, expectation = self._settings.case(report.index)
         report.operators = case.module.operators()
         before = self.checker.sandbox.cpu_seconds
         outcome = self.checker.run(case)
         report.cpu_seconds["target"] = self.checker.sandbox.cpu_seconds - before
         with self._charging(report, "judge"):
-            verdict = judge(
-                self.checker.expectation(case), outcome, must_refuse=case.expect == "refuse"
-            )
+            verdict = judge(expectation, outcome, must_refuse=case.expect == "refuse")
         report.verdict = verdict
         if verdict.failure is None:
             return

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from fuzzir import splitmix
 from fuzzir.case import Case, OptionValue
-from fuzzir.generate.cases import generate_case
+from fuzzir.generate.cases import draw_case
+from fuzzir.generate.draw import SeededDraw
 from fuzzir.sandbox import Limits
+from fuzzir_oracles.judge import Expectation
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,11 @@ class Settings:
     options: dict[str, OptionValue] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
 
-    def case(self, index: int) -> Case:
+    def case(self, index: int) -> tuple[Case, Expectation]:
         """Depends on no other case, and so not on which driver gets it."""
         seed = splitmix.mix(self.seed, index) >> 1
         flags = f" --ops {self.ops}" * (self.ops is not None)
         flags += "".join(f" --option {key}={value}" for key, value in self.options.items())
-        case = generate_case(seed, ops=self.ops).with_options(self.options)
-        return replace(case, target=self.target, note=f"fuzzir gen --seed {seed}{flags}")
+        case, expectation = draw_case(SeededDraw(seed), ops=self.ops)
+        case = replace(case, target=self.target, note=f"fuzzir gen --seed {seed}{flags}")
+        return case.with_options(self.options), expectation

@@ -61,6 +61,7 @@ class Graph:
         self.state = State()
         self.types: dict[str, ir.Type] = {}
         self.values: dict[str, list[Tree]] = {}
+        self._shapes: dict[ir.Shape, list[tuple[int, ...]]] = {}
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
@@ -77,7 +78,9 @@ class Graph:
         return type_
 
     def shapes(self, shape: ir.Shape) -> list[tuple[int, ...]]:
-        return [shape_value(shape, sizes) for sizes in self.sizes]
+        if shape not in self._shapes:
+            self._shapes[shape] = [shape_value(shape, sizes) for sizes in self.sizes]
+        return self._shapes[shape]
 
     def element_count(self, shape: ir.Shape) -> int:
         """At most, and with an empty axis counted as 1, since a reduction makes it so."""
@@ -130,10 +133,8 @@ class Graph:
         return name
 
     def check_size(self, shape: ir.Shape) -> None:
-        bound = ir.bound_variables(*(param.type for param in self.state.params))
         if (
             len(shape) > _MAX_RANK
-            or not ir.variables(*shape) <= bound | ir.bound_variables(ir.TensorType(shape, ""))
             or self.element_count(shape) > _GROWTH * self.features.max_elements
             or (0 in self.shapes(shape)[0] and not self.features.empty_axes)
         ):
@@ -152,7 +153,7 @@ class Graph:
     def _check_quality(self, results: list[Tree], operands: list[Tree]) -> None:
         made = list(leaves(tuple(results)))
         count = sum(tensor.lo.size for tensor in made)
-        if sum(np.count_nonzero(tensor.tight) for tensor in made) < 0.9 * count:
+        if sum(tensor.tight_count for tensor in made) < 0.9 * count:
             # Ill-conditioned values are where bugs hide, so keep some whose bound still tells.
             telling = sum(np.count_nonzero(tensor.within(0.25)) for tensor in made)
             if telling < 0.7 * count or not self.draw.chance(0.4):

@@ -9,13 +9,14 @@ from fuzzir.generate.kernels import add_kernel
 from fuzzir.generate.operands import fresh
 from fuzzir.generate.operators import add_operator
 from fuzzir_compiler import ir
+from fuzzir_oracles.bounded import Tree
 
 _ATTEMPTS = 12
 _MAX_NESTING = 2
 
 
-def draw_module(draw: Draw, operators: int) -> Case:
-    """A valid module with that many operators and kernel calls, and inputs for it."""
+def draw_module(draw: Draw, operators: int) -> tuple[Case, list[Tree]]:
+    """A valid module with that many operators and kernel calls, inputs for it, and its results."""
     features = draw_features(draw)
     # The first set has ordinary sizes. One compilation then also serves the awkward ones.
     names = ("n", "m")[: draw.integer(1, 2)] if features.symbolic else ()
@@ -29,7 +30,7 @@ def draw_module(draw: Draw, operators: int) -> Case:
     main = ir.Function(ir.ENTRY, tuple(state.params), tuple(state.body), result)
     module = ir.Module((*state.callees.functions, main), state.callees.kernels)
     inputs = tuple(tuple(tensors[n] for tensors in state.inputs) for n in range(len(sizes)))
-    return Case(module, inputs)
+    return Case(module, inputs), graph.values[result]
 
 
 def _grow(graph: Graph, goal: int, nesting: int) -> None:

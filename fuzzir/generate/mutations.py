@@ -6,21 +6,21 @@ from dataclasses import replace
 from fuzzir.case import Case
 from fuzzir.generate.draw import Draw
 from fuzzir_compiler import ir
-from fuzzir_oracles.judge import expect
+from fuzzir_oracles.judge import Expectation, expect
 
 _ATTEMPTS = 6
 
 
-def break_case(draw: Draw, case: Case) -> Case:
-    """Not every change makes a module invalid. The reference must confirm it, or the case stays."""
+def break_case(draw: Draw, case: Case) -> tuple[Case, Expectation] | None:
+    """Not every change makes a module invalid. None if the reference confirms none."""
     mutations: list[Callable[[Draw, ir.Module], ir.Module]] = [_shape, _dtype, _arity, _operand]
     if case.module.kernels:
         mutations += [_buffer_size] * 4
     for _ in range(_ATTEMPTS):
         module = draw.choice(mutations)(draw, case.module)
-        if expect(module, case.arrays()).defect:
-            return replace(case, module=module, expect="refuse")
-    return case
+        if (expectation := expect(module, case.arrays())).defect:
+            return replace(case, module=module, expect="refuse"), expectation
+    return None
 
 
 def _change_binding(

@@ -37,12 +37,14 @@ def format_of(dtype: str) -> Format:
 class Bounded:
     """Immutable. `lo is hi` marks a tensor that is exact throughout, for the fast paths."""
 
-    __slots__ = ("dtype", "hi", "lo")
+    __slots__ = ("dtype", "hi", "is_known", "lo")
 
-    def __init__(self, lo: ArrayLike, hi: ArrayLike, dtype: str) -> None:
+    def __init__(self, lo: ArrayLike, hi: ArrayLike, dtype: str, *, is_known: bool = False) -> None:
         self.lo: Array = np.asarray(lo)
         self.hi: Array = self.lo if hi is lo else np.asarray(hi)
         self.dtype = dtype
+        # True only if no element is unknown, which saves looking.
+        self.is_known = is_known or hi is lo
 
     @classmethod
     def exactly(cls, values: ArrayLike, dtype: str | None = None) -> Bounded:
@@ -73,7 +75,7 @@ class Bounded:
     @property
     def unknown(self) -> Array:
         """Where every value of the dtype is right."""
-        if self.is_exact:
+        if self.is_known:
             return np.zeros(self.shape, bool)
         least, greatest = ir.extremes(self.dtype)
         return np.asarray((self.lo == least) & (self.hi == greatest))
@@ -81,6 +83,8 @@ class Bounded:
     @property
     def centre(self) -> Array:
         """In float64; NaN where the element is an unknown float."""
+        if self.is_exact:
+            return self.lo.astype(np.float64, copy=False)
         with np.errstate(all="ignore"):
             return np.where(self.lo == self.hi, self.hi, self.lo / 2 + self.hi / 2)
 
@@ -92,7 +96,8 @@ class Bounded:
 
     @property
     def magnitude(self) -> Array:
-        return np.asarray(np.maximum(np.abs(self.lo), np.abs(self.hi)))
+        size = np.abs(self.lo)
+        return np.asarray(size if self.is_exact else np.maximum(size, np.abs(self.hi)))
 
     def within(self, share: float) -> Array:
         """Where the radius is at most that share of max(|centre|, 0.01), or at most 16 ulps."""
@@ -107,8 +112,12 @@ class Bounded:
         return np.asarray(~(self.lo < self.hi) | ((radius <= allowed) & ~self.unknown))
 
     @property
-    def tight(self) -> Array:
-        return self.within(0.01)
+    def tight_count(self) -> int:
+        """How many elements are exact, or bounded within 1%."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            if self.is_exact or (self.is_float and (self.hi - self.lo <= 2e-4).all()):
+                return self.lo.size
+        return int(np.count_nonzero(self.within(0.01)))
 
     def contains(self, values: Array, *, signed_zeros: bool = True) -> Array:
         actual = Bounded.exactly(values).lo
@@ -129,7 +138,9 @@ class Bounded:
     def moved(self, move: Callable[[Array], Any]) -> Bounded:
         """Apply a function that only picks and places elements."""
         lo = move(self.lo)
-        return Bounded(lo, lo if self.is_exact else move(self.hi), self.dtype)
+        return Bounded(
+            lo, lo if self.is_exact else move(self.hi), self.dtype, is_known=self.is_known
+        )
 
 
 # What a graph value evaluates to.

@@ -96,7 +96,7 @@ def judge(expectation: Expectation, outcome: Outcome, *, must_refuse: bool = Fal
             return Verdict(Status.FAIL, outcome)
         return Verdict(Status.INCONCLUSIVE, reason=str(expectation.problem))
     tensors = list(leaves(expectation.results))
-    counts = sum(t.lo.size for t in tensors), sum(int(t.tight.sum()) for t in tensors)
+    counts = sum(t.lo.size for t in tensors), sum(t.tight_count for t in tensors)
     if failure := _failure(expectation, outcome):
         return Verdict(Status.FAIL, failure, "", *counts)
     if all(tensor.unknown.all() for tensor in tensors):

@@ -155,8 +155,11 @@ class _Emitter:
                 self._statements(loop.body)
             return
         extent, name, before = self._index(loop.extent), self._fresh("loop"), self._label
-        runs = self._pure(f"icmp sgt i64 {extent}, 0")
-        self._lines.append(f"br i1 {runs}, label %{name}, label %{name}.end")
+        if isinstance(loop.extent, int):
+            self._lines.append(f"br label %{name}")
+        else:
+            runs = self._pure(f"icmp sgt i64 {extent}, 0")
+            self._lines.append(f"br i1 {runs}, label %{name}, label %{name}.end")
         with self._branch(name):
             phi_at = len(self._lines)
             self._lines.append("")
@@ -188,6 +191,8 @@ class _Emitter:
     def _index(self, index: ir.Index) -> str:
         if isinstance(index, int):
             return str(index)
+        if index.name is not None:
+            return self._variables[index.name]
         total = "0"
         for monomial, coefficient in index.terms:
             term = str(coefficient)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -122,6 +122,13 @@ class Block:
     init: tuple[Store, ...]
     body: tuple[Store, ...]
 
+    def phases(self, loops: Loops) -> list[tuple[tuple[Store, ...], Loops]]:
+        """The init, if any, and the body, each with the enclosing loops that it runs in."""
+        if not self.init:
+            return [(self.body, loops)]
+        spatial = tuple(loop for loop in loops if loop[0] not in self.reduce)
+        return [(self.init, spatial), (self.body, loops)]
+
 
 @dataclass(frozen=True, slots=True)
 class For:
@@ -157,7 +164,7 @@ class Buffer:
         return TensorType(self.shape, self.dtype)
 
     def __getitem__(self, indices: Index | Sequence[Index]) -> Load:
-        listed = tuple(indices) if isinstance(indices, Sequence) else (indices,)
+        listed = (indices,) if isinstance(indices, int | symbolic.Sym) else tuple(indices)
         return Load(self.name, listed, self.dtype)
 
 
@@ -222,11 +229,13 @@ def with_operands(expr: Expr, operands: Sequence[Expr]) -> Expr:
     return expr
 
 
-def subexpressions(expr: Expr) -> Iterator[Expr]:
-    pending = [expr]
-    while pending:
-        yield (node := pending.pop())
-        pending += operands_of(node)[::-1]
+def subexpressions(expr: Expr) -> list[Expr]:
+    """Breadth first."""
+    nodes = [expr]
+    for node in nodes:
+        if not isinstance(node, Load):
+            nodes += operands_of(node)
+    return nodes
 
 
 def loads_in(expr: Expr) -> list[Load]:
@@ -258,13 +267,18 @@ def loop_nest(loops: Loops, *body: Stmt) -> tuple[Stmt, ...]:
     return body
 
 
-def blocks_in(body: Sequence[Stmt], loops: Loops = ()) -> Iterator[tuple[Loops, Block]]:
+def blocks_in(body: Sequence[Stmt], loops: Loops = ()) -> list[tuple[Loops, Block]]:
     """Each block in order, with the loops around it."""
+    found = []
     for stmt in body:
+        around = loops
+        while isinstance(stmt, For) and len(stmt.body) == 1:
+            around, stmt = (*around, (stmt.variable, stmt.extent)), stmt.body[0]
         if isinstance(stmt, Block):
-            yield loops, stmt
+            found.append((around, stmt))
         else:
-            yield from blocks_in(stmt.body, (*loops, (stmt.variable, stmt.extent)))
+            found += blocks_in(stmt.body, (*around, (stmt.variable, stmt.extent)))
+    return found
 
 
 def loop_variables(body: Sequence[Stmt]) -> set[str]:

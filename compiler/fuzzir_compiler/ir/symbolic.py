@@ -7,6 +7,7 @@ Nothing here knows a variable's range; see `ranges.py` for that.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
@@ -28,7 +29,7 @@ Term: TypeAlias = tuple[Monomial, int]
 class Sym:
     """An immutable polynomial that is not constant. Make one with `var` and arithmetic."""
 
-    __slots__ = ("_hash", "_text", "terms", "variables")
+    __slots__ = ("_hash", "_text", "name", "terms", "variables")
 
     def __init__(self, terms: tuple[Term, ...]) -> None:
         self.terms = terms
@@ -42,6 +43,9 @@ class Sym:
                 else:
                     names |= variables(atom.left) | variables(atom.right)
         self.variables = frozenset(names)
+        lone = as_atom(self)
+        # Set when the whole polynomial is one variable, which is asked very often.
+        self.name: str | None = lone.text if lone is not None and lone.op == "var" else None
 
     def __reduce__(self) -> tuple[type[Sym], tuple[tuple[Term, ...]]]:
         # String hashes differ between processes, so the cached one must not travel.
@@ -51,7 +55,7 @@ class Sym:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sym) and self.terms == other.terms
+        return self is other or (isinstance(other, Sym) and self.terms == other.terms)
 
     def __repr__(self) -> str:
         if not self._text:
@@ -106,6 +110,7 @@ Index: TypeAlias = int | Sym
 Shape: TypeAlias = tuple[Index, ...]
 
 
+@functools.lru_cache(maxsize=1024)
 def var(name: str) -> Sym:
     return from_atom(Atom(name, "var"))
 
@@ -150,8 +155,7 @@ def as_atom(index: Index) -> Atom | None:
 
 
 def as_variable(index: Index) -> str | None:
-    atom = as_atom(index)
-    return atom.text if atom is not None and atom.op == "var" else None
+    return index.name if isinstance(index, Sym) else None
 
 
 def atoms(index: Index) -> Iterator[Atom]:
@@ -226,6 +230,8 @@ def substitute(index: Index, values: Mapping[str, Index]) -> Index:
     """Replace variables, all at once."""
     if isinstance(index, int) or index.variables.isdisjoint(values):
         return index
+    if index.name is not None:
+        return values[index.name]
 
     def rewrite(atom: Atom) -> Index:
         if atom.op == "var":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -65,13 +65,15 @@ class TensorData:
         return np.frombuffer(self.data, self.dtype).reshape(self.shape)
 
 
-def tensors_in(*types: Type) -> Iterator[TensorType]:
+def tensors_in(*types: Type) -> list[TensorType]:
     """The leaves, depth first."""
+    found = []
     for type_ in types:
         if isinstance(type_, TensorType):
-            yield type_
+            found.append(type_)
         else:
-            yield from tensors_in(*type_.fields)
+            found += tensors_in(*type_.fields)
+    return found
 
 
 def map_tensors(type_: Type, change: Callable[[TensorType], TensorType]) -> Type:
@@ -83,9 +85,9 @@ def map_tensors(type_: Type, change: Callable[[TensorType], TensorType]) -> Type
 def substitute_type(type_: Type, sizes: Mapping[str, Index]) -> Type:
     if not sizes:
         return type_
-    return map_tensors(
-        type_, lambda t: TensorType(symbolic.substitute_all(t.shape, sizes), t.dtype)
-    )
+    if isinstance(type_, TensorType):
+        return TensorType(symbolic.substitute_all(type_.shape, sizes), type_.dtype)
+    return TupleType(tuple(substitute_type(field, sizes) for field in type_.fields))
 
 
 def size_variables(*types: Type) -> frozenset[str]:
@@ -103,8 +105,8 @@ def bind_sizes(declared: Sequence[Type], given: Sequence[Type]) -> dict[str, Ind
     sizes: dict[str, Index] = {}
     for formal, actual in zip(tensors_in(*declared), tensors_in(*given), strict=False):
         for size, value in zip(formal.shape, actual.shape, strict=False):
-            if (name := symbolic.as_variable(size)) is not None:
-                sizes.setdefault(name, value)
+            if not isinstance(size, int) and size.name is not None:
+                sizes.setdefault(size.name, value)
     return sizes
 
 

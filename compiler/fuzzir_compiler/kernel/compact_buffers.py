@@ -27,8 +27,7 @@ def _compact_kernel(kernel: ir.Kernel) -> ir.Kernel:
         return kernel
     accesses: dict[str, list[_Access]] = {}
     for loops, block in ir.blocks_in(kernel.body):
-        spatial = tuple(loop for loop in loops if loop[0] not in block.reduce)
-        for stores, around in ((block.init, spatial), (block.body, loops)):
+        for stores, around in block.phases(loops):
             for store in stores:
                 for access in accesses_of(store):
                     accesses.setdefault(access.buffer, []).append((around, access.indices))

@@ -24,7 +24,7 @@ class Definition:
 
 
 def as_definition(stmt: ir.Stmt, buffers: Mapping[str, ir.Buffer]) -> Definition | None:
-    match list(ir.blocks_in([stmt])):
+    match ir.blocks_in([stmt]):
         case [(loops, ir.Block(reduce=(), body=(store,)))]:
             buffer, extents = buffers[store.buffer], dict(loops)
             axes = tuple(ir.as_variable(index) or "" for index in store.indices)

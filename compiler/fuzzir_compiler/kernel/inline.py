@@ -8,7 +8,7 @@ from collections.abc import Set
 from dataclasses import replace
 
 from fuzzir_compiler import ir
-from fuzzir_compiler.ir.verifier.bounds import check_accesses, check_index_divisors
+from fuzzir_compiler.ir.verifier.bounds import check_indexing
 from fuzzir_compiler.kernel.definitions import Definition, as_definition
 
 # Without these, each diamond would double an expression and each reshape multiply its indices.
@@ -45,9 +45,8 @@ def inline_producers(kernel: ir.Kernel, candidates: Set[str]) -> ir.Kernel:
         changed = list(rewritten.values())
         if not all(map(_is_small, changed)):
             continue
-        if not _only_renames(producer, buffers) and (
-            any(check_accesses(changed, {source: buffers[source] for source in sources}))
-            or any(check_index_divisors(changed))
+        if not _only_renames(producer, buffers) and any(
+            check_indexing(changed, {source: buffers[source] for source in sources})
         ):
             continue
         for user, stmt in rewritten.items():

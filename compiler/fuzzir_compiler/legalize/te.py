@@ -88,8 +88,11 @@ class Dag:
         return ir.Kernel(name, params, scratch, body, tuple(sorted(unbound)))
 
     def _loops(self, prefix: str, extents: Shape) -> ir.Loops:
-        names = ir.Namer(self._sizes)
-        return tuple((names.fresh(f"{prefix}{n}"), extent) for n, extent in enumerate(extents))
+        while any(
+            size.startswith(prefix) and size[len(prefix) :].isdigit() for size in self._sizes
+        ):
+            prefix += "_"
+        return tuple([(f"{prefix}{n}", extent) for n, extent in enumerate(extents)])
 
 
 def identity(op: str, dtype: str) -> ir.Literal:

@@ -64,7 +64,9 @@ class _Retyper:
                 yield from (replace(value, index=value.index - 1), ir.Alias(value.args))
             return
         attrs = dict(value.attrs)
-        operand = next(ir.tensors_in(*(types[arg] for arg in value.args if arg in types)), None)
+        operand = next(
+            iter(ir.tensors_in(*(types[arg] for arg in value.args if arg in types))), None
+        )
         if operand is None:
             return
         if self._dropped_axis is not None:

@@ -101,7 +101,7 @@ def _with_inputs(
     main = case.module.main
     tensors, params = list(case.inputs[0]), list(main.params)
     for position in positions:
-        old, declared = tensors[position], next(ir.tensors_in(params[position].type)).shape
+        old, declared = tensors[position], ir.tensors_in(params[position].type)[0].shape
         tensors[position] = new = ir.TensorData.of(change(old.array()))
         symbols = {
             n: size for n, size in zip(old.shape, declared, strict=True) if isinstance(size, ir.Sym)

@@ -71,7 +71,7 @@ def add(x: Bounded, y: Bounded) -> Bounded:
 
 def negative(x: Bounded) -> Bounded:
     if x.is_float and not x.is_exact:
-        return Bounded(-x.hi, -x.lo, x.dtype)
+        return Bounded(-x.hi, -x.lo, x.dtype, is_known=x.is_known)
     return by_corners(np.negative, x)
 
 
@@ -100,8 +100,10 @@ def absolute(x: Bounded) -> Bounded:
 
 
 def square(x: Bounded) -> Bounded:
-    size = absolute(x) if x.is_float else x
-    return multiply(size, size)
+    if not x.is_float or x.is_exact:
+        return multiply(x, x)
+    size = absolute(x)
+    return settle(size.lo * size.lo, size.hi * size.hi, x.dtype)
 
 
 def _extreme(function: Callable[[Array, Array], Array], x: Bounded, y: Bounded) -> Bounded:

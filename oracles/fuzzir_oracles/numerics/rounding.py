@@ -5,6 +5,7 @@ rounded, the rounded results at the ends of its operands' intervals bound all th
 """
 
 import functools
+import math
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,16 +25,15 @@ def settle(
     """Round float ends. What may or may not be finite is unknown, as is what came from unknowns."""
     low = rounded(lo, dtype)
     high = low if hi is lo else rounded(hi, dtype)
-    lost = np.asarray(unknown)
-    if high is not low and not np.isfinite(high - low).all():
+    masks = [source.unknown for source in sources if not source.is_known]
+    if high is not low and not math.isfinite((high - low).sum()):
         exact = (low == high) | (np.isnan(low) & np.isnan(high))
-        lost = lost | ~(exact | (np.isfinite(low) & np.isfinite(high)))
-    for source in sources:
-        if not source.is_exact:
-            lost = lost | source.unknown
-    if lost.any():
-        return Bounded(np.where(lost, -np.inf, low), np.where(lost, np.inf, high), dtype)
-    return Bounded(low, high, dtype)
+        masks.append(~(exact | (np.isfinite(low) & np.isfinite(high))))
+    if masks or unknown is not False:
+        lost = functools.reduce(np.logical_or, masks, np.asarray(unknown))
+        if lost.any():
+            return Bounded(np.where(lost, -np.inf, low), np.where(lost, np.inf, high), dtype)
+    return Bounded(low, high, dtype, is_known=True)
 
 
 def hull(*candidates: Array) -> tuple[Array, Array]:
@@ -56,12 +56,12 @@ def loosened(lo: Array, hi: Array, ulps: float, dtype: str) -> tuple[Array, Arra
     limits = format_of(dtype)
     relative, absolute = 2 * ulps * limits.roundoff, ulps * limits.smallest
 
-    def push(end: Array, outwards: Array) -> Array:
-        size = np.abs(end)
-        inwards = np.maximum(size * (1 - relative) - absolute, 0.0)
-        return np.copysign(np.where(outwards, size * (1 + relative) + absolute, inwards), end)
-
-    return push(lo, np.signbit(lo)), push(hi, ~np.signbit(hi))
+    grown, shrunk = 1 + relative, 1 - relative
+    low = np.where(np.signbit(lo), lo * grown - absolute, np.maximum(lo * shrunk - absolute, 0.0))
+    high = np.where(
+        np.signbit(hi), -np.maximum(hi * -shrunk - absolute, 0.0), hi * grown + absolute
+    )
+    return low, high
 
 
 def widen(x: Bounded, ulps: float) -> Bounded:
@@ -71,7 +71,7 @@ def widen(x: Bounded, ulps: float) -> Bounded:
 
 def forget(x: Bounded, where: ArrayLike) -> Bounded:
     """Make those elements unknown."""
-    if not np.any(where):
+    if not np.count_nonzero(where):
         return x
     least, greatest = ir.extremes(x.dtype)
     return Bounded(np.where(where, least, x.lo), np.where(where, greatest, x.hi), x.dtype)

@@ -1,7 +1,6 @@
 """Evaluates graph functions, and checks each value against its declared type on the way."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -110,12 +109,12 @@ class Reference:
         if call.op not in RULES:
             raise InvalidModuleError("scope", f"there is no operator {call.op}")
         operator = ir.OPERATORS[call.op]
-        attrs = tuple((key, _attribute_value(attr, sizes)) for key, attr in call.attrs)
         try:
-            operands, named = operator.arguments(replace(call, attrs=attrs), args)
+            operands, named = operator.arguments(call, args)
         except ir.DiagnosticError as error:
             raise InvalidModuleError("arity", f"{call.op}: {error}") from None
         _check_operands(operator, call, args)
+        named |= {key: _attribute_value(attr, sizes) for key, attr in call.attrs}
         if call.op == "reshape" and isinstance(declared, ir.TensorType):
             named["shape"] = _resolved(named["shape"], shape_value(declared.shape, sizes))
         try:

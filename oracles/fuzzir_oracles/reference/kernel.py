@@ -95,7 +95,7 @@ class _Machine:
                     self._store(store, self._expr(store.value, grid), grid)
 
     def _loop(self, loop: ir.For, grid: _Grid, outer: frozenset[str]) -> None:
-        nested = list(ir.blocks_in([loop]))
+        nested = ir.blocks_in([loop])
         for loops, block in nested:
             if block.init and loop.variable in block.reduce and outer.isdisjoint(block.reduce):
                 spatial = tuple(each for each in loops if each[0] in block.spatial)

@@ -30,7 +30,7 @@ def _tells_apart(index: ir.Index, variable: str, inner: set[str]) -> bool:
 
 def as_fold(loop: ir.For) -> list[tuple[str, ir.Expr]] | None:
     """For a nest around one plain reduction block, the operation and the term of each store."""
-    match list(ir.blocks_in([loop])):
+    match ir.blocks_in([loop]):
         case [(loops, block)] if loop.variable in block.reduce:
             names = {name for name, _ in loops}
         case _:

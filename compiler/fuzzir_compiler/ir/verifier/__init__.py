@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from fuzzir_compiler.ir.errors import DiagnosticError
-from fuzzir_compiler.ir.module import Module
+from fuzzir_compiler.ir.kernel import Kernel, stores_in
+from fuzzir_compiler.ir.module import Module, callees
 from fuzzir_compiler.ir.verifier import bounds, graph, kernel
 
 Checks = Mapping[str, Callable[..., Any]]
@@ -19,12 +20,19 @@ CHECKS: Checks = {
 
 
 def verify(module: Module, checks: Checks = CHECKS, *, since: Module | None = None) -> None:
-    """Raise `DiagnosticError` with every problem. Kernels unchanged `since` are not looked at."""
+    """Raise `DiagnosticError` with every problem. What is unchanged `since` is not looked at."""
     problems = list(checks["verify.module"](module))
+    since = since or Module()
+    # The names whose callers need no second look.
+    settled = {f.name for f in module.functions if since.function.get(f.name) == f}
     for each in module.kernels:
-        old = since.kernel.get(each.name) if since else None
-        if old and old.body is each.body and old.buffers() == each.buffers():
-            continue
+        old = since.kernel.get(each.name)
+        if old and (old.params, old.size_params) == (each.params, each.size_params):
+            if old.body == each.body and old.scratch == each.scratch:
+                settled.add(each.name)
+                continue
+            if _written_params(old) == _written_params(each):
+                settled.add(each.name)
         # Bounds mean something only in a kernel that is well formed.
         found = list(checks["verify.kernel"](each)) or [
             *checks["verify.param_bounds"](each),
@@ -32,10 +40,15 @@ def verify(module: Module, checks: Checks = CHECKS, *, since: Module | None = No
         ]
         problems += _placed(f"kernel {each.name}", found)
     for function in module.functions:
-        found = checks["verify.function"](function, module)
-        problems += _placed(f"function {function.name}", found)
+        if not settled.issuperset([function.name, *callees(function)]):
+            found = checks["verify.function"](function, module)
+            problems += _placed(f"function {function.name}", found)
     if problems:
         raise DiagnosticError(problems)
+
+
+def _written_params(each: Kernel) -> set[str]:
+    return {store.buffer for store in stores_in(each.body)} & {p.name for p in each.params}
 
 
 def _placed(place: str, problems: Iterable[str]) -> list[str]:

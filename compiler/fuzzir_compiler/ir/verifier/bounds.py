@@ -19,11 +19,12 @@ from fuzzir_compiler.ir.ranges import Ranges
 from fuzzir_compiler.ir.symbolic import Index
 from fuzzir_compiler.ir.verifier.declarations import check_divisors
 
+_Indexing = list[tuple[Ranges, Store | Load | IndexValue]]
+
 
 def check_param_bounds(kernel: Kernel) -> Iterator[str]:
     """Also covers the divisors of every index."""
-    yield from check_accesses(kernel.body, {buffer.name: buffer for buffer in kernel.params})
-    yield from check_index_divisors(kernel.body)
+    return check_indexing(kernel.body, {buffer.name: buffer for buffer in kernel.params})
 
 
 def check_scratch_bounds(kernel: Kernel) -> Iterator[str]:
@@ -32,7 +33,25 @@ def check_scratch_bounds(kernel: Kernel) -> Iterator[str]:
 
 
 def check_accesses(body: Sequence[Stmt], buffers: Mapping[str, Buffer]) -> Iterator[str]:
-    for ranges, access in guarded_indexing(body):
+    return _check_bounds(guarded_indexing(body), buffers)
+
+
+def check_indexing(body: Sequence[Stmt], buffers: Mapping[str, Buffer]) -> Iterator[str]:
+    """The accesses to those buffers, and every divisor."""
+    indexing = guarded_indexing(body)
+    yield from _check_bounds(indexing, buffers)
+    for loops, _ in blocks_in(body):
+        for depth, (_, extent) in enumerate(loops):
+            if not isinstance(extent, int):
+                yield from check_divisors(extent, Ranges(loops[:depth]))
+    for ranges, node in indexing:
+        for index in (node.index,) if isinstance(node, IndexValue) else node.indices:
+            if not isinstance(index, int) and index.name is None:
+                yield from check_divisors(index, ranges)
+
+
+def _check_bounds(indexing: _Indexing, buffers: Mapping[str, Buffer]) -> Iterator[str]:
+    for ranges, access in indexing:
         if isinstance(access, IndexValue) or access.buffer not in buffers:
             continue
         shape = buffers[access.buffer].shape
@@ -46,27 +65,16 @@ def check_accesses(body: Sequence[Stmt], buffers: Mapping[str, Buffer]) -> Itera
                 )
 
 
-def check_index_divisors(body: Sequence[Stmt]) -> Iterator[str]:
-    for loops, _ in blocks_in(body):
-        for depth, (_, extent) in enumerate(loops):
-            if not isinstance(extent, int):
-                yield from check_divisors(extent, Ranges(loops[:depth]))
-    for ranges, node in guarded_indexing(body):
-        for index in (node.index,) if isinstance(node, IndexValue) else node.indices:
-            yield from check_divisors(index, ranges)
-
-
-def guarded_indexing(body: Sequence[Stmt]) -> Iterator[tuple[Ranges, Store | Load | IndexValue]]:
+def guarded_indexing(body: Sequence[Stmt]) -> _Indexing:
     """Everything that holds an index, with what is known where it runs."""
+    found: _Indexing = []
     for loops, block in blocks_in(body):
-        spatial = tuple(loop for loop in loops if loop[0] not in block.reduce)
-        for stores, around in ((block.init, spatial), (block.body, loops)):
-            if any(isinstance(extent, int) and extent <= 0 for _, extent in around):
-                continue
-            ranges = Ranges(around)
-            for store in stores:
-                yield ranges, store
-                yield from _guarded(store.value, ranges)
+        for stores, around in block.phases(loops):
+            if not any(isinstance(extent, int) and extent <= 0 for _, extent in around):
+                ranges = Ranges(around)
+                for store in stores:
+                    found += [(ranges, store), *_guarded(store.value, ranges)]
+    return found
 
 
 def _guarded(expr: Expr, ranges: Ranges) -> Iterator[tuple[Ranges, Load | IndexValue]]:

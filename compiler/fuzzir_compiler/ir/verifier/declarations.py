@@ -1,7 +1,6 @@
 """Checks that functions and kernels share: names, and the types that they declare."""
 
 import keyword
-from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 
 from fuzzir_compiler.ir import symbolic
@@ -18,11 +17,13 @@ def sizes_in_scope(owner: Function | Kernel) -> frozenset[str]:
 
 
 def check_names(names: Iterable[str]) -> Iterator[str]:
-    for name, count in Counter(names).items():
+    seen = set()
+    for name in names:
         if not name.isidentifier() or keyword.iskeyword(name):
             yield f"{name!r} is not a valid name"
-        if count > 1:
-            yield f"{name} is defined {count} times"
+        if name in seen:
+            yield f"{name} is defined more than once"
+        seen.add(name)
 
 
 def check_type(name: str, type_: Type, sizes: Set[str]) -> Iterator[str]:
@@ -34,7 +35,7 @@ def check_type(name: str, type_: Type, sizes: Set[str]) -> Iterator[str]:
         if tensor.rank > MAX_RANK:
             yield f"{name} has rank {tensor.rank}, and the limit is {MAX_RANK}"
         for size in tensor.shape:
-            if isinstance(size, int) and size >= 0:
+            if size >= 0 if isinstance(size, int) else size.name in sizes:
                 continue
             for unbound in sorted(symbolic.variables(size) - sizes):
                 yield f"{name} uses the size {unbound}, which no parameter binds"
@@ -44,6 +45,8 @@ def check_type(name: str, type_: Type, sizes: Set[str]) -> Iterator[str]:
 
 
 def check_divisors(index: Index, ranges: Ranges) -> Iterator[str]:
+    if isinstance(index, int) or index.name:
+        return
     for atom in symbolic.atoms(index):
         if atom.op in ("floordiv", "floormod") and not ranges.proves(atom.right - 1):
             yield f"the divisor in {atom.text} may not be positive"

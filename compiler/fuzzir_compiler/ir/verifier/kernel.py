@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Set
 
-from fuzzir_compiler.ir import symbolic
 from fuzzir_compiler.ir.dtypes import DTYPES, extremes, is_integer
 from fuzzir_compiler.ir.kernel import (
     PRIMITIVES,
@@ -49,6 +48,8 @@ def _check_axes(block: Block, loops: Loops, sizes: frozenset[str]) -> Iterator[s
     if block.init and not block.reduce:
         yield "has an init but no reduction axis"
     for depth, (name, extent) in enumerate(loops):
+        if isinstance(extent, int):
+            continue
         outer = set(names[:depth])
         # The init runs outside the reduction loops.
         if block.init and name in block.spatial:
@@ -57,8 +58,9 @@ def _check_axes(block: Block, loops: Loops, sizes: frozenset[str]) -> Iterator[s
 
 
 def _check_scope(scope: Set[str], *indices: Index) -> Iterator[str]:
-    for name in sorted(symbolic.variables(*indices) - scope):
-        yield f"{name} is not defined here"
+    for index in indices:
+        if not isinstance(index, int) and not index.variables <= scope:
+            yield from (f"{name} is not defined here" for name in sorted(index.variables - scope))
 
 
 def _check_store(store: Store, buffers: Mapping[str, Buffer], scope: Set[str]) -> Iterator[str]:
