@@ -99,26 +99,18 @@ class Graph:
     def add_operator(self, op: str, *args: str, **named: Any) -> str:
         return self.add(ir.op_call(op, args, named))
 
-    def add(self, value: ir.Value, hint: str = "v") -> str:
-        """Bind a value if it is well typed, defined, and bounded well enough to be worth having."""
+    def add(self, value: ir.Value, hint: str = "v", *, results: list[Tree] | None = None) -> str:
+        """Bind a value if it is well typed, defined, and bounded well enough to be worth having.
+
+        `results` are for a value that has been through all that under another name.
+        """
         state = self.state
         try:
             type_ = ir.infer_type(value, self.types, state.callees)
         except ir.DiagnosticError:
             raise RejectedError from None
-        for tensor in ir.tensors_in(type_):
-            self.check_size(tensor.shape)
         binding = ir.Binding(f"{hint}{len(state.body)}", type_, value)
-        reference = Reference(state.callees)
-        try:
-            results = [
-                reference.binding(binding, [self.values[arg][n] for arg in value.args], sizes)
-                for n, sizes in enumerate(self.sizes)
-            ]
-        except (UndefinedError, TooLargeError):
-            raise RejectedError from None
-        if isinstance(value, ir.OpCall | ir.CallTIR | ir.Call):
-            self._check_quality(results, [tree for arg in value.args for tree in self.values[arg]])
+        results = results or self._evaluate(binding)
         state.operator_count += isinstance(value, ir.OpCall | ir.CallTIR)
         state.body.append(binding)
         self._mark_read(value)
@@ -139,6 +131,25 @@ class Graph:
             or (0 in self.shapes(shape)[0] and not self.features.empty_axes)
         ):
             raise RejectedError
+
+    def _evaluate(self, binding: ir.Binding) -> list[Tree]:
+        value = binding.value
+        operands = [self.values[arg] for arg in value.args]
+        if isinstance(value, ir.MakeTuple):
+            return list(zip(*operands, strict=True))
+        for tensor in ir.tensors_in(binding.type):
+            self.check_size(tensor.shape)
+        reference = Reference(self.state.callees)
+        try:
+            results = [
+                reference.binding(binding, [trees[n] for trees in operands], sizes)
+                for n, sizes in enumerate(self.sizes)
+            ]
+        except (UndefinedError, TooLargeError):
+            raise RejectedError from None
+        if isinstance(value, ir.OpCall | ir.CallTIR | ir.Call):
+            self._check_quality(results, [tree for trees in operands for tree in trees])
+        return results
 
     def _publish(self, name: str, type_: ir.Type, values: list[Tree]) -> None:
         self.types[name], self.values[name] = type_, values

@@ -14,7 +14,7 @@ def with_settings(draw: Draw, case: Case) -> Case:
     options: dict[str, OptionValue] = {"llvm_opt": draw.weighted(_LLVM_LEVELS)}
     if draw.chance(0.15):
         options["llvm_cpu"] = "generic"
-    if draw.chance(0.08):
+    if draw.chance(0.04):
         options["round_trip"] = True
     if draw.chance(0.15):
         options["max_group_size"] = draw.integer(2, 5)

@@ -98,7 +98,7 @@ def outline(graph: Graph, before: State) -> None:
     state.pool = {leaf: read for leaf, read in state.pool.items() if leaf.name not in local}
 
     passed = tuple(map(ir.var, sizes))
-    graph.add(ir.Call(function.name, args, passed))
+    graph.add(ir.Call(function.name, args, passed), results=graph.values[result])
     if draw.chance(0.25):
         with graph.attempt():
             graph.add(ir.Call(function.name, tuple(_another(graph, arg) for arg in args), passed))

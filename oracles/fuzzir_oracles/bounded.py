@@ -51,10 +51,9 @@ class Bounded:
         """With a `dtype`, the values are first rounded or wrapped to it."""
         array = np.asarray(values)
         dtype = dtype or ir.dtype_name(array.dtype)
-        with np.errstate(all="ignore"):
-            wide = array.astype(dtype, copy=False).astype(
-                np.float64 if ir.is_float(dtype) else np.int64, copy=False
-            )
+        wide = array.astype(dtype, copy=False).astype(
+            np.float64 if ir.is_float(dtype) else np.int64, copy=False
+        )
         return cls(wide, wide, dtype)
 
     def __repr__(self) -> str:
@@ -120,7 +119,8 @@ class Bounded:
         return int(np.count_nonzero(self.within(0.01)))
 
     def contains(self, values: Array, *, signed_zeros: bool = True) -> Array:
-        actual = Bounded.exactly(values).lo
+        with np.errstate(invalid="ignore"):  # Widening a signalling NaN warns.
+            actual = Bounded.exactly(values).lo
         inside = (self.lo <= actual) & (actual <= self.hi)
         if not self.is_float:
             return np.asarray(inside)

@@ -103,7 +103,7 @@ def square(x: Bounded) -> Bounded:
     if not x.is_float or x.is_exact:
         return multiply(x, x)
     size = absolute(x)
-    return settle(size.lo * size.lo, size.hi * size.hi, x.dtype)
+    return settle(size.lo * size.lo, size.hi * size.hi, x.dtype, x)
 
 
 def _extreme(function: Callable[[Array, Array], Array], x: Bounded, y: Bounded) -> Bounded:

@@ -16,7 +16,7 @@ from fuzzir_oracles.bounded import Bounded, format_of
 
 
 def rounded(values: ArrayLike, dtype: str) -> Array:
-    return np.asarray(values).astype(dtype, copy=False).astype(np.float64, copy=False)
+    return np.asarray(np.asarray(values, dtype), np.float64)
 
 
 def settle(

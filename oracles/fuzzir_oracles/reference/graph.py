@@ -36,7 +36,9 @@ class Reference:
 
     def __call__(self, *inputs: ir.Array) -> Tree:
         """What `main` returns."""
-        return self._call(ir.ENTRY, [Bounded.exactly(array) for array in inputs], ())
+        with np.errstate(invalid="ignore"):
+            args = [Bounded.exactly(array) for array in inputs]
+        return self._call(ir.ENTRY, args, ())
 
     def binding(self, binding: ir.Binding, args: Sequence[Tree], sizes: Variables) -> Tree:
         for tensor in ir.tensors_in(binding.type):
