@@ -96,7 +96,8 @@ def _find_post_dominator(node: _Node) -> None:
 
 def _partition(nodes: list[_Node], max_size: int) -> list[list[ir.Binding]]:
     # Kernels with a reduction pick their consumers first, then the injective ones are grouped.
-    for rule in (_fuses_forward, _fuses_injective):
+    # A tuple that has joined its consumer takes on its fields' producers in the last round.
+    for rule in (_fuses_forward, _fuses_injective, _fuses_injective):
         for node in nodes:
             sink = node.post_dominator
             if sink is not None and node.group is not sink.group:

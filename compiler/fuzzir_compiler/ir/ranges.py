@@ -19,6 +19,8 @@ from fuzzir_compiler.ir.symbolic import Atom, Index, Sym
 # Work allowed for one claim, and how many min or max atoms may be split into their two cases.
 _STEPS = 600
 _SPLITS = 5
+# A chain of bounds that is longer than this is going round in circles.
+_DEPTH = 24
 
 # Either end is an int, or an infinity.
 Interval: TypeAlias = tuple[float, float]
@@ -181,6 +183,7 @@ class _Proof:
         self._extents = dict(ranges.loops)
         self._facts = (*ranges.facts, *(extent - 1 for _, extent in ranges.loops))
         self._steps = _STEPS
+        self._depth = 0
         self._known: dict[Index, bool] = {}
 
     def is_unreachable(self) -> bool:
@@ -192,12 +195,18 @@ class _Proof:
         if claim not in self._known:
             self._known[claim] = False  # A claim may not rest on itself.
             self._steps -= 1
-            self._known[claim] = self._steps > 0 and (
-                self._ranges.interval(claim)[0] >= 0
-                or claim in self._facts
-                or self._eliminate(claim)
-                or self._is_factor_of_trip_count(claim + 1)
+            self._depth += 1
+            self._known[claim] = (
+                self._steps > 0
+                and self._depth < _DEPTH
+                and (
+                    self._ranges.interval(claim)[0] >= 0
+                    or claim in self._facts
+                    or self._eliminate(claim)
+                    or self._is_factor_of_trip_count(claim + 1)
+                )
             )
+            self._depth -= 1
         return self._known[claim]
 
     def _is_factor_of_trip_count(self, size: Index) -> bool:

@@ -7,7 +7,8 @@ import numpy as np
 from fuzzir_compiler.ir import Array
 from fuzzir_oracles.bounded import Bounded, format_of
 from fuzzir_oracles.contract import Contract
-from fuzzir_oracles.numerics.rounding import hull, loosened, settle
+from fuzzir_oracles.numerics.arithmetic import by_corners
+from fuzzir_oracles.numerics.rounding import hull, loosened, settle, widen
 
 _Function = Callable[[Array], Array]
 
@@ -37,6 +38,22 @@ def wave(function: _Function, contract: Contract, x: Bounded) -> Bounded:
         lo = np.where(bulge > 0, np.maximum(lo - bulge, -1.0), lo)
         hi = np.where(bulge > 0, np.minimum(hi + bulge, 1.0), hi)
     return settle(*_with_error(contract, lo, hi, x.dtype), x.dtype, x)
+
+
+def sqrt(contract: Contract, x: Bounded) -> Bounded:
+    root = by_corners(np.sqrt, x)
+    return widen(root, contract.sqrt_ulps) if contract.sqrt_ulps else root
+
+
+def formula(contract: Contract, result: Bounded) -> Bounded:
+    """The result of several steps, which the contract may allow to be rounded one by one."""
+    if contract.half_formula_ulps and result.dtype.endswith("float16"):
+        return widen(result, contract.half_formula_ulps)
+    return result
+
+
+def rsqrt(contract: Contract, x: Bounded) -> Bounded:
+    return formula(contract, monotone(lambda t: 1 / np.sqrt(t), contract, x))
 
 
 def exp(contract: Contract, x: Bounded) -> Bounded:

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from fuzzir_oracles.bounded import Bounded, format_of
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic, folds, functions
-from fuzzir_oracles.numerics.rounding import forget, only_finite, widen
+from fuzzir_oracles.numerics.rounding import either_zero, forget, only_finite, widen
 from fuzzir_oracles.reference.reduction import moments, per_row, working
 
 
@@ -21,6 +21,7 @@ def _along_rows(
     order = [*(axis for axis in range(rank) if axis not in inner), *inner]
     shape = [x.shape[axis] for axis in order]
     rows = arithmetic.cast(change(folds.rows_of(working(contract, x), inner)), x.dtype)
+    rows = functions.formula(contract, Bounded(*either_zero(rows.lo, rows.hi), x.dtype))
     return rows.moved(lambda ends: ends.reshape(shape).transpose(np.argsort(order)))
 
 
@@ -40,7 +41,7 @@ def _layer_norm(
     def normalize(rows: Bounded) -> Bounded:
         distances, variance = moments(rows)
         padded = widen(arithmetic.add(variance, Bounded.exactly(epsilon, rows.dtype)), 1)
-        scale = functions.monotone(lambda v: 1 / np.sqrt(v), contract, padded)
+        scale = functions.rsqrt(contract, padded)
         result = widen(arithmetic.multiply(distances, per_row(scale)), 1)
         if weight is not None:
             factor = working(contract, weight).moved(np.ravel)

@@ -34,12 +34,15 @@ def check_function(function: Function, module: Module) -> Iterator[str]:
     types = {param.name: param.type for param in function.params}
     for name, type_ in types.items():
         yield from check_type(name, type_, sizes)
+    # Their users would only repeat the problem.
+    malformed = set()
     for binding in function.body:
         name, value = binding.name, binding.value
         label = f"the call_tir output {name}" if isinstance(value, CallTIR) else name
         if problems := list(check_type(label, binding.type, sizes)):
             yield from problems
-        else:
+            malformed.add(name)
+        elif malformed.isdisjoint(value.args):
             try:
                 inferred = infer_type(value, types, module)
             except DiagnosticError as error:

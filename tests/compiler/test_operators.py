@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+import fuzzir_compiler as compiler
+from fuzzir.generate.operators import RULES as GENERATION
+from fuzzir.generate.values import VALUE_CLASSES
+from fuzzir_compiler import ir, pipeline
+from fuzzir_oracles import Reference, UndefinedError
+from fuzzir_oracles.reference.rules import RULES as REFERENCE
+from single_calls import OPERATOR_DTYPES, blind_inputs, single_call
+from support import assert_within, parse, run
+
+
+def test_every_table_has_every_operator():
+    lowered = {
+        name.removeprefix("legalize.") for name in pipeline.RULES if name.startswith("legalize.")
+    }
+    tables = {"legalization": lowered, "reference": REFERENCE, "generation": GENERATION}
+    assert [(table, op) for table in tables for op in ir.OPERATORS if op not in tables[table]] == []
+
+
+@pytest.mark.parametrize(("name", "dtype"), OPERATOR_DTYPES)
+def test_native_code_agrees_with_the_reference(name, dtype):
+    for seed in range(3):
+        module, inputs = single_call(name, dtype, seed)
+        executable = compiler.compile_module(module, options=compiler.Options(llvm_opt=0))
+        assert_within(Reference(module)(*inputs), executable(*inputs))
+        for value_class in VALUE_CLASSES:
+            arrays = blind_inputs(inputs, value_class, seed)
+            try:
+                expected = Reference(module)(*arrays)
+            except UndefinedError:
+                continue
+            assert_within(expected, executable(*arrays))
+
+
+@pytest.mark.parametrize("cpu", ["host", "generic"])
+@pytest.mark.parametrize("wide", ["float32", "float64"])
+def test_float16_is_rounded_once(cpu, wide):
+    module = parse(f"""
+        @R.function
+        def main(half: R.Tensor((n,), "float16"), x: R.Tensor((m,), "{wide}")):
+            return R.cast(half, dtype="{wide}"), R.cast(x, dtype="float16")
+    """)
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    ordered = np.append(np.sort(halves[np.isfinite(halves)]).astype(wide), 65536).astype(wide)
+    ties = (ordered[1:] + ordered[:-1]) / 2
+    x = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), ordered])
+    widened, narrowed = run(module, halves, x, llvm_cpu=cpu)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(widened, halves.astype(wide))
+        assert narrowed.tobytes() == x.astype("float16").tobytes()

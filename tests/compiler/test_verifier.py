@@ -1,0 +1,65 @@
+import pytest
+from hypothesis import given
+
+import fuzzir_compiler as compiler
+from fuzzir import load_case, strategies
+from support import FOUNDING, parse
+
+
+def problems(module):
+    with pytest.raises(compiler.DiagnosticError) as caught:
+        compiler.verify(module)
+    return caught.value.problems
+
+
+def test_founding_report_1_gets_both_diagnostics():
+    found = problems(load_case(FOUNDING / "1-as-reported.fzr").module)
+    assert found[0] == (
+        "kernel layer_norm: buffer total may be accessed out of bounds: "
+        "axis 1 has size 64, and index c ranges over [0, 511]"
+    )
+    assert found[-1].endswith("the call_tir output normalized has no dtype")
+
+
+def with_kernel(store, call="(x,)"):
+    return parse(f"""
+        @T.prim_func
+        def copy(x: T.Buffer((n,), "float32"), out: T.Buffer(((n + 1) // 2,), "float32")):
+            for i in range((n + 1) // 2):
+                {store}
+
+        @R.function
+        def main(x: R.Tensor((m,), "float32"), k: R.Tensor((m,), "int32")):
+            return R.call_tir(copy, {call}, out=R.Tensor(((m + 1) // 2,), "float32"))
+    """)
+
+
+def test_symbolic_bounds_are_proved_through_guards():
+    compiler.verify(with_kernel("out[i] = T.if_then_else(2 * i + 1 < n, x[2 * i + 1], x[2 * i])"))
+
+
+@pytest.mark.parametrize(
+    ("store", "call", "cause"),
+    [
+        (
+            "out[i] = x[2 * i + 1]",
+            "(x,)",
+            "buffer x may be accessed out of bounds: axis 0 has size n",
+        ),
+        ("out[i] = x[i - 1]", "(x,)", "index i - 1 ranges over [-1,"),
+        ("out[i] = x[i, 0]", "(x,)", "buffer x has rank 1, not 2"),
+        ("out[i] = x[j]", "(x,)", "j is not defined here"),
+        ("out[i] = x[0 // i]", "(x,)", "divisor in 0 // i may not be positive"),
+        ("out[i] = T.int32(1)", "(x,)", "buffer out holds float32, not int32"),
+        ("x[i] = 1.0", "(x,)", "copy writes to its input x"),
+        ("out[i] = x[i]", "(k,)", "parameter x of copy is float32[m], got int32[m]"),
+        ("out[i] = x[i]", "(x, x)", "copy takes 2 arguments, got 3"),
+    ],
+)
+def test_each_mistake_is_named(store, call, cause):
+    assert cause in "\n".join(problems(with_kernel(store, call)))
+
+
+@given(strategies.broken_cases())
+def test_broken_modules_are_refused(case):
+    assert problems(case.module)

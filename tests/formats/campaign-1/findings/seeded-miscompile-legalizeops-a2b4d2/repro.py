@@ -1,0 +1,63 @@
+"""Exits with a status other than 0 for as long as the bug is there."""
+
+import sys
+
+import numpy as np
+from numpy import inf, nan
+
+import fuzzir_compiler as compiler
+from fuzzir_compiler.faults import rules_with
+
+module = compiler.parse_module("""
+@R.function
+def main(x0: R.Tensor((2,), "float32")):
+    v0: R.Tensor((2,), "float32") = R.layer_norm(x0)
+    return v0
+""")
+settings = dict(
+    passes=['LegalizeOps'],
+    options=compiler.Options(**{'llvm_opt': 0}),
+    rules=rules_with(['layernorm-one-pass-variance', 'kernel-scratch-out-of-bounds']),  # Seeded faults.
+)
+input_sets = [
+    [
+        np.array([-150555.0, -150562.0], "float32").reshape((2,)),
+    ],
+]
+# For each output: its dtype, and the least and the greatest right values.
+bounds = [
+    [
+        ("float32", np.array([0.9822993874549866, -1.0180187225341797], "float64").reshape((2,)), np.array([1.0180187225341797, -0.9822993874549866], "float64").reshape((2,))),
+    ],
+]
+
+
+def flatten(result):
+    return [x for part in result for x in flatten(part)] if isinstance(result, tuple) else [result]
+
+
+def is_right(actual, dtype, low, high):
+    if (actual.dtype, actual.shape) != (dtype, low.shape):
+        return False
+    inside = (low <= actual) & (actual <= high)
+    if low.dtype.kind == "f":
+        sign = np.signbit(actual)
+        inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
+        inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
+    return inside.all()
+
+
+executable = compiler.compile_module(module, **settings)
+wrong = False
+for inputs, outputs in zip(input_sets, bounds):
+    memory = compiler.GuardedMemory()
+    placed = [memory.place(x, "input") for x in inputs]
+    results = flatten(executable(*placed, memory=memory))
+    for number, (actual, (dtype, low, high)) in enumerate(zip(results, outputs, strict=True)):
+        if not is_right(actual, dtype, low, high):
+            wrong = True
+            print(f"output {number} is", actual, "expected from", low, "to", high, sep="\n")
+    if any(a.tobytes() != b.tobytes() for a, b in zip(inputs, placed)):
+        wrong = True
+        print("an input was overwritten")
+sys.exit(1 if wrong else 0)

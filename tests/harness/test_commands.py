@@ -1,0 +1,208 @@
+"""The command line, run as a user runs it."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from fuzzir import load_case, parse_case
+from fuzzir_compiler import parse_module
+from fuzzir_compiler.faults import FAULTS
+from support import FOUNDING, fuzzir
+
+SMALL = FOUNDING / "2-large-close-values.fzr"
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def test_a_clean_campaign_is_the_same_on_any_number_of_jobs(tmp_path):
+    for jobs in (1, 2):
+        assert (
+            fuzzir(
+                "run",
+                "--cases",
+                120,
+                "--seed",
+                5,
+                "--jobs",
+                jobs,
+                "--ops",
+                6,
+                "--out",
+                tmp_path / str(jobs),
+            ).returncode
+            == 0
+        )
+    one, two = summary(tmp_path / "1"), summary(tmp_path / "2")
+    assert (one["format"], one["cases"], one["mean_ops"], one["findings"]) == (1, 120, 6, [])
+    assert one["tight_share"] > 0.9
+    assert 0 < one["cpu_seconds"]["target"] < one["cpu_seconds"]["total"]
+    assert all(one[key] == two[key] for key in ("verdicts", "tight_share", "operator_counts"))
+
+
+FOUNDING_FAULTS = {
+    "layernorm-one-pass-variance": 1,
+    "layernorm-has-no-lowering": 1,
+    "kernel-scratch-out-of-bounds": 6,
+    "reshape-rewrite-assumes-one-arg": 6,
+    "reshape-rewrite-takes-first-arg": 6,
+}
+
+
+@pytest.mark.parametrize(("fault", "most"), FOUNDING_FAULTS.items())
+def test_a_fault_is_found_reduced_blamed_and_replayed(tmp_path, fault, most):
+    result = fuzzir(
+        "run",
+        "--fault",
+        fault,
+        "--seed",
+        1,
+        "--cases",
+        4000,
+        "--jobs",
+        1,
+        "--max-findings",
+        1,
+        "--out",
+        tmp_path,
+    )
+    assert result.returncode == 1, result.stderr
+    (finding,) = summary(tmp_path)["findings"]
+    assert (finding["blame"], finding["seeded"], finding["reduced"]) == (
+        FAULTS[fault].blame,
+        True,
+        True,
+    )
+    assert 1 <= len(finding["operators"]) <= most
+    folder = tmp_path / finding["path"]
+    assert "seeded fault, not a real bug" in (folder / "issue.md").read_text()
+    assert fuzzir("replay", folder, "--fault", fault).stdout.count("FAIL") == 2
+    assert fuzzir("replay", folder).returncode == 0
+
+    original = load_case(folder / "original.fzr")
+    assert parse_case(fuzzir(*original.note.split()[1:]).stdout).module == original.module
+
+    script = (folder / "repro.py").read_text()
+    for text, fails in ((script, True), (script.replace(f"'{fault}'", ""), False)):
+        assert (
+            bool(subprocess.run([sys.executable, "-c", text], capture_output=True).returncode)
+            == fails
+        )
+
+
+def test_repeats_of_one_cause_merge(tmp_path):
+    fuzzir(
+        "run",
+        "--fault",
+        "layernorm-has-no-lowering",
+        "--cases",
+        200,
+        "--seed",
+        1,
+        "--out",
+        tmp_path,
+    )
+    (finding,) = summary(tmp_path)["findings"]
+    assert finding["count"] == summary(tmp_path)["verdicts"]["fail"] > 3
+
+
+def test_an_interrupted_campaign_writes_its_summary(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "fuzzir",
+        "run",
+        "--time",
+        "10m",
+        "--out",
+        tmp_path,
+        "--fault",
+        "layernorm-has-no-lowering",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert any("finding:" in line for line in process.stdout)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 1
+    assert summary(tmp_path)["finding_counts"] == {"real": 0, "seeded": 1}
+
+
+def test_a_campaign_that_checks_no_case_is_the_harnesss_failure(tmp_path):
+    assert fuzzir("run", "--time", "0.000001s", "--out", tmp_path).returncode == 3
+
+
+def test_reduce_writes_a_smaller_case(tmp_path):
+    fault = "--fault", "layernorm-one-pass-variance"
+    result = fuzzir("reduce", SMALL, *fault, "-o", tmp_path / "small.fzr")
+    assert (result.returncode, "in LegalizeOps" in result.stdout) == (0, True)
+    assert [tensor.shape for tensor in load_case(tmp_path / "small.fzr").inputs[0]] == [(2,)]
+    assert fuzzir("replay", tmp_path / "small.fzr", *fault).returncode == 1
+
+
+@pytest.mark.parametrize("target", ["mini", "reference"])
+def test_exec_saves_the_outputs(tmp_path, target):
+    assert fuzzir("exec", SMALL, "--target", target, "--save", tmp_path / "out.npz").returncode == 0
+    with np.load(tmp_path / "out.npz") as saved:
+        np.testing.assert_allclose(saved["arr_0"], [[-1.3416, -0.4472, 0.4472, 1.3416]], atol=2e-3)
+
+
+def test_exec_dumps_a_module_that_parses():
+    dumped = parse_module(fuzzir("exec", SMALL, "--dump-after", "LegalizeOps").stdout)
+    assert dumped.operators() == ["call_tir"]
+
+
+@pytest.mark.parametrize(
+    ("listing", "name"),
+    [("targets", "mini"), ("faults", "layernorm-has-no-lowering"), ("ops", "softmax")],
+)
+def test_listings(listing, name):
+    assert name in [row["name"] for row in json.loads(fuzzir(listing, "--json").stdout)]
+    assert name in fuzzir(listing).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (
+            ["run", "--fault", "layernorm-has-no-lowerin"],
+            "did you mean 'layernorm-has-no-lowering'",
+        ),
+        (["run", "--option", "llvm_opt=9"], "llvm_opt must be one of 0, 1, 2, 3"),
+        (["run", "--option", "llvm_opt"], "is not KEY=VALUE"),
+        (["run", "--time", "soon"], "is not a time"),
+        (["run", "--target", "mimi"], "did you mean 'mini'"),
+        (["run", "--out", FOUNDING], "exists already"),
+        (["gen", "--seed", 1, "--ops", 10**9], "operators"),
+        (["replay", "missing.fzr"], "missing.fzr: No such file"),
+        (["replay", "."], "no .fzr file"),
+        (["reduce", SMALL], "nothing to reduce"),
+        (["exec", SMALL, "--dump-after", "FuseTir"], "did you mean 'FuseTIR'"),
+        (["exec", SMALL, "--save", "no/such/folder.npz"], "No such file"),
+        (["exec", FOUNDING / "1-scratch-overrun-reduced.fzr"], "out of bounds"),
+    ],
+)
+def test_wrong_usage_gets_one_line_and_leaves_nothing(tmp_path, arguments, message):
+    result = fuzzir(*arguments, cwd=tmp_path)
+    assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
+    assert message in result.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_invalid_module_that_should_pass_is_a_bad_file(tmp_path):
+    text = (FOUNDING / "1-scratch-overrun-reduced.fzr").read_text()
+    (tmp_path / "case.fzr").write_text(text.replace('"refuse"', '"pass"'))
+    result = fuzzir("replay", tmp_path / "case.fzr", SMALL)
+    assert (
+        result.returncode,
+        "the module is invalid" in result.stderr,
+        "PASS" in result.stdout,
+    ) == (2, True, True)
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, fuzzir.cli; sys.exit(len({'numpy', 'llvmlite', 'rich'} & {*sys.modules}))"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

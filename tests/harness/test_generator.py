@@ -1,0 +1,105 @@
+import functools
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import find, given, settings
+
+import fuzzir_compiler as compiler
+from fuzzir import format_case, generate_case, strategies
+from fuzzir.generate.cases import draw_case
+from fuzzir.generate.draw import SeededDraw
+from fuzzir_compiler import ir
+from fuzzir_oracles.bounded import leaves
+from fuzzir_oracles.judge import expect
+
+
+@functools.cache
+def sample():
+    return [generate_case(seed) for seed in range(500)]
+
+
+@given(strategies.cases())
+def test_cases_are_valid_and_defined(case):
+    compiler.verify(case.module)
+    assert expect(case.module, case.arrays()).problem is None
+
+
+def test_a_strategy_shrinks_to_one_operator():
+    found = find(
+        strategies.modules(), lambda m: "sum" in m.operators(), settings=settings(max_examples=2000)
+    )
+    assert len(found.operators()) <= 2
+
+
+@pytest.mark.parametrize("ops", [1, 2, 10, 60])
+def test_ops_is_the_size_of_the_module(ops):
+    assert {len(generate_case(seed, ops=ops).module.operators()) for seed in range(10)} == {ops}
+
+
+def test_a_seed_gives_one_case_in_every_process():
+    script = "from fuzzir import *\nfor s in range(40): print(end=format_case(generate_case(s)))"
+    environment = {**os.environ, "PYTHONHASHSEED": "123"}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert printed == "".join(format_case(generate_case(seed)) for seed in range(40))
+
+
+def test_the_generators_expectation_is_the_references():
+    for seed in range(100):
+        case, free = draw_case(SeededDraw(seed))
+        fresh = expect(case.module, case.arrays())
+        assert fresh.defect == free.defect
+        for a, b in zip(leaves(free.results), leaves(fresh.results), strict=True):
+            np.testing.assert_array_equal([a.lo, a.hi], [b.lo, b.hi])
+
+
+def values(case):
+    return [binding.value for function in case.module.functions for binding in function.body]
+
+
+def floats(case):
+    arrays = [x.ravel().astype("f8") for xs in case.arrays() for x in xs if x.dtype.kind == "f"]
+    return np.concatenate([[], *arrays])
+
+
+def sizes(case):
+    types = [[ir.TensorType(t.shape, t.dtype) for t in tensors] for tensors in case.inputs]
+    return {
+        size
+        for given in types
+        for size in ir.bind_sizes(case.module.main.param_types, given).values()
+    }
+
+
+MOTIFS = {
+    "helper": lambda c: any(f.private and not f.primitive for f in c.module.functions),
+    "fused function": lambda c: any(f.primitive for f in c.module.functions),
+    "scratch": lambda c: any(k.scratch for k in c.module.kernels),
+    "several stores": lambda c: any(
+        len(b.body) > 1 for k in c.module.kernels for _, b in ir.blocks_in(k.body)
+    ),
+    "tuple field": lambda c: any(isinstance(v, ir.GetItem) for v in values(c)),
+    "constant": lambda c: any(isinstance(v, ir.Constant) for v in values(c)),
+    "repeated operand": lambda c: any(
+        isinstance(v, ir.OpCall) and len(set(v.args)) < len(v.args) for v in values(c)
+    ),
+    "dead code": lambda c: ir.live_bindings(c.module.main) != c.module.main.body,
+    "size 0": lambda c: 0 in sizes(c),
+    "size 1": lambda c: 1 in sizes(c),
+    "rank 0": lambda c: any(t.shape == () for t in c.inputs[0]),
+    "rank 5": lambda c: any(len(t.shape) == 5 for t in c.inputs[0]),
+    "pass order": lambda c: c.passes is not None,
+    "broken": lambda c: c.expect == "refuse",
+    "nan": lambda c: np.isnan(floats(c)).any(),
+    "infinity": lambda c: np.isinf(floats(c)).any(),
+    "negative zero": lambda c: (np.signbit(floats(c)) & (floats(c) == 0)).any(),
+    "integer limit": lambda c: any(
+        (x == -(2**31)).any() for x in c.arrays()[0] if x.dtype == "int32"
+    ),
+}
+
+
+def test_every_motif_turns_up():
+    assert [name for name, holds in MOTIFS.items() if sum(map(holds, sample())) < 2] == []

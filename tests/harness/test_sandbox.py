@@ -1,0 +1,93 @@
+"""Real crashes, hangs and floods, in real worker processes."""
+
+import ctypes
+import os
+import time
+from dataclasses import replace
+
+import pytest
+
+from fuzzir import check_case
+from fuzzir.checker import Checker
+from fuzzir.sandbox import Limits
+from fuzzir.targets.mini import MiniTarget
+from fuzzir_compiler import ir
+from fuzzir_oracles import Kind, Status
+from support import case_of, ramp
+
+CASE = case_of('@R.function\ndef main(x: R.Tensor((4,), "float32")):\n    return R.abs(x)', ramp(4))
+
+
+def spin():
+    while True:
+        pass
+
+
+def flood():
+    while True:
+        os.write(1, b"x" * 65536)
+
+
+MISDEEDS = {
+    "segfault": (lambda: ctypes.string_at(0), Kind.CRASH, "SIGSEGV in Trouble"),
+    "abort": (os.abort, Kind.CRASH, "SIGABRT"),
+    "exit": (lambda: os._exit(7), Kind.CRASH, "exit status 7"),
+    "spin": (spin, Kind.TIMEOUT, "in Trouble"),
+    "sleep": (lambda: time.sleep(600), Kind.TIMEOUT, "in Trouble"),
+    "flood": (flood, Kind.TIMEOUT, "in Trouble"),
+    "memory": (lambda: bytearray(2**30), Kind.OUT_OF_MEMORY, "in Trouble"),
+    "raise": (lambda: {}["key"], Kind.INTERNAL_ERROR, "KeyError in Trouble"),
+}
+
+
+class Troubled(MiniTarget):
+    def run(self, case, progress):
+        if case.note:
+            progress.compiling("Trouble")
+            MISDEEDS[case.note][0]()
+        return super().run(case, progress)
+
+
+@pytest.mark.parametrize("misdeed", MISDEEDS)
+def test_a_misdeed_costs_its_own_case_and_no_other(misdeed):
+    _, kind, message = MISDEEDS[misdeed]
+    with Checker(Troubled(), Limits(seconds=1, megabytes=256)) as checker:
+        before, failed, after = (
+            checker.check(replace(CASE, note=note)) for note in ("", misdeed, "")
+        )
+    assert (before.status, after.status) == (Status.PASS, Status.PASS)
+    assert (failed.failure.kind, failed.failure.stage) == (kind, "Trouble")
+    assert message in failed.failure.message
+    assert misdeed == "exit" or "test_sandbox.py" in failed.failure.details
+
+
+@pytest.mark.parametrize(
+    ("index", "kind"),
+    [("i + 1", Kind.OUT_OF_BOUNDS), ("i - 1", Kind.OUT_OF_BOUNDS), ("4000 * i", Kind.CRASH)],
+)
+def test_a_native_overrun_meets_a_canary_or_a_guard_page(index, kind):
+    text = f"""
+        @T.prim_func
+        def stray(x: T.Buffer((4,), "float32"), out: T.Buffer((4,), "float32")):
+            tmp = T.alloc_buffer((4,), "float32")
+            for i in range(4):
+                tmp[{index}] = x[i]
+                out[i] = x[i]
+
+        @R.function
+        def main(x: R.Tensor((4,), "float32")):
+            return R.call_tir(stray, (x,), out=R.Tensor((4,), "float32"))
+    """
+    case = case_of(text, ramp(4), passes=(), options=(("llvm_opt", 0),))
+    failure = check_case(case, faults=["kernel-scratch-out-of-bounds"]).failure
+    assert failure.kind == kind
+    assert "kernel stray" in failure.message
+
+
+def test_a_failed_round_trip_is_a_finding(monkeypatch):
+    print_module = ir.format_module
+    monkeypatch.setattr(
+        ir, "format_module", lambda module: print_module(module).replace("T.abs", "T.negative")
+    )
+    failure = check_case(CASE.with_options({"round_trip": True})).failure
+    assert (failure.kind, failure.stage) == (Kind.ROUND_TRIP, "LegalizeOps")

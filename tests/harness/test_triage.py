@@ -1,0 +1,163 @@
+"""The quality of reduction and blame, on bugs planted for the purpose."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fuzzir import generate_case, load_case
+from fuzzir.checker import Checker
+from fuzzir.report.finding_folder import fenced
+from fuzzir.targets.mini import MiniTarget
+from fuzzir.triage.finding import Finding, triage
+from fuzzir.triage.reducer import Reducer
+from fuzzir_compiler import ir, pipeline
+from fuzzir_compiler.backend import emit
+from fuzzir_oracles import Kind, Status
+from support import FOUNDING, case_of, ramp
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def planted(rules):
+    target = MiniTarget()
+    target._rules = {**pipeline.RULES, **rules}
+    return Checker(target)
+
+
+def failing(checker, count, ops=12):
+    cases = (generate_case(seed, ops=ops).with_options({"llvm_opt": 0}) for seed in range(2000))
+    checked = ((case, checker.check(case)) for case in cases)
+    failures = ((case, verdict) for case, verdict in checked if verdict.status == Status.FAIL)
+    return [next(failures) for _ in range(count)]
+
+
+def reduced(checker, case):
+    reducer = Reducer(checker, case, checker.check(case))
+    reducer.reduce_fully()
+    return reducer
+
+
+def test_random_cases_come_down_to_the_guilty_operator():
+    with planted({"legalize.min": pipeline.RULES["legalize.max"]}) as checker:
+        causes = set()
+        for case, verdict in failing(checker, 5):
+            finding = triage(checker, checker, case, verdict, {}, math.inf)
+            assert finding.case.module.operators() == ["min"]
+            assert (len(finding.case.module.functions), finding.case.passes) == (
+                1,
+                ("LegalizeOps",),
+            )
+            assert sum(math.prod(tensor.shape) for tensor in finding.case.inputs[0]) <= 2
+            causes.add(finding.cause)
+        assert [cause.blame for cause in causes] == ["LegalizeOps"]
+        assert (
+            triage(checker, checker, case, verdict, {finding.cause: 1}, math.inf) == finding.cause
+        )
+
+
+TWO_OPERATORS = """
+    @R.function
+    def main(x: R.Tensor((3, 4), "float32")):
+        return R.exp(x), R.subtract(R.sum(x, axes=[0]), R.abs(x))
+"""
+
+
+def test_two_operators_are_two_causes():
+    rules = {
+        "legalize.exp": pipeline.RULES["legalize.abs"],
+        "legalize.sin": pipeline.RULES["legalize.abs"],
+    }
+    with planted(rules) as checker:
+        cases = [case_of(TWO_OPERATORS.replace("exp", op), ramp(3, 4)) for op in ("exp", "sin")]
+        found = [
+            triage(checker, checker, case, checker.check(case), {}, math.inf) for case in cases
+        ]
+    assert [finding.cause.detail for finding in found] == ["exp", "sin"]
+
+
+def swap_subtractions(module, context):
+    def swap(store):
+        value = store.value
+        is_subtraction = isinstance(value, ir.Prim) and value.op == "subtract"
+        return (
+            replace(store, value=replace(value, args=value.args[::-1])) if is_subtraction else store
+        )
+
+    return replace(
+        module, kernels=tuple(replace(k, body=ir.map_stores(k.body, swap)) for k in module.kernels)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "broken", "kind"),
+    [
+        ("CompactBuffers", swap_subtractions, Kind.WRONG_VALUE),
+        ("FuseOps", swap_subtractions, Kind.WRONG_VALUE),
+        (
+            "DeadCodeElimination",
+            lambda module, context: replace(module, kernels=()),
+            Kind.INVALID_IR,
+        ),
+    ],
+)
+def test_blame_names_the_first_pass_that_goes_wrong(name, broken, kind):
+    with planted({name: broken}) as checker:
+        reducer = reduced(checker, case_of(TWO_OPERATORS, ramp(3, 4)))
+    assert (reducer.blame, reducer.verdict.failure.kind) == (name, kind)
+    assert reducer.case.passes == ("LegalizeOps", name)
+
+
+def test_a_backend_bug_is_not_blamed_on_a_pass(monkeypatch):
+    monkeypatch.setitem(emit._INSTRUCTIONS, "subtract", ("fadd", "add", ""))
+    with Checker(MiniTarget()) as checker:
+        reducer = reduced(checker, case_of(TWO_OPERATORS, ramp(3, 4)))
+    assert (reducer.blame, reducer.case.module.operators()) == ("Codegen", ["subtract"])
+
+
+def test_reduction_never_makes_the_program_undefined():
+    text = """
+        @R.function
+        def main(x: R.Tensor((3,), "int32"), y: R.Tensor((3,), "int32")):
+            return R.floor_mod(x, y)
+    """
+    with planted({"legalize.floor_mod": lambda *_, **__: None}) as checker:
+        reducer = reduced(checker, case_of(text, np.int32([7, 8, 9]), np.int32([31, 32, 33])))
+    assert [array.tolist() for array in reducer.case.arrays()[0]] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "operators"),
+    [
+        ("1-scratch-overrun", "kernel-scratch-out-of-bounds", 1),
+        ("2-forms-of-the-fix", "layernorm-one-pass-variance", 1),
+        ("5-attention-without-casts", "reshape-rewrite-takes-first-arg", 2),
+    ],
+)
+def test_cases_that_nobody_generated_reduce_too(name, fault, operators):
+    with Checker(MiniTarget([fault])) as checker:
+        case = reduced(checker, load_case(FOUNDING / f"{name}.fzr")).case
+    assert len(case.module.operators()) == operators
+    assert sum(math.prod(tensor.shape) for tensor in case.inputs[0]) <= 8
+
+
+def test_a_real_bug_is_not_counted_as_seeded():
+    rules = {"legalize.exp": pipeline.RULES["legalize.abs"]}
+    with planted(rules) as seeded, planted(rules) as faultless:
+        seeded.target.faults = ("layernorm-has-no-lowering",)
+        case = case_of(TWO_OPERATORS, ramp(3, 4))
+        finding = triage(seeded, faultless, case, seeded.check(case), {}, math.inf)
+    assert (finding.cause.seeded, finding.faults) == (False, ())
+
+
+def test_a_failure_that_does_not_repeat_is_marked():
+    case = case_of(TWO_OPERATORS, ramp(3, 4))
+    with planted({"legalize.exp": pipeline.RULES["legalize.abs"]}) as once, planted({}) as sound:
+        finding = triage(sound, sound, case, once.check(case), {}, math.inf)
+    assert isinstance(finding, Finding)
+    assert finding.flaky
+
+
+def test_a_message_cannot_end_its_code_block():
+    assert fenced("a ``` b") == "````text\na ``` b\n````"

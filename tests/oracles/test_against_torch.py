@@ -1,0 +1,68 @@
+"""Every operator's bound holds torch's result, and leaves out one that is slightly wrong."""
+
+import numpy as np
+import pytest
+
+import torch_eager
+from fuzzir.generate.values import VALUE_CLASSES
+from fuzzir_compiler import ir
+from fuzzir_oracles import Contract, Reference, UndefinedError
+from fuzzir_oracles.bounded import leaves
+from fuzzir_oracles.outcome import arrays_in
+from single_calls import OPERATOR_DTYPES, blind_inputs, single_call
+
+pytestmark = pytest.mark.filterwarnings("ignore:var\\(\\). degrees of freedom")
+
+SLIGHTLY = {"float16": 2**-8, "float32": 1e-3, "float64": 1e-11}
+
+
+# Measured: torch's sqrt can be an ulp off, and its float16 rsqrt and softmax round on the way.
+TORCH = Contract(sqrt_ulps=1, half_formula_ulps=1.5)
+
+
+def pairs(module, inputs, contract=TORCH):
+    expected = Reference(module, contract)(*inputs)
+    actual = torch_eager.evaluate(module.main, *map(torch_eager.to_torch, inputs))
+    return list(zip(leaves(expected), arrays_in(torch_eager.to_numpy(actual)), strict=True))
+
+
+def test_torch_has_every_operator():
+    assert torch_eager.OPERATORS.keys() == ir.OPERATORS.keys()
+
+
+@pytest.mark.parametrize(("name", "dtype"), OPERATOR_DTYPES)
+def test_bound_holds_torch(name, dtype):
+    checked = 0
+    for seed, value_class in enumerate(3 * list(VALUE_CLASSES)):
+        module, inputs = single_call(name, dtype, seed)
+        for arrays in (inputs, blind_inputs(inputs, value_class, seed)):
+            try:
+                results = pairs(module, arrays)
+            except UndefinedError:
+                continue
+            for bounds, actual in results:
+                assert (actual.shape, str(actual.dtype)) == (bounds.shape, bounds.dtype)
+                inside = bounds.contains(actual)
+                assert inside.all(), (ir.format_module(module), arrays, bounds, actual)
+                checked += int((~bounds.unknown).sum())
+    assert checked > 50
+
+
+@pytest.mark.parametrize(("name", "dtype"), OPERATOR_DTYPES)
+def test_bound_leaves_out_a_slightly_wrong_result(name, dtype):
+    caught = total = 0
+    for seed in range(10):
+        for bounds, actual in pairs(*single_call(name, dtype, seed), Contract()):
+            if bounds.is_float:
+                actual = np.asarray(actual)
+                usable = np.isfinite(actual) & (actual != 0)
+                with np.errstate(over="ignore"):
+                    wrong = (actual.astype("f8") * (1 + SLIGHTLY[bounds.dtype])).astype(
+                        actual.dtype
+                    )
+            else:
+                usable, wrong = np.ones(actual.shape, bool), actual ^ actual.dtype.type(1)
+            caught += int((usable & ~bounds.contains(wrong)).sum())
+            total += int(usable.sum())
+    # An element that is nearly 0 by cancellation has no such relative bound.
+    assert caught >= 0.9 * total > 0

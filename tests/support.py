@@ -1,0 +1,61 @@
+"""What tests in several folders share."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+import fuzzir_compiler as compiler
+from fuzzir import Case
+from fuzzir_compiler import ir
+from fuzzir_oracles import Reference
+from fuzzir_oracles.bounded import leaves
+from fuzzir_oracles.outcome import arrays_in
+
+ROOT = Path(__file__).parent.parent
+FOUNDING = ROOT / "corpora" / "founding"
+
+
+def parse(text):
+    return compiler.parse_module(textwrap.dedent(text))
+
+
+def case_of(text, *arrays, **settings):
+    inputs = tuple(ir.TensorData.of(np.asarray(array)) for array in arrays)
+    return Case(parse(text), (inputs,), **settings)
+
+
+def ramp(*shape, dtype="float32"):
+    """Distinct values of both signs."""
+    count = int(np.prod(shape))
+    return ((np.arange(count) * 7 % (count + 3) - count // 2) / 2).astype(dtype).reshape(shape)
+
+
+def run(module, *inputs, passes=compiler.DEFAULT_PASSES, **options):
+    executable = compiler.compile_module(
+        module, passes, compiler.Options(**{"llvm_opt": 0, **options})
+    )
+    return executable(*inputs, memory=compiler.GuardedMemory())
+
+
+def assert_within(expected, actual):
+    for bounds, array in zip(leaves(expected), arrays_in(actual), strict=True):
+        assert (array.shape, str(array.dtype)) == (bounds.shape, bounds.dtype)
+        assert bounds.contains(array).all(), (bounds, array)
+
+
+def check_pass(before, passes, after, *inputs, **options):
+    """The passes turn one text into the other, and both give what the reference does."""
+    module = parse(before)
+    result = compiler.run_passes(module, passes, compiler.Options(**options))
+    assert compiler.format_module(result) == compiler.format_module(parse(after))
+    expected = Reference(module)(*inputs)
+    for each in (module, result):
+        assert_within(expected, run(each, *inputs, passes=["LegalizeOps"]))
+
+
+def fuzzir(*arguments, cwd=None):
+    command = [sys.executable, "-m", "fuzzir", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)

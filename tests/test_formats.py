@@ -1,0 +1,32 @@
+"""Files saved by a release open in every later one. The samples under formats/ never change."""
+
+import hashlib
+import json
+import subprocess
+import sys
+
+from fuzzir import check_case, load_case
+from support import ROOT, fuzzir
+
+FORMATS = ROOT / "tests" / "formats"
+
+
+def test_a_case_of_format_1():
+    case = load_case(FORMATS / "case-1" / "every-form.fzr")
+    data = b"".join(array.tobytes() for arrays in case.arrays() for array in arrays)
+    assert hashlib.sha256(data).hexdigest().startswith("ad4379539bdeccf9")
+    assert dict(case.options) == {"llvm_opt": 1, "llvm_cpu": "generic", "round_trip": True}
+    assert check_case(case).status == "pass"
+
+
+def test_a_campaign_folder_of_format_1():
+    folder = FORMATS / "campaign-1"
+    summary = json.loads((folder / "summary.json").read_text())
+    assert fuzzir("replay", folder).returncode == 0
+    assert len(summary["findings"]) == 2
+    for finding in summary["findings"]:
+        case = load_case(folder / finding["path"] / "case.fzr")
+        assert check_case(case, faults=summary["faults"]).status == "fail"
+        script = folder / finding["path"] / "repro.py"
+        result = subprocess.run([sys.executable, script], capture_output=True, text=True)
+        assert (result.returncode, "expected" in result.stdout) == (1, True)
