@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from fuzzir import splitmix
-from fuzzir_compiler import ir
+from fuzzir_compiler import Step, ir
 
 OptionValue: TypeAlias = bool | int | float | str
 
@@ -39,6 +39,7 @@ class Case:
 
     Each set of `inputs` has a tensor for each parameter of `main`. `passes=None` is the target's
     default pipeline. A case that expects "refuse" holds a module that is invalid on purpose.
+    One that expects "accept" holds one known to be valid, so that to refuse it is a bug.
     """
 
     module: ir.Module
@@ -46,8 +47,9 @@ class Case:
     target: str = "mini"
     passes: tuple[str, ...] | None = None
     options: tuple[tuple[str, OptionValue], ...] = ()
-    expect: Literal["pass", "refuse"] = "pass"
+    expect: Literal["pass", "accept", "refuse"] = "pass"
     note: str = ""
+    schedule: tuple[Step, ...] = ()
 
     def arrays(self) -> list[list[ir.Array]]:
         return [[tensor.array() for tensor in tensors] for tensors in self.inputs]

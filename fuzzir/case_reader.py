@@ -12,7 +12,7 @@ import numpy as np
 
 from fuzzir.case import Case, Input, OptionValue, Uniform
 from fuzzir.errors import CaseError
-from fuzzir_compiler import ir
+from fuzzir_compiler import Step, ir
 from fuzzir_compiler.ir.text import literals, source
 from fuzzir_compiler.ir.text.parser import read_module
 from fuzzir_compiler.ir.text.source import fail
@@ -25,7 +25,7 @@ MAX_INPUT_SETS = 64
 # Over all the inputs of a case, since each recipe is a few bytes of text.
 MAX_INPUT_ELEMENTS = 2 * ir.MAX_ELEMENTS
 
-_SETTINGS = ("format", "target", "expect", "passes", "options")
+_SETTINGS = ("format", "target", "expect", "passes", "options", "schedule")
 
 
 def load_case(path: str | os.PathLike[str]) -> Case:
@@ -108,11 +108,13 @@ def _read_setting(key: str, node: ast.expr, statement: ast.stmt) -> object:
         case "target":
             return source.read_string(node)
         case "expect":
-            if (verdict := source.read_string(node)) not in ("pass", "refuse"):
-                fail(node, 'expect must be "pass" or "refuse"')
+            if (verdict := source.read_string(node)) not in ("pass", "accept", "refuse"):
+                fail(node, 'expect must be "pass", "accept" or "refuse"')
             return verdict
         case "passes":
             return tuple(map(source.read_string, source.read_items(node)))
+        case "schedule":
+            return tuple(map(_read_step, source.read_items(node)))
         case "options":
             if not isinstance(node, ast.Dict):
                 fail(node, 'expected a dict such as {"llvm_opt": 0}')
@@ -121,6 +123,13 @@ def _read_setting(key: str, node: ast.expr, statement: ast.stmt) -> object:
                 fail(node, "an option is set twice")
             return tuple(sorted(zip(names, map(_read_option, node.values), strict=True)))
     fail(statement, source.unknown("setting", key, _SETTINGS))
+
+
+def _read_step(node: ast.expr) -> Step:
+    if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name):
+        fail(node, "expected a step such as split(block=0, loop=1, factor=4)")
+    given = source.call_arguments(node, (), Step._fields[1:])
+    return Step(node.func.id, **{key: source.read_int(value) for key, value in given.items()})
 
 
 def _read_option(node: ast.expr) -> OptionValue:
@@ -169,9 +178,11 @@ class _InputReader:
             fail(call, f"there is no file {name} beside the case")
         try:
             # Mapped, so that the header's claims are checked before anything is allocated.
-            array = np.lib.format.open_memmap(path, "r")
+            array: ir.Array = np.lib.format.open_memmap(path, "r")
         except Exception as error:  # NumPy lets its tokenizer's errors through.
             fail(call, f"cannot read {name}: {str(error).splitlines()[0]}")
+        if array.dtype == "V2":  # How NumPy writes a dtype that is not its own.
+            array = array.view("bfloat16")
         if array.dtype.name not in ir.DTYPES or array.size > ir.MAX_ELEMENTS:
             fail(call, f"{name} must hold up to {ir.MAX_ELEMENTS} of {', '.join(ir.DTYPES)}")
         return ir.TensorData.of(array)

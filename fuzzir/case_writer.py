@@ -12,7 +12,7 @@ import numpy as np
 from fuzzir.case import Case, Input, OptionValue, Uniform
 from fuzzir.case_reader import FORMAT
 from fuzzir.files import write_whole
-from fuzzir_compiler import ir
+from fuzzir_compiler import Step, ir
 from fuzzir_compiler.ir.text.literals import format_elements, format_tuple
 from fuzzir_compiler.ir.text.printer import format_string
 
@@ -55,6 +55,8 @@ def _format(case: Case, files: Mapping[Input, str]) -> str:
     if case.options:
         pairs = (f"{format_string(key)}: {_option(value)}" for key, value in case.options)
         lines.append(f"options = {{{', '.join(pairs)}}}")
+    if case.schedule:
+        lines += ["schedule = [", *(f"{_INDENT}{_step(step)}," for step in case.schedule), "]"]
     lines += ["", "", ir.format_module(case.module), ""]
     for tensors in case.inputs:
         lines.append("inputs(")
@@ -62,6 +64,11 @@ def _format(case: Case, files: Mapping[Input, str]) -> str:
             lines.append(f"{_INDENT}{param.name}={_tensor(tensor, files)},")
         lines.append(")")
     return "\n".join(lines) + "\n"
+
+
+def _step(step: Step) -> str:
+    factor = f", factor={step.factor}" * (step.factor != 1)
+    return f"{step.primitive}(block={step.block}, loop={step.loop}{factor})"
 
 
 def _option(value: OptionValue) -> str:

@@ -27,6 +27,7 @@ _CASES_PER_WORKER = 1000
 _OUTPUT_KEPT = 8192
 # A limit on CPU time is fair on a busy machine. This looser one catches a worker that sleeps.
 _WALL_FACTOR = 4
+_ASLEEP = "asleep"
 _TIMERS = {signal.ITIMER_PROF: signal.SIGPROF, signal.ITIMER_REAL: signal.SIGALRM}
 
 
@@ -83,6 +84,13 @@ class Sandbox:
 
     def call(self, method: str, case: Case) -> Any:
         """What the target's method returns, or the `Failure` that it meets."""
+        result = self._call(method, case)
+        # The clock also runs out when the machine sleeps or the job is suspended.
+        if isinstance(result, Failure) and result.signature == _ASLEEP:
+            return self._call(method, case)
+        return result
+
+    def _call(self, method: str, case: Case) -> Any:
         worker = self._worker = self._worker or self._start()
         self._breadcrumb.running("")
         deadline = time.monotonic() + (_WALL_FACTOR + 1) * self._limits.seconds
@@ -139,7 +147,12 @@ class Sandbox:
     def _death(self, code: int, output: bytes) -> Failure:
         stage, place = self._breadcrumb.read()
         details = _without_folders(output.decode(errors="replace")).strip()
-        if -code in _TIMERS.values():
+        if -code == signal.SIGALRM:
+            message = (
+                f"no result after {_WALL_FACTOR * self._limits.seconds:g} idle seconds, {place}"
+            )
+            return Failure(Kind.TIMEOUT, message, stage, _ASLEEP, details)
+        if -code == signal.SIGPROF:
             message = f"no result within {self._limits.seconds:g} CPU seconds, {place}"
             return Failure(Kind.TIMEOUT, message, stage, details=details)
         # Only the system's out-of-memory killer is known to send SIGKILL.

@@ -12,17 +12,19 @@ from fuzzir_compiler import ir
 OPERATOR_DTYPES = [(name, dtype) for name, each in ir.OPERATORS.items() for dtype in each.dtypes]
 
 
-def single_call(name, dtype, seed, value_classes=("ordinary", "positive")):
+def single_call(name, dtype, seed, *, empty_axes=True):
     """A module, and inputs on which it is defined."""
     draw = SeededDraw(seed)
     for _ in range(200):
         features = replace(
             draw_features(draw),
             dtypes=(dtype,),
-            value_classes=value_classes,
+            value_classes=("ordinary", "positive"),
+            empty_axes=empty_axes and draw.chance(0.1),
             symbolic=False,
             constants=False,
             repeated_operands=False,
+            echoes=False,
         )
         graph = Graph(draw, features, [{}])
         with graph.attempt():

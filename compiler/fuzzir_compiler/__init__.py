@@ -5,8 +5,8 @@ The names below are its public API. docs/compiler.md shows them in use.
 
 from fuzzir_compiler.backend.memory import GuardedMemory
 from fuzzir_compiler.backend.runtime import Executable
-from fuzzir_compiler.context import Options
-from fuzzir_compiler.errors import ArgumentError, SettingsError
+from fuzzir_compiler.context import Options, Step
+from fuzzir_compiler.errors import ArgumentError, SettingsError, UnsupportedError
 from fuzzir_compiler.ir import (
     DiagnosticError,
     FunctionBuilder,
@@ -19,6 +19,7 @@ from fuzzir_compiler.ir import (
     var,
     verify,
 )
+from fuzzir_compiler.kernel.dag import format_dag
 from fuzzir_compiler.pipeline import DEFAULT_PASSES, compile_module, run_passes
 
 __all__ = [
@@ -32,9 +33,12 @@ __all__ = [
     "Options",
     "ParseError",
     "SettingsError",
+    "Step",
     "TensorType",
     "TupleType",
+    "UnsupportedError",
     "compile_module",
+    "format_dag",
     "format_module",
     "parse_module",
     "run_passes",

@@ -1,8 +1,8 @@
 """What every pass is given beside the module: the options, and the table of named rules."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from fuzzir_compiler.errors import SettingsError
 from fuzzir_compiler.ir.text.source import unknown
@@ -48,7 +48,23 @@ class Options:
         return cls(**values)
 
 
+class Step(NamedTuple):
+    """One step of a schedule: a primitive, and where to start looking for a legal place for it.
+
+    `block` counts through all kernels, and `loop` through that block's loops. Both wrap around, so
+    a schedule means something for every module, and still does as the module is reduced.
+    """
+
+    primitive: str
+    block: int = 0
+    loop: int = 0
+    factor: int = 1
+
+
 @dataclass(frozen=True)
 class Context:
     options: Options
     rules: Rules
+    schedule: Sequence[Step] = ()
+    # Hears the name of each rewrite rule and schedule primitive as it takes effect.
+    fire: Callable[[str], None] = lambda name: None

@@ -23,3 +23,11 @@ class InvalidIRError(Exception):
 
 class RoundTripError(Exception):
     """A module's text does not read back as that module."""
+
+
+class ScheduleError(ValueError):
+    """A schedule primitive is not legal at that place."""
+
+
+class UnsupportedError(Exception):
+    """The module is valid, but asks for something that the compiler does not do."""

@@ -4,36 +4,98 @@ from collections.abc import Callable, Mapping, Sequence
 
 from fuzzir_compiler import ir, legalize
 from fuzzir_compiler.backend.runtime import Executable
-from fuzzir_compiler.context import Context, Options, Rules
+from fuzzir_compiler.context import Context, Options, Rules, Step
 from fuzzir_compiler.errors import InvalidIRError, RoundTripError, SettingsError
 from fuzzir_compiler.graph import rewrite_reshape
 from fuzzir_compiler.graph.annotate_patterns import annotate_patterns
+from fuzzir_compiler.graph.combine_matmuls import COMBINE, combine_parallel_matmuls
+from fuzzir_compiler.graph.eliminate_common_subexpressions import (
+    MERGE,
+    eliminate_common_subexpressions,
+)
 from fuzzir_compiler.graph.eliminate_dead_code import eliminate_dead_code
+from fuzzir_compiler.graph.fold_constants import FOLD, fold_constants
 from fuzzir_compiler.graph.fuse_ops import fuse_ops
 from fuzzir_compiler.graph.fuse_tir import fuse_tir
+from fuzzir_compiler.graph.gradient import DIFFERENTIATE, gradient
+from fuzzir_compiler.graph.inline_functions import INLINE, inline_functions
+from fuzzir_compiler.graph.plan_memory import IN_PLACE, REUSE, plan_memory
+from fuzzir_compiler.graph.remove_unused import (
+    DROP_OUTPUT,
+    DROP_PARAMETER,
+    remove_unused_outputs,
+    remove_unused_parameters,
+)
+from fuzzir_compiler.graph.rewrite_casts import rewrite_casts
+from fuzzir_compiler.graph.rewrite_transposes import rewrite_transposes
+from fuzzir_compiler.graph.simplify_algebra import simplify_algebra
 from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_compiler.ir.verifier import CHECKS
+from fuzzir_compiler.kernel import derivatives, simplify_indices
 from fuzzir_compiler.kernel.compact_buffers import compact_buffers
 from fuzzir_compiler.legalize.legalize_ops import legalize_ops
+from fuzzir_compiler.schedule import steps
+from fuzzir_compiler.schedule.default import WAYS, default_schedule
 
-# In their default order. Any order is legal, with repeats, so long as operators get legalized.
+# In their default order. `check_passes` says which other orders are legal.
 PASSES: Mapping[str, Callable[[ir.Module, Context], ir.Module]] = {
+    "Gradient": gradient,
+    "RemoveUnusedOutputs": remove_unused_outputs,
+    "RemoveUnusedParameters": remove_unused_parameters,
+    "InlineFunctions": inline_functions,
+    "RewriteCasts": rewrite_casts,
+    "RewriteTransposes": rewrite_transposes,
+    "SimplifyAlgebra": simplify_algebra,
+    "EliminateCommonSubexpressions": eliminate_common_subexpressions,
+    "CombineParallelMatmuls": combine_parallel_matmuls,
     "LegalizeOps": legalize_ops,
+    "FoldConstants": fold_constants,
     "AnnotateTIROpPattern": annotate_patterns,
     "FuseOps": fuse_ops,
     "FuseTIR": fuse_tir,
     "RewriteDataflowReshape": rewrite_reshape.rewrite_dataflow_reshape,
     "DeadCodeElimination": eliminate_dead_code,
+    "ApplySchedule": steps.apply_schedule,
+    "DefaultSchedule": default_schedule,
+    "SimplifyIndices": simplify_indices.simplify_indices,
     "CompactBuffers": compact_buffers,
+    "PlanMemory": plan_memory,
 }
 DEFAULT_PASSES = tuple(PASSES)
 
-# The stages before and after the passes, and the one pass that cannot be left out.
-VERIFY, CODEGEN, LEGALIZE = "Verify", "Codegen", "LegalizeOps"
+# The stages before and after the passes, and the passes whose places are not free.
+VERIFY, CODEGEN = "Verify", "Codegen"
+GRADIENT, LEGALIZE, PLAN_MEMORY = "Gradient", "LegalizeOps", "PlanMemory"
 
-RULES: Rules = {**PASSES, **CHECKS, **legalize.RULES, **rewrite_reshape.RULES}
+_REWRITES: Rules = {
+    **rewrite_casts.rules,
+    **rewrite_transposes.rules,
+    **simplify_algebra.rules,
+    **simplify_indices.RULES,
+    **steps.RULES,
+}
+RULES: Rules = {
+    **PASSES,
+    **CHECKS,
+    **legalize.RULES,
+    **derivatives.RULES,
+    **rewrite_reshape.RULES,
+    **_REWRITES,
+}
+
+# Every name that `on_rule` can hear.
+COUNTED_RULES = (
+    *_REWRITES,
+    *WAYS,
+    *(DIFFERENTIATE, DROP_OUTPUT, DROP_PARAMETER, INLINE, MERGE, COMBINE, FOLD, REUSE, IN_PLACE),
+    *(rewrite_reshape.VIEW, simplify_indices.REJOIN),
+)
 
 _DEFAULTS = Options()
+
+
+def _ignore(name: str) -> None:
+    pass
 
 
 def run_passes(
@@ -41,27 +103,28 @@ def run_passes(
     passes: Sequence[str] = DEFAULT_PASSES,
     options: Options = _DEFAULTS,
     *,
+    schedule: Sequence[Step] = (),
     rules: Rules = RULES,
-    on_stage: Callable[[str], None] = lambda stage: None,
+    on_stage: Callable[[str], None] = _ignore,
+    on_rule: Callable[[str], None] = _ignore,
 ) -> ir.Module:
     """Raises `DiagnosticError` for an invalid module. `on_stage` hears each stage as it starts."""
-    _check_names(passes)
+    _check_order(module, passes, schedule)
     on_stage(VERIFY)
     ir.verify(module, rules)
     if options.round_trip:
         _check_round_trip(module)
+    context = Context(options, rules, schedule, on_rule)
     for name in passes:
         on_stage(name)
         before = module
-        module = rules[name](module, Context(options, rules))
-        if module == before:
-            continue
-        if options.verify_each:
+        module = rules[name](module, context)
+        if options.verify_each and module != before:
             try:
                 ir.verify(module, rules, since=before)
             except ir.DiagnosticError as error:
                 raise InvalidIRError(str(error)) from None
-        if options.round_trip:
+        if options.round_trip and module != before:
             _check_round_trip(_changed_part(module, before))
     return module
 
@@ -71,26 +134,48 @@ def compile_module(
     passes: Sequence[str] = DEFAULT_PASSES,
     options: Options = _DEFAULTS,
     *,
+    schedule: Sequence[Step] = (),
     rules: Rules = RULES,
-    on_stage: Callable[[str], None] = lambda stage: None,
+    on_stage: Callable[[str], None] = _ignore,
+    on_rule: Callable[[str], None] = _ignore,
 ) -> Executable:
-    check_passes(module, passes)
-    lowered = run_passes(module, passes, options, rules=rules, on_stage=on_stage)
+    check_passes(module, passes, schedule)
+    lowered = run_passes(
+        module, passes, options, schedule=schedule, rules=rules, on_stage=on_stage, on_rule=on_rule
+    )
     on_stage(CODEGEN)
     return Executable(lowered, options)
 
 
-def check_passes(module: ir.Module, passes: Sequence[str]) -> None:
+def completed(module: ir.Module, passes: Sequence[str]) -> tuple[str, ...]:
+    """Those passes, and any others that the module needs to reach native code."""
+    first = [GRADIENT] * (module.has_gradients() and GRADIENT not in passes)
+    has_operators = module.has_gradients() or set(module.operators()) - {"call_tir"}
+    lowering = [LEGALIZE] * (bool(has_operators) and LEGALIZE not in passes)
+    end = passes.index(PLAN_MEMORY) if PLAN_MEMORY in passes else len(passes)
+    return (*first, *passes[:end], *lowering, *passes[end:])
+
+
+def check_passes(module: ir.Module, passes: Sequence[str], schedule: Sequence[Step] = ()) -> None:
     """Raise `SettingsError` unless these passes can take the module to native code."""
-    _check_names(passes)
-    if LEGALIZE not in passes and set(module.operators()) - {"call_tir"}:
-        raise SettingsError(f"the module has operators, so the passes must include {LEGALIZE}")
+    _check_order(module, passes, schedule)
+    for name in sorted(set(completed(module, passes)) - set(passes)):
+        raise SettingsError(f"the passes must include {name} for this module")
 
 
-def _check_names(passes: Sequence[str]) -> None:
+def _check_order(module: ir.Module, passes: Sequence[str], schedule: Sequence[Step]) -> None:
     for name in passes:
         if name not in PASSES:
             raise SettingsError(unknown("pass", name, PASSES))
+    for step in schedule:
+        if step.primitive not in steps.PRIMITIVES:
+            raise SettingsError(unknown("schedule primitive", step.primitive, steps.PRIMITIVES))
+    if passes and passes[0] != GRADIENT and module.has_gradients():
+        raise SettingsError(f"the module has gradients, so the first pass must be {GRADIENT}")
+    values = (binding.value for function in module.functions for binding in function.body)
+    is_planned = any(isinstance(value, ir.CallTIR) and value.slots for value in values)
+    if PLAN_MEMORY in passes[:-1] or (passes and is_planned):
+        raise SettingsError(f"no pass may follow {PLAN_MEMORY}, nor run on a module with slots")
 
 
 def _changed_part(module: ir.Module, before: ir.Module) -> ir.Module:

@@ -6,11 +6,11 @@ import multiprocessing
 import os
 import signal
 import time
-from collections.abc import Iterator, MutableSequence
+from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Protocol, cast
 
-from fuzzir.campaign.driver import Batch, Report, drive
+from fuzzir.campaign.driver import Batch, Report, Shared, drive
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.tally import Entry, Tally
 from fuzzir.errors import HarnessError, UsageError
@@ -20,6 +20,7 @@ _BATCH = 8
 # The share of the time by which a reduction may overrun it.
 _GRACE = 0.08
 _SUMMARY_INTERVAL = 30.0
+_LAST_WORDS = 5.0
 _ERRORS_TOLERATED = 20
 
 
@@ -38,7 +39,7 @@ def prepare(settings: Settings) -> None:
 
 
 def run_campaign(settings: Settings, display: Display) -> Tally:
-    """Ctrl-C and SIGTERM end it early, with its summary written."""
+    """Ctrl-C, SIGTERM and SIGHUP end it early, with its summary written."""
     coordinator = _Coordinator(settings, display)
     try:
         with _stopping_on_signals(coordinator), coordinator.drivers() as connections:
@@ -51,14 +52,13 @@ def run_campaign(settings: Settings, display: Display) -> Tally:
 class _Coordinator:
     def __init__(self, settings: Settings, display: Display) -> None:
         self.tally = Tally(settings)
-        self.interrupted = False
+        self._give_up_at = math.inf
         self._settings, self._display = settings, display
         self._started = time.monotonic()
         self._next_index = 0
         self._context = multiprocessing.get_context("fork")
-        # The CPU seconds of each driver with its sandboxes, and last of this process.
-        self._clocks = cast(MutableSequence[float], self._context.RawArray("d", settings.jobs + 1))
-        self.tally.cpu_seconds["startup"] = self._clocks[-1] = time.process_time()
+        self._shared = Shared(settings.jobs)
+        self.tally.cpu_seconds["startup"] = self._shared.clocks[-1] = time.process_time()
 
     @contextlib.contextmanager
     def drivers(self) -> Iterator[list[Connection]]:
@@ -68,7 +68,7 @@ class _Coordinator:
             for slot in range(self._settings.jobs):
                 ours, theirs = self._context.Pipe()
                 connections.append(ours)
-                arguments = self._settings, theirs, connections, self._clocks, slot
+                arguments = self._settings, theirs, connections, self._shared, slot
                 process = self._context.Process(target=drive, args=arguments)
                 process.start()
                 processes.append(process)
@@ -82,6 +82,11 @@ class _Coordinator:
             for process in processes:
                 process.join()
 
+    def interrupt(self, *_: object) -> None:
+        """Drivers get a moment to hand in what they are reducing. A second signal ends that."""
+        self._give_up_at = time.monotonic() + (0 if self._shared.stop.value else _LAST_WORDS)
+        self._shared.stop.value = 1
+
     def serve(self, connections: list[Connection]) -> None:
         busy = [connection for connection in connections if self._feed(connection)]
         written = self._started
@@ -90,7 +95,7 @@ class _Coordinator:
                 try:
                     report: Report | None = connection.recv()
                 except (EOFError, ConnectionError):
-                    if self.interrupted:
+                    if self._shared.stop.value:
                         return
                     raise HarnessError("a driver process died") from None
                 if report is None:
@@ -99,7 +104,7 @@ class _Coordinator:
                 elif not self._must_stop() and (entry := self.tally.add(report)):
                     self.write_summary()
                     self._display.announce(entry)
-            now, self._clocks[-1] = time.monotonic(), time.process_time()
+            now, self._shared.clocks[-1] = time.monotonic(), time.process_time()
             self._display.update(self.tally, now - self._started)
             if now - written > _SUMMARY_INTERVAL:
                 written = now
@@ -107,14 +112,14 @@ class _Coordinator:
 
     def write_summary(self) -> None:
         # The system's count is the whole truth, but only of processes that have ended.
-        self.tally.cpu_seconds["total"] = max(sum(os.times()[:4]), sum(self._clocks))
+        self.tally.cpu_seconds["total"] = max(sum(os.times()[:4]), sum(self._shared.clocks))
         self.tally.write_summary(time.monotonic() - self._started)
 
     def _feed(self, connection: Connection) -> bool:
         settings, first = self._settings, self._next_index
         seconds = math.inf if settings.seconds is None else settings.seconds
         last = first + _BATCH if settings.cases is None else min(first + _BATCH, settings.cases)
-        if first == last or time.monotonic() >= self._started + seconds:
+        if first == last or self._shared.stop.value or time.monotonic() >= self._started + seconds:
             return False
         self._next_index = last
         ends = self._started + seconds, self._started + seconds * (1 + _GRACE)
@@ -125,16 +130,18 @@ class _Coordinator:
         tally, wanted = self.tally, self._settings.max_findings
         is_broken = tally.error_count > _ERRORS_TOLERATED + tally.cases // 2
         return (
-            self.interrupted or is_broken or (wanted is not None and len(tally.entries) >= wanted)
+            time.monotonic() >= self._give_up_at
+            or is_broken
+            or (wanted is not None and len(tally.entries) >= wanted)
         )
 
 
 @contextlib.contextmanager
 def _stopping_on_signals(coordinator: _Coordinator) -> Iterator[None]:
-    def stop(*_: object) -> None:
-        coordinator.interrupted = True
-
-    earlier = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    # Under nohup a hang-up is ignored, and must stay so.
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    heeded = (n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN)
+    earlier = {number: signal.signal(number, coordinator.interrupt) for number in heeded}
     try:
         yield
     finally:

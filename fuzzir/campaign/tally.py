@@ -9,8 +9,10 @@ from fuzzir.campaign.driver import Report
 from fuzzir.campaign.settings import Settings
 from fuzzir.files import write_whole
 from fuzzir.report.finding_folder import write_finding
+from fuzzir.targets import load_target
 from fuzzir.triage.cause import Cause, gravity
 from fuzzir.triage.finding import Finding
+from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status
 
 SUMMARY_FORMAT = 1
@@ -36,6 +38,8 @@ class Tally:
         self.settings = settings
         self.verdicts: Counter[Status] = Counter()
         self.operators: Counter[str] = Counter()
+        self._calls: Counter[tuple[str, str]] = Counter()
+        self._fired = Counter(dict.fromkeys(load_target(settings.target).counted_rules, 0))
         self.entries: dict[Cause, Entry] = {}
         self.cpu_seconds: defaultdict[str, float] = defaultdict(float)
         self.error_count = 0
@@ -67,6 +71,8 @@ class Tally:
         if report.verdict is not None:
             self.verdicts[report.verdict.status] += 1
             self.operators.update(report.operators)
+            self._calls.update(report.calls)
+            self._fired.update(report.fired)
             self._elements += report.verdict.elements
             self._tight += report.verdict.tight
         if report.triaged is None:
@@ -93,6 +99,10 @@ class Tally:
     def write_summary(self, wall_seconds: float) -> None:
         settings, entries = self.settings, self.entries.values()
         seeded = sum(entry.finding.cause.seeded for entry in entries)
+        by_dtype = {
+            name: {dtype: self._calls[name, dtype] for dtype in each.dtypes}
+            for name, each in ir.OPERATORS.items()
+        }
         summary = {
             "format": SUMMARY_FORMAT,
             "target": settings.target,
@@ -108,6 +118,17 @@ class Tally:
             "finding_counts": {"real": len(entries) - seeded, "seeded": seeded},
             "findings": [_describe(entry) for entry in entries],
             "operator_counts": dict(sorted(self.operators.items())),
+            "operator_dtype_counts": by_dtype,
+            "rule_counts": dict(sorted(self._fired.items())),
+            "not_reached": [
+                *(
+                    f"{op} {dtype}"
+                    for op, counts in by_dtype.items()
+                    for dtype, n in counts.items()
+                    if not n
+                ),
+                *(rule for rule, count in self._fired.items() if not count),
+            ],
             "harness_error_count": self.error_count,
             "harness_errors": self.errors,
         }

@@ -1,6 +1,7 @@
 """The `fuzzir` command. Each subcommand imports what it needs when it runs, so help is quick."""
 
 import os
+import signal
 import sys
 import traceback
 
@@ -28,6 +29,8 @@ for command in (run.run, *cases.COMMANDS, *listings.COMMANDS):
 def main() -> None:
     # Tensors are small and every core has a driver, so BLAS threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # As Ctrl-C does, so that workers are cleared away.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(_exit_status())
 
 
@@ -41,7 +44,10 @@ def _exit_status() -> int:
     except UsageError as error:
         complain(str(error))
     except click.Abort:
-        return 130
+        return 128 + signal.SIGINT
+    except SystemExit as error:
+        # How click leaves when the output is a closed pipe. Its status would mean findings.
+        return 128 + signal.SIGPIPE if error.code else 0
     except (HarnessError, OSError) as error:
         if isinstance(error, OSError) and error.filename:
             complain(f"{error.filename}: {error.strerror}")

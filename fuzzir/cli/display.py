@@ -23,7 +23,7 @@ class Display:
         # Refreshed by hand: a thread would not mix with the forks.
         self._bar = Progress(
             *columns,
-            console=Console(stderr=True),
+            console=Console(stderr=True, soft_wrap=True),
             auto_refresh=False,
             transient=True,
             redirect_stdout=sys.stdout.isatty(),

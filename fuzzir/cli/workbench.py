@@ -24,7 +24,8 @@ from fuzzir.triage.reducer import Reducer
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_oracles.bounded import leaves
-from fuzzir_oracles.judge import Status, Verdict, expect
+from fuzzir_oracles.errors import TooLargeError
+from fuzzir_oracles.judge import Status, Verdict, expect, judge
 from fuzzir_oracles.outcome import Failure, Outcome, Refused, Returned, arrays_in
 
 _REFERENCE = "reference"
@@ -47,7 +48,9 @@ class Workbench(contextlib.ExitStack):
         self._checkers: dict[str, Checker] = {}
 
     def replay(self, paths: Sequence[Path]) -> int:
-        self._checker(self._target or "mini")  # A wrong flag is one error, not one for each file.
+        # A wrong flag is one error, not one for each file.
+        blank = Case(ir.Module(), ()).with_options(self._options)
+        self._checker(self._target or "mini").target.check_settings(blank)
         counts: Counter[str] = Counter()
         for path in _case_files(paths):
             try:
@@ -77,7 +80,10 @@ class Workbench(contextlib.ExitStack):
         verdict = self._judge(path, case, checker)
         if verdict.failure is None:
             raise UsageError(f"{path}: there is nothing to reduce; the verdict is {verdict.status}")
-        reducer = Reducer(checker, case, verdict, time.monotonic() + seconds)
+        if verdict.defect and not checker.expectation(case).defect:
+            raise UsageError(f"{path}: cannot reduce it, since these inputs do not show it invalid")
+        deadline = time.monotonic() + seconds
+        reducer = Reducer(checker, case, verdict, lambda: time.monotonic() >= deadline)
         with contextlib.suppress(KeyboardInterrupt):
             reducer.reduce_fully()
         failure = reducer.verdict.failure or verdict.failure
@@ -102,6 +108,8 @@ class Workbench(contextlib.ExitStack):
             stopped = self._dump(case, checker, dump_after) if dump_after else None
             outcome = stopped or checker.run(case)
             if isinstance(outcome, Failure):
+                if not outcome.stage and (problem := checker.expectation(case).problem):
+                    raise CaseError(f"{path}: {outcome.message}, where {problem}")
                 complain(f"{path}: {outcome.kind}: {outcome.message}")
                 return FOUND
             if not isinstance(outcome, Returned):
@@ -113,12 +121,16 @@ class Workbench(contextlib.ExitStack):
             for position, array in enumerate(arrays):
                 type_ = ir.TensorType(array.shape, str(array.dtype))
                 # As comments, so that what --dump-after prints still parses.
-                text = f"output {position}{place}: {type_}\n{array}"
+                values = np.array2string(_portable(array), floatmode="unique")
+                text = f"output {position}{place}: {type_}\n{values}"
                 click.echo(
                     "\n".join(f"{'# ' * bool(dump_after)}{line}" for line in text.split("\n"))
                 )
         if save is not None:
-            np.savez(buffer := io.BytesIO(), *(array for arrays in outputs for array in arrays))
+            np.savez(
+                buffer := io.BytesIO(),
+                *(_portable(array) for arrays in outputs for array in arrays),
+            )
             write_whole(save, buffer.getvalue())
         return CLEAN
 
@@ -153,10 +165,22 @@ class Workbench(contextlib.ExitStack):
         return case, checker
 
     def _judge(self, path: Path, case: Case, checker: Checker) -> Verdict:
-        verdict = checker.check(case)
-        if verdict.defect and verdict.status == Status.PASS and case.expect != "refuse":
-            raise CaseError(f"{path}: the module is invalid: {verdict.reason}")
-        return verdict
+        outcome, expectation = checker.run(case), checker.expectation(case)
+        # The reference sees only these inputs, so it cannot vouch for a module that is refused.
+        if isinstance(outcome, Refused) and (
+            case.expect == "pass" or (case.expect == "accept" and expectation.defect)
+        ):
+            raise CaseError(f"{path}: the module is invalid: {outcome.diagnostic}")
+        if isinstance(expectation.problem, TooLargeError) and case.expect != "refuse":
+            raise CaseError(f"{path}: too large to judge: {expectation.problem}")
+        verdict = judge(expectation, outcome, must_refuse=case.expect == "refuse")
+        # Empty outputs of the right types are all that such a case can ask for.
+        is_empty = (
+            verdict.status == Status.INCONCLUSIVE
+            and not expectation.problem
+            and not verdict.elements
+        )
+        return Verdict(Status.PASS) if is_empty else verdict
 
 
 def _case_files(paths: Sequence[Path]) -> Iterator[Path]:
@@ -177,3 +201,8 @@ def _reference_outputs(path: Path) -> list[list[ir.Array]]:
         [t.centre.astype(t.dtype) if t.is_float else t.sample() for t in leaves(result)]
         for result in expectation.results
     ]
+
+
+def _portable(array: ir.Array) -> ir.Array:
+    """NumPy's files have no bfloat16, and float32 holds each of its values."""
+    return array.astype("float32") if array.dtype == "bfloat16" else array

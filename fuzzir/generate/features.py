@@ -9,14 +9,27 @@ from fuzzir.generate.draw import Draw
 from fuzzir.generate.values import VALUE_CLASSES
 from fuzzir_compiler import ir
 
-_DTYPE_CHANCES = {"float32": 0.6}
-_OTHER_DTYPE_CHANCE = 0.25
+_DTYPE_CHANCES = {"float32": 0.6, "float64": 0.2, "bool": 0.2}
+_OTHER_DTYPE_CHANCE = 0.16
+# Most of any real program, and so what optimisers look at. They are also a family of their own.
+_COMMON = (
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "negative",
+    "abs",
+    "cast",
+    "permute_dims",
+    "reshape",
+    "matmul",
+)
 
 
 @dataclass(frozen=True)
 class Features:
     # Operators by family, so that a large family does not crowd out a small one.
-    families: tuple[tuple[ir.Operator, ...], ...]
+    families: dict[str, list[ir.Operator]]
     dtypes: tuple[str, ...]
     value_classes: tuple[str, ...]
     max_rank: int
@@ -30,6 +43,8 @@ class Features:
     diamonds: bool
     repeated_operands: bool
     dead_code: bool
+    echoes: bool
+    gradients: bool
 
 
 def draw_features(draw: Draw) -> Features:
@@ -39,11 +54,13 @@ def draw_features(draw: Draw) -> Features:
     for operator in ir.OPERATORS.values():
         if not set(dtypes).isdisjoint(operator.dtypes):
             families.setdefault(operator.family, []).append(operator)
+            if operator.name in _COMMON:
+                families.setdefault("common", []).append(operator)
     return Features(
-        families=tuple(
-            tuple(draw.some(family, draw.choice((0.2, 0.5, 1.0))))
-            for family in draw.some(list(families.values()), 0.7)
-        ),
+        families={
+            name: draw.some(families[name], draw.choice((0.15, 0.4, 1.0)))
+            for name in draw.some(list(families), 0.65)
+        },
         dtypes=tuple(dtypes),
         value_classes=tuple(draw.some(list(VALUE_CLASSES), draw.choice((0.1, 0.3, 0.6)))),
         max_rank=draw.weighted({1: 1, 2: 3, 3: 3, 4: 2, 5: 1}),
@@ -57,4 +74,6 @@ def draw_features(draw: Draw) -> Features:
         diamonds=draw.chance(0.4),
         repeated_operands=draw.chance(0.3),
         dead_code=draw.chance(0.2),
+        echoes=draw.chance(0.3),
+        gradients=draw.chance(0.1) and not {"float32", "float64"}.isdisjoint(dtypes),
     )

@@ -12,7 +12,7 @@ from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import Features
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, Tree, leaves
-from fuzzir_oracles.errors import TooLargeError, UndefinedError
+from fuzzir_oracles.errors import InvalidModuleError, NoResultError
 from fuzzir_oracles.reference.graph import Reference
 from fuzzir_oracles.reference.sizes import shape_value
 
@@ -124,6 +124,11 @@ class Graph:
             name = self.add(ir.GetItem((name,), index))
         return name
 
+    def check_bound(self, shape: Sequence[ir.Index]) -> None:
+        """Only an input's axis can bind a size."""
+        if ir.variables(*shape) - ir.bound_variables(*(param.type for param in self.state.params)):
+            raise RejectedError
+
     def check_size(self, shape: ir.Shape) -> None:
         if (
             len(shape) > _MAX_RANK
@@ -145,7 +150,9 @@ class Graph:
                 reference.binding(binding, [trees[n] for trees in operands], sizes)
                 for n, sizes in enumerate(self.sizes)
             ]
-        except (UndefinedError, TooLargeError):
+        except InvalidModuleError:
+            raise  # Type inference and the reference disagree, which must not go unseen.
+        except NoResultError:
             raise RejectedError from None
         if isinstance(value, ir.OpCall | ir.CallTIR | ir.Call):
             self._check_quality(results, [tree for trees in operands for tree in trees])

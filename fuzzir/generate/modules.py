@@ -13,6 +13,15 @@ from fuzzir_oracles.bounded import Tree
 
 _ATTEMPTS = 12
 _MAX_NESTING = 2
+# Between an even share for each family, and one for each operator.
+_FAMILY_WEIGHTS = {
+    "common": 4,
+    "elementwise": 9,
+    "shape": 6,
+    "reduction": 3,
+    "network": 4,
+    "image": 2,
+}
 
 
 def draw_module(draw: Draw, operators: int) -> tuple[Case, list[Tree]]:
@@ -56,16 +65,23 @@ def _step(graph: Graph, goal: int, nesting: int) -> None:
         "tuple": 4 * features.tuples,
         "diamond": 2 * (features.diamonds and goal - count >= 2),
         "alias": features.tuples,
+        "echo": 6 * features.echoes,
+        "gradient": 8 * (features.gradients and nesting == 0),
     }
     match draw.weighted(steps):
         case "operator":
-            add_operator(graph, draw.choice(draw.choice(features.families)))
+            family = draw.weighted({name: _FAMILY_WEIGHTS[name] for name in features.families})
+            add_operator(graph, draw.choice(features.families[family]))
         case "kernel":
             add_kernel(graph)
-        case "helper":
+        case "helper" | "gradient" as step:
             before = graph.state.copy()
-            _grow(graph, min(goal, count + draw.integer(1, 4)), nesting + 1)
-            structure.outline(graph, before)
+            _grow(
+                graph, min(goal, count + draw.integer(1, 4 if step == "helper" else 2)), nesting + 1
+            )
+            structure.outline(graph, before, gradient=step == "gradient")
+        case "echo":
+            structure.add_echo(graph)
         case "tuple":
             structure.add_tuple(graph)
         case "diamond":

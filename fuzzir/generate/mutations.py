@@ -75,7 +75,7 @@ def _dtype(draw: Draw, module: ir.Module) -> ir.Module:
 
 
 def _with_args(binding: ir.Binding, args: list[str]) -> ir.Binding:
-    return replace(binding, value=replace(binding.value, args=tuple(args)))  # type: ignore[arg-type]
+    return replace(binding, value=ir.with_args(binding.value, args))
 
 
 def _arity(draw: Draw, module: ir.Module) -> ir.Module:

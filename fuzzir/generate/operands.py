@@ -60,18 +60,21 @@ def draw_axes(graph: Graph, rank: int) -> list[int]:
     return [spelled(graph, axis, rank) for axis in axes]
 
 
-def fresh(graph: Graph, shape: ir.Shape, dtype: str, *, constant: float = 0.4) -> str:
+def fresh(
+    graph: Graph, shape: ir.Shape, dtype: str, *, constant: float = 0.4, value_class: str = ""
+) -> str:
     """A new input or, with that probability where it can be, a constant."""
     draw = graph.draw
     graph.check_size(shape)
-    value_class = draw.choice(graph.features.value_classes)
-    if draw.chance(0.25):
-        value_class = draw.choice(("ordinary", "positive", "nonzero"))
+    plain = "ordinary", "positive", "nonzero"
+    value_class = value_class or draw.choice(
+        plain if draw.chance(0.25) else graph.features.value_classes
+    )
     shapes = graph.shapes(shape)
     if not graph.features.constants or ir.variables(*shape) or not draw.chance(constant):
         type_ = ir.TensorType(shape, dtype)
         return graph.add_input(type_, draw_tensors(draw, value_class, dtype, shapes))
-    if draw.chance(0.35):
+    if draw.chance(0.45):
         # The constants that optimisers have rules for.
         filled = np.full(shapes[0], draw.choice((0, 1, -1, 2, 0.5, -0.0)))
         data = ir.TensorData.of(
@@ -100,6 +103,23 @@ def operand(graph: Graph, dtypes: Sequence[str], min_rank: int = 0) -> str:
         if found is not None:
             return found
     return fresh(graph, draw_shape(graph, min_rank), draw_dtype(graph, dtypes), constant=0.1)
+
+
+def accumulated(
+    graph: Graph, dtypes: Sequence[str], min_rank: int = 0, rank: int | None = None
+) -> str:
+    """The first operand of an operator that adds up many elements.
+
+    Cancellation and overflow need values that few operators would pass on, so some come fresh.
+    """
+    if graph.draw.chance(0.2):
+        hard = graph.draw.weighted({"offset": 3, "huge": 1, "tiny": 1})
+        shape = draw_shape(graph, min_rank, rank)
+        return fresh(graph, shape, draw_dtype(graph, dtypes), constant=0, value_class=hard)
+    if rank is None:
+        return operand(graph, dtypes, min_rank)
+    found = existing(graph, lambda type_: type_.rank == rank and type_.dtype in dtypes)
+    return found or fresh(graph, draw_shape(graph, rank=rank), draw_dtype(graph, dtypes))
 
 
 def draw_dtype(graph: Graph, dtypes: Sequence[str]) -> str:

@@ -1,13 +1,15 @@
-"""Random legal pass orders and options for the mini compiler."""
+"""Random legal pass orders, options and schedules for the mini compiler."""
 
 from dataclasses import replace
 
 from fuzzir.case import Case, OptionValue
 from fuzzir.generate.draw import Draw
-from fuzzir_compiler.pipeline import DEFAULT_PASSES, LEGALIZE, PASSES
+from fuzzir_compiler import Step, ir
+from fuzzir_compiler.pipeline import DEFAULT_PASSES, GRADIENT, LEGALIZE, PLAN_MEMORY, completed
+from fuzzir_compiler.schedule.steps import PRIMITIVES
 
 # A level above 0 costs about ten cases at level 0, and mostly tests LLVM.
-_LLVM_LEVELS = {0: 90, 1: 3, 2: 5, 3: 2}
+_LLVM_LEVELS = {0: 94, 1: 2, 2: 3, 3: 1}
 
 
 def with_settings(draw: Draw, case: Case) -> Case:
@@ -20,20 +22,37 @@ def with_settings(draw: Draw, case: Case) -> Case:
         options["max_group_size"] = draw.integer(2, 5)
     if draw.chance(0.4):
         options["pass_all_tuple_fields"] = True
-    return replace(case, passes=_draw_passes(draw)).with_options(options)
+    # Verifying after every pass costs a sixth of a case. A failing case gets it in triage.
+    if draw.chance(0.75):
+        options["verify_each"] = False
+    schedule = draw_schedule(draw) if draw.chance(0.2) else ()
+    return replace(case, passes=_draw_passes(draw, case.module), schedule=schedule).with_options(
+        options
+    )
 
 
-def _draw_passes(draw: Draw) -> tuple[str, ...] | None:
+def draw_schedule(draw: Draw, most_steps: int = 6) -> tuple[Step, ...]:
+    """Steps mostly stay near one block, so that each builds on the one before."""
+    steps: list[Step] = []
+    block = 0
+    for _ in range(draw.integer(1, most_steps)):
+        block = draw.integer(0, 23) if not steps or draw.chance(0.3) else block
+        primitive = draw.choice(("split", "vectorize", *PRIMITIVES))
+        factor = draw.choice((2, 3, 4, 5, 8)) if primitive in ("split", "reorder") else 1
+        steps.append(Step(primitive, block, draw.integer(0, 5), factor))
+    return tuple(steps)
+
+
+def _draw_passes(draw: Draw, module: ir.Module) -> tuple[str, ...] | None:
     if not draw.chance(0.5):
         return None
-    passes = list(DEFAULT_PASSES)
-    if draw.chance(0.3):
-        passes = draw.shuffled(draw.some(passes, 0.7))
-    for _ in range(draw.integer(1, 3)):
-        if passes and draw.chance(0.5):
+    movable = [name for name in DEFAULT_PASSES if name not in (GRADIENT, PLAN_MEMORY)]
+    passes = draw.shuffled(draw.some(movable, 0.6)) if draw.chance(0.3) else list(movable)
+    for _ in range(draw.integer(1, 6)):
+        if passes and draw.chance(0.7):
             del passes[draw.integer(0, len(passes) - 1)]
         else:
-            passes.insert(draw.integer(0, len(passes)), draw.choice(list(PASSES)))
+            passes.insert(draw.integer(0, len(passes)), draw.choice(movable))
     if LEGALIZE not in passes:
         passes.insert(draw.integer(0, len(passes)), LEGALIZE)
-    return tuple(passes)
+    return completed(module, passes + [PLAN_MEMORY] * draw.chance(0.6))

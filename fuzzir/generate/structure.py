@@ -62,14 +62,14 @@ def _is_checkable(graph: Graph, leaf: Leaf) -> bool:
     return not all(tensor.unknown.all() for tensor in leaves(tree))
 
 
-def outline(graph: Graph, before: State) -> None:
-    """Move the bindings made since `before` into a function of their own, and call it."""
+def outline(graph: Graph, before: State, *, gradient: bool = False) -> None:
+    """Move the bindings made since `before` into a function, and call it or its gradient."""
     draw, state = graph.draw, graph.state
     inputs = {param.name for param in state.params}
     made = [leaf for leaf in state.pool if leaf not in before.pool and leaf.name not in inputs]
     if not made:
         raise RejectedError
-    result = add_result(graph, made)
+    result = graph.name_of(made[-1]) if gradient else add_result(graph, made)
     body = tuple(state.body[len(before.body) :])
     local = {binding.name for binding in body}
     args = tuple(dict.fromkeys(a for b in body for a in b.value.args if a not in local))
@@ -98,6 +98,16 @@ def outline(graph: Graph, before: State) -> None:
     state.pool = {leaf: read for leaf, read in state.pool.items() if leaf.name not in local}
 
     passed = tuple(map(ir.var, sizes))
+    if gradient:
+        type_ = graph.tensor_type(result)
+        if not ir.is_float(type_.dtype):
+            raise RejectedError
+        seed = companion(graph, type_.shape, type_.dtype)
+        if graph.types[
+            graph.add(ir.Call(function.name, (*args, seed), passed, gradient=True))
+        ] == ir.TupleType(()):
+            raise RejectedError
+        return
     graph.add(ir.Call(function.name, args, passed), results=graph.values[result])
     if draw.chance(0.25):
         with graph.attempt():
@@ -112,3 +122,27 @@ def _another(graph: Graph, name: str) -> str:
 def add_alias(graph: Graph) -> None:
     if (name := existing(graph, lambda _: True)) is not None:
         graph.add(ir.Alias((name,)))
+
+
+def add_echo(graph: Graph) -> None:
+    """An earlier call again: as it was, on its own result, or with one operand changed.
+
+    Optimisers are full of rules for repeats, inverses and siblings.
+    """
+    draw, pool = graph.draw, graph.state.pool
+    names = {leaf.name for leaf in pool}
+    calls = [
+        b
+        for b in graph.state.body[-8:]
+        if isinstance(b.value, ir.OpCall) and b.value.args and names >= {b.name, *b.value.args}
+    ]
+    if not calls:
+        raise RejectedError
+    earlier = draw.choice(calls)
+    args = list(earlier.value.args)
+    match draw.choice(("again", "nested", "sibling")):
+        case "nested":
+            args[0] = earlier.name
+        case "sibling":
+            args[-1] = _another(graph, args[-1])
+    graph.add(ir.with_args(earlier.value, args))

@@ -34,6 +34,10 @@ def _nonzero(draw: Draw, dtype: str) -> Sampler:
     return lambda a, b: np.copysign(np.floor(a * 7) + 1, b - 0.5)
 
 
+def _bit_positions(draw: Draw, dtype: str) -> Sampler:
+    return lambda a, b: np.floor(a * ir.bit_width(dtype))
+
+
 def _digits(dtype: str) -> int:
     """How many bits a value of the dtype keeps."""
     if ir.is_float(dtype):
@@ -76,7 +80,7 @@ def _ties(draw: Draw, dtype: str) -> Sampler:
 def _sprinkled(specials: Callable[[str], Sequence[float]]) -> Callable[[Draw, str], Sampler]:
     def value_class(draw: Draw, dtype: str) -> Sampler:
         base = draw.choice((_ordinary, _small_integers))(draw, dtype)
-        chosen, share = np.array(specials(dtype), dtype), draw.choice((0.1, 0.3))
+        chosen, share = np.array(specials(dtype)).astype(dtype), draw.choice((0.1, 0.3))
 
         def sample(a: Array, b: Array) -> Array:
             picks = chosen[(a * len(chosen)).astype(int)]
@@ -104,6 +108,7 @@ VALUE_CLASSES: Mapping[str, Callable[[Draw, str], Sampler]] = {
     "positive": _positive,
     "small integers": _small_integers,
     "nonzero": _nonzero,
+    "bit positions": _bit_positions,
     "offset": _offset,
     "huge": _huge,
     "tiny": _tiny,

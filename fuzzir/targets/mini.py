@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,10 +16,19 @@ from fuzzir_compiler import errors, ir, pipeline
 from fuzzir_compiler.backend.memory import GuardedMemory, OutOfBoundsError
 from fuzzir_compiler.context import Options
 from fuzzir_compiler.faults import rules_with
-from fuzzir_compiler.pipeline import CODEGEN, LEGALIZE, VERIFY
+from fuzzir_compiler.pipeline import CODEGEN, GRADIENT, LEGALIZE, PLAN_MEMORY, VERIFY
 from fuzzir_oracles.contract import STRICT
 from fuzzir_oracles.judge import Expectation, Status, Verdict
-from fuzzir_oracles.outcome import Failure, Kind, Outcome, Refused, Result, Returned, Run
+from fuzzir_oracles.outcome import (
+    Failure,
+    Kind,
+    Outcome,
+    Refused,
+    Result,
+    Returned,
+    Run,
+    Unsupported,
+)
 
 _T = TypeVar("_T")
 
@@ -26,7 +36,8 @@ _T = TypeVar("_T")
 class MiniTarget:
     name = "mini"
     contract = STRICT
-    per_operator_stages = frozenset({LEGALIZE, CODEGEN})
+    per_operator_stages = frozenset({GRADIENT, LEGALIZE, CODEGEN})
+    counted_rules = pipeline.COUNTED_RULES
 
     def __init__(self, faults: Sequence[str] = ()) -> None:
         self.faults = tuple(dict.fromkeys(faults))
@@ -39,7 +50,7 @@ class MiniTarget:
     def check_settings(self, case: Case) -> None:
         try:
             _options(case)
-            pipeline.check_passes(case.module, self.passes(case))
+            pipeline.check_passes(case.module, self.passes(case), case.schedule)
         except errors.SettingsError as error:
             raise UsageError(str(error)) from None
 
@@ -47,8 +58,11 @@ class MiniTarget:
         return pipeline.DEFAULT_PASSES if case.passes is None else case.passes
 
     def run(self, case: Case, progress: Progress) -> Outcome:
-        executable = self._compile(pipeline.compile_module, case, progress)
-        if isinstance(executable, Refused | Failure):
+        fired: list[str] = []
+        executable = self._compile(
+            partial(pipeline.compile_module, on_rule=fired.append), case, progress
+        )
+        if isinstance(executable, Refused | Unsupported | Failure):
             return executable
         memory = self._memory = self._memory or GuardedMemory(progress.running)
         progress.running("")
@@ -62,14 +76,14 @@ class MiniTarget:
             except OutOfBoundsError as error:
                 return Failure(Kind.OUT_OF_BOUNDS, str(error))
             runs.append(Run(_copied(result), tuple(map(np.array, inputs))))
-        return Returned(tuple(runs))
+        return Returned(tuple(runs), tuple(fired))
 
     def lower(self, case: Case, progress: Progress) -> "ir.Module | Outcome":
         return self._compile(pipeline.run_passes, case, progress)
 
     def _compile(
         self, entry: Callable[..., _T], case: Case, progress: Progress
-    ) -> _T | Refused | Failure:
+    ) -> _T | Refused | Unsupported | Failure:
         stages = []
 
         def on_stage(stage: str) -> None:
@@ -78,11 +92,15 @@ class MiniTarget:
 
         settings = self.passes(case), _options(case)
         try:
-            return entry(case.module, *settings, rules=self._rules, on_stage=on_stage)
+            return entry(
+                case.module, *settings, schedule=case.schedule, rules=self._rules, on_stage=on_stage
+            )
         except ir.DiagnosticError as error:
             if stages != [VERIFY]:
                 raise  # Past the verifier, it is a pass that has gone wrong.
             return Refused(str(error))
+        except errors.UnsupportedError as error:
+            return Unsupported(str(error))
         except errors.MissingLoweringError as error:
             return Failure(Kind.MISSING_LOWERING, str(error), stages[-1], error.operator)
         except errors.InvalidIRError as error:
@@ -100,16 +118,20 @@ class MiniTarget:
         if failure.stage:
             return failure.stage
         passes = self.passes(case)
-        needs_lowering = bool(set(case.module.operators()) - {"call_tir"})
         for count in range(len(passes) + 1):
-            # A prefix needs its operators lowered before it can run.
-            missing = (LEGALIZE,) * (needs_lowering and LEGALIZE not in passes[:count])
-            prefix = replace(case, passes=passes[:count] + missing)
-            last = passes[count - 1] if count else LEGALIZE
+            prefix = replace(case, passes=pipeline.completed(case.module, passes[:count]))
+            last = (
+                passes[count - 1]
+                if count
+                else GRADIENT
+                if case.module.has_gradients()
+                else LEGALIZE
+            )
             if count == len(passes) or is_same(bench.check(prefix)):
                 break
         # If the native code disagrees with what the lowered module means, no pass is at fault.
-        if (lowered := bench.lower(prefix)) is not None:
+        # The reference knows nothing of slots, so that test cannot clear the planner.
+        if last != PLAN_MEMORY and (lowered := bench.lower(prefix)) is not None:
             verdict = bench.check(replace(case, module=lowered, passes=()))
             if verdict.status == Status.FAIL and not verdict.defect:
                 return CODEGEN
@@ -121,10 +143,23 @@ class MiniTarget:
         for option in case.options:
             yield replace(case, options=tuple(each for each in case.options if each != option))
         passes = self.passes(case)
-        shorter = [(), (LEGALIZE,), *(passes[:n] + passes[n + 1 :] for n in range(len(passes)))]
-        for kept in shorter:
-            if LEGALIZE in kept or set(case.module.operators()) <= {"call_tir"}:
-                yield replace(case, passes=kept)
+        halves = passes[: len(passes) // 2], passes[len(passes) // 2 :]
+        for kept in [(), *halves, *(passes[:n] + passes[n + 1 :] for n in range(len(passes)))]:
+            yield replace(case, passes=pipeline.completed(case.module, kept))
+        steps = case.schedule
+        yield replace(case, schedule=())
+        for n, step in enumerate(steps):
+            yield replace(case, schedule=steps[:n] + steps[n + 1 :])
+            lower = [step._replace(block=block) for block in range(min(step.block, 6))]
+            lower += [step._replace(loop=loop) for loop in range(min(step.loop, 6))]
+            lower += [step._replace(factor=factor) for factor in range(1, min(step.factor, 6))]
+            for each in lower:
+                yield replace(case, schedule=(*steps[:n], each, *steps[n + 1 :]))
+
+    def with_all_checks(self, case: Case) -> Case:
+        return replace(
+            case, options=tuple(each for each in case.options if each != ("verify_each", False))
+        )
 
     def settings_cost(self, case: Case) -> int:
         """Level 0 counts as the simplest, since it leaves LLVM's optimiser out of the question."""
@@ -132,7 +167,8 @@ class MiniTarget:
             dataclasses.asdict(_options(case)).items()
             - dataclasses.asdict(Options(llvm_opt=0)).items()
         )
-        return len(self.passes(case)) + 2 * len(options) + len(case.options)
+        steps = sum(1 + sum(map(abs, step[1:])) for step in case.schedule)
+        return steps + len(self.passes(case)) + 2 * len(options) + len(case.options)
 
     def reproducer(self, case: Case, expectation: Expectation) -> Mapping[str, str | bytes]:
         return write_reproducer(case, self.passes(case), self.faults, expectation)

@@ -80,12 +80,14 @@ def write_reproducer(
         name = f"repro.{len(files)}.npy"
         np.save(buffer := io.BytesIO(), array, allow_pickle=False)
         files[name] = buffer.getvalue()
-        return f'np.load(f"{{sys.path[0]}}/{name}")'
+        return f'np.load(f"{{sys.path[0]}}/{name}").view("{array.dtype}")'
 
     lines = [_HEAD + "from fuzzir_compiler.faults import rules_with\n" * bool(faults)]
     lines += [f"module = compiler.parse_module({quoted(chr(10) + ir.format_module(case.module))})"]
     lines += ["settings = dict(", f"    passes={list(passes)!r},"]
     lines += [f"    options=compiler.Options(**{dict(case.options)!r}),"]
+    steps = ", ".join(f"compiler.{step!r}" for step in case.schedule)
+    lines += [f"    schedule=[{steps}],"] * bool(steps)
     lines += [f"    rules=rules_with({list(faults)!r}),  # Seeded faults."] * bool(faults)
     lines += [")", "input_sets = ["]
     for arrays in expectation.inputs:

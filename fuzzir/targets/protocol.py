@@ -34,6 +34,8 @@ class Target(Protocol):
     faults: tuple[str, ...]
     # Stages with separate code for each operator, where two operators mean two bugs.
     per_operator_stages: frozenset[str]
+    # Every name that `Returned.fired` may hold.
+    counted_rules: tuple[str, ...]
 
     def check_settings(self, case: Case) -> None:
         """Raise `UsageError` for passes or options that the target does not have."""
@@ -51,6 +53,9 @@ class Target(Protocol):
         """The first stage after which the module is wrong."""
 
     def simpler_settings(self, case: Case) -> Iterator[Case]: ...
+
+    def with_all_checks(self, case: Case) -> Case:
+        """The case with any of the target's own checks that it left out for speed."""
 
     def settings_cost(self, case: Case) -> int:
         """Lower for simpler settings."""

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from fuzzir.case import Case
 from fuzzir.targets.protocol import Target
@@ -73,3 +74,14 @@ def cause_of(target: Target, case: Case, verdict: Verdict, blame: str, *, seeded
         return Cause(failure.kind.value, blame, failure.signature, seeded)
     operators = case.module.operators() if depends_on_operators(target, verdict, blame) else []
     return Cause("miscompile", blame, " ".join(sorted(set(operators))), seeded)
+
+
+def unreduced(cause: Cause, known: Iterable[Cause]) -> Cause:
+    """For a case that still has idle operators: a known cause among them, or else a catch-all."""
+    operators = set(cause.detail.split())
+    fitting = (
+        each
+        for each in known
+        if replace(each, detail=cause.detail) == cause and set(each.detail.split()) <= operators
+    )
+    return next(fitting, replace(cause, detail="unreduced"))

@@ -1,14 +1,21 @@
 """Turns a failing case into a finding, with as little work as it takes to see that it is known."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 from fuzzir.case import Case
 from fuzzir.checker import Checker
-from fuzzir.triage.cause import Cause, cause_of, depends_on_operators, gravity, is_same_failure
+from fuzzir.triage.cause import (
+    Cause,
+    cause_of,
+    depends_on_operators,
+    gravity,
+    is_same_failure,
+    unreduced,
+)
 from fuzzir.triage.reducer import Reducer
 from fuzzir_oracles.judge import Verdict
-from fuzzir_oracles.outcome import Failure
+from fuzzir_oracles.outcome import Failure, Kind
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ def triage(
     case: Case,
     verdict: Verdict,
     known: Mapping[Cause, int],
-    deadline: float,
+    must_stop: Callable[[], bool] = lambda: False,
 ) -> Finding | Cause:
     """Gives only the cause if it is `known`, at this gravity or more.
 
@@ -40,16 +47,25 @@ def triage(
     assert verdict.failure
     if checker.target.faults and is_same_failure(verdict, faultless.check(case)):
         checker = faultless
-    target, reducer = checker.target, Reducer(checker, case, verdict, deadline)
+    target, original = checker.target, case
+    # Invalid IR shows in many ways further on, and in one way to the verifier.
+    if (checked := target.with_all_checks(case)) != case and (
+        again := checker.check(checked)
+    ).failure:
+        case, verdict = checked, again
+    assert verdict.failure
+    reducer = Reducer(checker, case, verdict, must_stop)
 
     def current_cause() -> Cause:
         return cause_of(
             target, reducer.case, reducer.verdict, reducer.blame, seeded=bool(target.faults)
         )
 
+    is_cut_short = False
     if depends_on_operators(target, verdict, reducer.blame):
         reducer.reduce_graph()
-    early_cause = current_cause()
+        is_cut_short = must_stop() and len(reducer.case.module.operators()) > 1
+    early_cause = unreduced(current_cause(), known) if is_cut_short else current_cause()
     if known.get(early_cause, -1) >= gravity(verdict.failure.kind):
         return early_cause
 
@@ -61,11 +77,15 @@ def triage(
     else:
         reducer.reduce_fully()
     assert reducer.verdict.failure
+    if verdict.failure.kind == Kind.VALID_REFUSED:
+        original, reducer.case = (
+            replace(each, expect="accept") for each in (original, reducer.case)
+        )
     return Finding(
-        cause=early_cause if flaky else current_cause(),
+        cause=early_cause if flaky or is_cut_short else current_cause(),
         early_cause=early_cause,
         case=reducer.case,
-        original=case,
+        original=original,
         failure=reducer.verdict.failure,
         faults=target.faults,
         reproducer=target.reproducer(reducer.case, checker.expectation(reducer.case)),

@@ -1,9 +1,7 @@
 """Greedy reduction: take any smaller case that fails in the same way, until there is none."""
 
 import itertools
-import math
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fuzzir.case import Case
@@ -21,9 +19,13 @@ class Reducer:
     """`case`, `verdict` and `blame` always belong together, however early it is stopped."""
 
     def __init__(
-        self, checker: Checker, case: Case, verdict: Verdict, deadline: float = math.inf
+        self,
+        checker: Checker,
+        case: Case,
+        verdict: Verdict,
+        must_stop: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._checker, self._deadline = checker, deadline
+        self._checker, self._must_stop = checker, must_stop
         self._tried: set[int] = set()
         self.case = replace(case, expect="refuse") if verdict.defect else case
         self.verdict = verdict
@@ -39,7 +41,7 @@ class Reducer:
         if input_elements(self.case) > _LARGE:
             self._fixpoint(SHAPES)
         self._fixpoint([settings, *GRAPH, *SHAPES, *VALUES])
-        self.finished = time.monotonic() < self._deadline
+        self.finished = not self._must_stop()
         self._try(with_plain_names(self.case))
 
     def _fixpoint(self, shrinkers: Sequence[Shrinker]) -> None:
@@ -52,7 +54,7 @@ class Reducer:
         while True:
             limit = self._cost(self.case)
             for candidate in itertools.islice(shrinker(self.case), position, None):
-                if time.monotonic() >= self._deadline:
+                if self._must_stop():
                     return False
                 if candidate is not None and self._cost(candidate) < limit and self._try(candidate):
                     break
@@ -64,7 +66,7 @@ class Reducer:
         return *cost(case), self._checker.target.settings_cost(case)
 
     def _try(self, candidate: Case) -> bool:
-        if (key := hash(candidate)) in self._tried or time.monotonic() >= self._deadline:
+        if (key := hash(candidate)) in self._tried or self._must_stop():
             return False
         self._tried.add(key)
         expectation = self._checker.expectation(candidate)
@@ -76,12 +78,13 @@ class Reducer:
         if not allowed:
             return False
         verdict = self._checker.check(candidate, expectation)
-        if (
-            not is_same_failure(self.verdict, verdict)
-            or self._blame(candidate, verdict) != self.blame
-        ):
+        if not is_same_failure(self.verdict, verdict):
             return False
-        self.case, self.verdict = candidate, verdict
+        # A gradient takes the blame for all that it lowers, until it turns out not to matter.
+        blame, had_gradients = self._blame(candidate, verdict), self.case.module.has_gradients()
+        if blame != self.blame and candidate.module.has_gradients() == had_gradients:
+            return False
+        self.case, self.verdict, self.blame = candidate, verdict, blame
         return True
 
     def _is_undefined(self) -> bool:

@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -29,8 +30,8 @@ class Format(NamedTuple):
 
 @functools.cache
 def format_of(dtype: str) -> Format:
-    info = np.finfo(dtype)
-    limits = info.eps / 2, info.smallest_subnormal, info.smallest_normal, info.max
+    info: Any = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    limits = float(info.eps) / 2, info.smallest_subnormal, info.smallest_normal, info.max
     return Format(*map(float, limits))
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from fuzzir_compiler import ir
+
 
 @dataclass(frozen=True)
 class Contract:
@@ -19,7 +21,7 @@ class Contract:
     signed_zeros: bool = True
 
     def working_dtype(self, dtype: str) -> str:
-        return self.half_accumulator if dtype.endswith("float16") else dtype
+        return self.half_accumulator if dtype in ir.HALVES else dtype
 
 
 STRICT = Contract()

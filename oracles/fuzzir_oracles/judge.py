@@ -18,6 +18,7 @@ from fuzzir_oracles.outcome import (
     Outcome,
     Refused,
     Result,
+    Returned,
     Run,
     Unsupported,
     arrays_in,
@@ -36,12 +37,14 @@ class Status(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Expectation:
-    """A result for each set of inputs, or else the reason why there is none."""
+    """The result for each set of inputs that has one, and the reason why any other has none."""
 
     inputs: tuple[tuple[Array, ...], ...]
     results: tuple[Tree, ...]
     contract: Contract
     problem: NoResultError | None = None
+    # The numbers of the sets that `inputs` and `results` leave out.
+    skipped: tuple[int, ...] = ()
 
     @property
     def defect(self) -> str:
@@ -66,15 +69,17 @@ def expect(
     module: ir.Module, inputs: Sequence[Sequence[Array]], contract: Contract = STRICT
 ) -> Expectation:
     sets = tuple(map(tuple, inputs))
-    results, problem = [], None
-    for arrays in sets:
+    results, skipped, problem = {}, [], None
+    for number, arrays in enumerate(sets):
         try:
-            results.append(Reference(module, contract)(*arrays))
+            results[number] = Reference(module, contract)(*arrays)
         except InvalidModuleError as error:
             return Expectation(sets, (), contract, error)
         except NoResultError as error:
             problem = error
-    return Expectation(sets, () if problem else tuple(results), contract, problem)
+            skipped.append(number)
+    kept = tuple(sets[number] for number in results)
+    return Expectation(kept, tuple(results.values()), contract, problem, tuple(skipped))
 
 
 def judge(expectation: Expectation, outcome: Outcome, *, must_refuse: bool = False) -> Verdict:
@@ -94,6 +99,8 @@ def judge(expectation: Expectation, outcome: Outcome, *, must_refuse: bool = Fal
         # Undefined behaviour excuses whatever happens at run time, but not a failed compilation.
         if isinstance(outcome, Failure) and outcome.stage:
             return Verdict(Status.FAIL, outcome)
+        if isinstance(outcome, Returned) and (failure := _failure(expectation, outcome)):
+            return Verdict(Status.FAIL, failure)
         return Verdict(Status.INCONCLUSIVE, reason=str(expectation.problem))
     tensors = list(leaves(expectation.results))
     counts = sum(t.lo.size for t in tensors), sum(t.tight_count for t in tensors)
@@ -117,8 +124,10 @@ def _failure(expectation: Expectation, outcome: Outcome) -> Failure | None:
         message = f"a valid module was refused: {outcome.diagnostic}"
         return Failure(Kind.VALID_REFUSED, message, signature=cause)
     assert not isinstance(outcome, Unsupported)
-    runs = zip(expectation.inputs, expectation.results, outcome.runs, strict=True)
-    for number, (inputs, expected, run) in enumerate(runs):
+    runs = [each for each in enumerate(outcome.runs) if each[0] not in expectation.skipped]
+    for inputs, expected, (number, run) in zip(
+        expectation.inputs, expectation.results, runs, strict=True
+    ):
         place = f" on input set {number}" if len(outcome.runs) > 1 else ""
         if failure := _check_run(inputs, expected, run, expectation.contract, place):
             return failure
@@ -164,5 +173,7 @@ def _mismatch(bounds: Bounded, actual: Array, wrong: Array, label: str) -> Failu
 
 def describe(bounds: Bounded, at: tuple[int, ...]) -> str:
     """One element's bound, in its dtype's own digits."""
-    lo, hi = (str(end[at].astype(bounds.dtype)) for end in (bounds.lo, bounds.hi))
+    lo, hi = (
+        ir.spell(end[at].astype(bounds.dtype), bounds.dtype) for end in (bounds.lo, bounds.hi)
+    )
     return lo if lo == hi else f"{lo} to {hi}"

@@ -52,6 +52,8 @@ class Run:
 @dataclass(frozen=True)
 class Returned:
     runs: tuple[Run, ...]
+    # The compiler's rules that took effect, each as often as it did.
+    fired: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

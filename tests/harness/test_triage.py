@@ -13,7 +13,7 @@ from fuzzir.targets.mini import MiniTarget
 from fuzzir.triage.finding import Finding, triage
 from fuzzir.triage.reducer import Reducer
 from fuzzir_compiler import ir, pipeline
-from fuzzir_compiler.backend import emit
+from fuzzir_compiler.backend import instructions
 from fuzzir_oracles import Kind, Status
 from support import FOUNDING, case_of, ramp
 
@@ -43,7 +43,7 @@ def test_random_cases_come_down_to_the_guilty_operator():
     with planted({"legalize.min": pipeline.RULES["legalize.max"]}) as checker:
         causes = set()
         for case, verdict in failing(checker, 5):
-            finding = triage(checker, checker, case, verdict, {}, math.inf)
+            finding = triage(checker, checker, case, verdict, {})
             assert finding.case.module.operators() == ["min"]
             assert (len(finding.case.module.functions), finding.case.passes) == (
                 1,
@@ -52,9 +52,7 @@ def test_random_cases_come_down_to_the_guilty_operator():
             assert sum(math.prod(tensor.shape) for tensor in finding.case.inputs[0]) <= 2
             causes.add(finding.cause)
         assert [cause.blame for cause in causes] == ["LegalizeOps"]
-        assert (
-            triage(checker, checker, case, verdict, {finding.cause: 1}, math.inf) == finding.cause
-        )
+        assert triage(checker, checker, case, verdict, {finding.cause: 1}) == finding.cause
 
 
 TWO_OPERATORS = """
@@ -71,9 +69,7 @@ def test_two_operators_are_two_causes():
     }
     with planted(rules) as checker:
         cases = [case_of(TWO_OPERATORS.replace("exp", op), ramp(3, 4)) for op in ("exp", "sin")]
-        found = [
-            triage(checker, checker, case, checker.check(case), {}, math.inf) for case in cases
-        ]
+        found = [triage(checker, checker, case, checker.check(case), {}) for case in cases]
     assert [finding.cause.detail for finding in found] == ["exp", "sin"]
 
 
@@ -110,7 +106,7 @@ def test_blame_names_the_first_pass_that_goes_wrong(name, broken, kind):
 
 
 def test_a_backend_bug_is_not_blamed_on_a_pass(monkeypatch):
-    monkeypatch.setitem(emit._INSTRUCTIONS, "subtract", ("fadd", "add", ""))
+    monkeypatch.setitem(instructions._INSTRUCTIONS, "subtract", ("fadd", "add", "add"))
     with Checker(MiniTarget()) as checker:
         reducer = reduced(checker, case_of(TWO_OPERATORS, ramp(3, 4)))
     assert (reducer.blame, reducer.case.module.operators()) == ("Codegen", ["subtract"])
@@ -147,14 +143,14 @@ def test_a_real_bug_is_not_counted_as_seeded():
     with planted(rules) as seeded, planted(rules) as faultless:
         seeded.target.faults = ("layernorm-has-no-lowering",)
         case = case_of(TWO_OPERATORS, ramp(3, 4))
-        finding = triage(seeded, faultless, case, seeded.check(case), {}, math.inf)
+        finding = triage(seeded, faultless, case, seeded.check(case), {})
     assert (finding.cause.seeded, finding.faults) == (False, ())
 
 
 def test_a_failure_that_does_not_repeat_is_marked():
     case = case_of(TWO_OPERATORS, ramp(3, 4))
     with planted({"legalize.exp": pipeline.RULES["legalize.abs"]}) as once, planted({}) as sound:
-        finding = triage(sound, sound, case, once.check(case), {}, math.inf)
+        finding = triage(sound, sound, case, once.check(case), {})
     assert isinstance(finding, Finding)
     assert finding.flaky
 

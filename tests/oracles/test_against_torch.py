@@ -13,7 +13,7 @@ from single_calls import OPERATOR_DTYPES, blind_inputs, single_call
 
 pytestmark = pytest.mark.filterwarnings("ignore:var\\(\\). degrees of freedom")
 
-SLIGHTLY = {"float16": 2**-8, "float32": 1e-3, "float64": 1e-11}
+SLIGHTLY = {"float16": 2**-8, "bfloat16": 2**-5, "float32": 1e-3, "float64": 1e-11}
 
 
 # Measured: torch's sqrt can be an ulp off, and its float16 rsqrt and softmax round on the way.
@@ -34,7 +34,10 @@ def test_torch_has_every_operator():
 def test_bound_holds_torch(name, dtype):
     checked = 0
     for seed, value_class in enumerate(3 * list(VALUE_CLASSES)):
-        module, inputs = single_call(name, dtype, seed)
+        # torch refuses most empty images.
+        module, inputs = single_call(
+            name, dtype, seed, empty_axes=ir.OPERATORS[name].family != "image"
+        )
         for arrays in (inputs, blind_inputs(inputs, value_class, seed)):
             try:
                 results = pairs(module, arrays)
@@ -52,7 +55,7 @@ def test_bound_holds_torch(name, dtype):
 def test_bound_leaves_out_a_slightly_wrong_result(name, dtype):
     caught = total = 0
     for seed in range(10):
-        for bounds, actual in pairs(*single_call(name, dtype, seed), Contract()):
+        for bounds, actual in pairs(*single_call(name, dtype, seed, empty_axes=False), Contract()):
             if bounds.is_float:
                 actual = np.asarray(actual)
                 usable = np.isfinite(actual) & (actual != 0)

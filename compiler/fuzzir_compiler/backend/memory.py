@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fuzzir_compiler.ir import Array
+from fuzzir_compiler.ir import Array, dtype_name, is_float
 
 _PAGE = mmap.PAGESIZE
 _NO_ACCESS = 0
@@ -75,12 +75,12 @@ class GuardedMemory(Memory):
         slot.size, slot.name = size, name
         start = _GUARD + _PAGE
         slot.region[_GUARD:start] = slot.region[start + size : start + size + _PAGE] = _CANARY
-        ctypes.memset(slot.address + start, _FLOAT_POISON if kind.kind == "f" else _POISON, size)
+        ctypes.memset(slot.address + start, _FLOAT_POISON if is_float(dtype) else _POISON, size)
         self._used[slot.address + start] = slot
         return np.ndarray(shape, kind, slot.region, start)
 
     def place(self, array: Array, name: str) -> Array:
-        placed = self.allocate(array.shape, array.dtype.str, name)
+        placed = self.allocate(array.shape, dtype_name(array.dtype), name)
         placed[...] = array
         return placed
 

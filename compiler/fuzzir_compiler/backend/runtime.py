@@ -1,6 +1,7 @@
 """Runs a lowered module: a small machine that allocates buffers and calls the native kernels."""
 
 import ctypes
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -27,14 +28,16 @@ class Executable:
     """
 
     def __init__(self, module: ir.Module, options: Options) -> None:
-        for function in module.functions:
-            for binding in function.body:
-                if isinstance(binding.value, ir.OpCall):
-                    raise MissingLoweringError(binding.value.op)
+        in_place = set()
+        for value in (binding.value for function in module.functions for binding in function.body):
+            if isinstance(value, ir.OpCall) or (isinstance(value, ir.Call) and value.gradient):
+                raise MissingLoweringError(value.op if isinstance(value, ir.OpCall) else "grad")
+            if isinstance(value, ir.CallTIR) and value.in_place:
+                in_place.add(value.callee)
         self.module = module
         called = {name for function in module.functions for name in ir.callees(function)}
         kernels = {f"kernel{n}": k for n, k in enumerate(module.kernels) if k.name in called}
-        self.llvm_ir = emit_module(kernels, optimizing=options.llvm_opt > 0)
+        self.llvm_ir = emit_module(kernels, in_place, optimizing=options.llvm_opt > 0)
         self._native = {}
         if kernels:
             self._library = Library(self.llvm_ir, kernels, options.llvm_opt, options.llvm_cpu)
@@ -65,19 +68,27 @@ class Executable:
     ) -> Result:
         sizes = _bind(function, args, passed)
         values: dict[str, Any] = {p.name: arg for p, arg in zip(function.params, args, strict=True)}
+        storage: dict[int, Array] = {}
         for binding in function.body:
             operands = [values[arg] for arg in binding.value.args]
-            values[binding.name] = self._value(binding, operands, sizes, memory)
+            values[binding.name] = self._value(binding, operands, sizes, memory, storage)
         result: Result = values[function.result]
         return result
 
-    def _value(self, binding: ir.Binding, args: list[Any], sizes: _Sizes, memory: Memory) -> Any:
+    def _value(
+        self,
+        binding: ir.Binding,
+        args: list[Any],
+        sizes: _Sizes,
+        memory: Memory,
+        storage: dict[int, Array],
+    ) -> Any:
         match binding.value:
             case ir.CallTIR(callee=callee, out=out, sizes=passed):
                 kernel = self.module.kernel[callee]
                 outputs = [
-                    memory.allocate(_evaluate(t.shape, sizes), t.dtype, binding.name)
-                    for t in ir.tensors_in(out)
+                    _output(_evaluate(t.shape, sizes), t.dtype, binding.name, slot, memory, storage)
+                    for t, slot in itertools.zip_longest(ir.tensors_in(out), binding.value.slots)
                 ]
                 self._kernel(kernel, [*args, *outputs], _evaluate(passed, sizes), memory)
                 return tuple(outputs) if isinstance(out, ir.TupleType) else outputs[0]
@@ -110,6 +121,23 @@ class Executable:
             pointer((ctypes.c_int64 * len(packed))(*packed))
 
 
+def _output(
+    shape: tuple[int, ...],
+    dtype: str,
+    name: str,
+    slot: int | None,
+    memory: Memory,
+    storage: dict[int, Array],
+) -> Array:
+    """A slot is as large as its first tensor, and NumPy refuses a later one that does not fit."""
+    if slot in storage:
+        return np.ndarray(shape, dtype, storage[slot].reshape(-1).view(np.uint8))
+    array = memory.allocate(shape, dtype, name)
+    if slot is not None:
+        storage[slot] = array
+    return array
+
+
 def _bind(callee: ir.Function | ir.Kernel, args: Sequence[Result], passed: Sequence[int]) -> _Sizes:
     sizes = ir.bind_sizes(callee.param_types, [_type_of(arg) for arg in args])
     return sizes | dict(zip(callee.size_params, passed, strict=True))
@@ -131,4 +159,4 @@ def _dense(value: Result) -> Result:
     """As kernels expect it: row-major, aligned, and in the machine's byte order."""
     if isinstance(value, tuple):
         return tuple(map(_dense, value))
-    return np.require(value, value.dtype.newbyteorder("="), ("C", "A", "E"))
+    return np.require(value, ir.dtype_name(value.dtype), ("C", "A", "E"))

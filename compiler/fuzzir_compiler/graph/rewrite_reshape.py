@@ -10,8 +10,10 @@ from fuzzir_compiler import ir
 from fuzzir_compiler.context import Context, Rules
 from fuzzir_compiler.ir.ranges import same_size
 from fuzzir_compiler.ir.symbolic import flat_index
+from fuzzir_compiler.kernel.cancel_divisions import cancel_divisions
 from fuzzir_compiler.kernel.definitions import as_definition
-from fuzzir_compiler.kernel.simplify import cancel_divisions
+
+VIEW = "reshape.view"
 
 
 def rewrite_dataflow_reshape(module: ir.Module, context: Context) -> ir.Module:
@@ -27,6 +29,7 @@ def rewrite_dataflow_reshape(module: ir.Module, context: Context) -> ir.Module:
         source = context.rules["reshape.source"](module.kernel[call.callee], call, load)
         if converts:
             return binding
+        context.fire(VIEW)
         return replace(binding, value=ir.View((source,), call.out.shape))
 
     functions = (

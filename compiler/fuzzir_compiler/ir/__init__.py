@@ -8,12 +8,15 @@ from fuzzir_compiler.ir.builder import FunctionBuilder, op_call, unbound_sizes
 from fuzzir_compiler.ir.dtypes import (
     DTYPES,
     FLOATS,
+    HALVES,
     INTEGERS,
     NUMBERS,
+    bit_width,
     dtype_name,
     extremes,
     is_float,
     is_integer,
+    spell,
 )
 from fuzzir_compiler.ir.errors import DiagnosticError, ParseError
 from fuzzir_compiler.ir.graph import (
@@ -32,12 +35,16 @@ from fuzzir_compiler.ir.graph import (
     View,
     live_bindings,
     rename_args,
+    renamed,
     substitute_binding,
     substitute_function,
+    unread,
+    with_args,
 )
 from fuzzir_compiler.ir.infer import infer_type, match_call, outputs_of
 from fuzzir_compiler.ir.kernel import (
     COMPARISONS,
+    DIVISIONS,
     PRIMITIVES,
     Block,
     Buffer,
@@ -48,6 +55,7 @@ from fuzzir_compiler.ir.kernel import (
     Kernel,
     Literal,
     Load,
+    LoopKind,
     Loops,
     Pattern,
     Prim,
@@ -109,9 +117,11 @@ from fuzzir_compiler.ir.verifier import verify
 
 __all__ = [
     "COMPARISONS",
+    "DIVISIONS",
     "DTYPES",
     "ENTRY",
     "FLOATS",
+    "HALVES",
     "INTEGERS",
     "MAX_ELEMENTS",
     "NUMBERS",
@@ -138,6 +148,7 @@ __all__ = [
     "Kernel",
     "Literal",
     "Load",
+    "LoopKind",
     "Loops",
     "MakeTuple",
     "Module",
@@ -163,6 +174,7 @@ __all__ = [
     "accesses_in",
     "as_variable",
     "bind_sizes",
+    "bit_width",
     "blocks_in",
     "bound_variables",
     "callees",
@@ -190,9 +202,11 @@ __all__ = [
     "prim",
     "product",
     "rename_args",
+    "renamed",
     "same_shape",
     "same_type",
     "size_variables",
+    "spell",
     "stores_in",
     "subexpressions",
     "substitute",
@@ -204,8 +218,10 @@ __all__ = [
     "substitute_type",
     "tensors_in",
     "unbound_sizes",
+    "unread",
     "var",
     "variables",
     "verify",
+    "with_args",
     "with_operands",
 ]

@@ -3,10 +3,15 @@
 import functools
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-FLOATS = ("float16", "float32", "float64")
-INTEGERS = ("int32", "int64")
+# Importing ml_dtypes is what teaches NumPy this name.
+BFLOAT16: str = np.dtype(ml_dtypes.bfloat16).name
+
+HALVES = ("float16", BFLOAT16)
+FLOATS = (*HALVES, "float32", "float64")
+INTEGERS = ("int8", "uint8", "int16", "int32", "int64")
 NUMBERS = FLOATS + INTEGERS
 DTYPES = (*NUMBERS, "bool")
 
@@ -22,6 +27,16 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
 
 def is_float(dtype: str) -> bool:
     return dtype in FLOATS
+
+
+@functools.cache
+def bit_width(dtype: str) -> int:
+    return 8 * np.dtype(dtype).itemsize
+
+
+def spell(value: Any, dtype: str) -> str:
+    """Digits that read back as this NumPy scalar. ml_dtypes' own would lose the sign of -0.0."""
+    return repr(float(f"{float(value):.4g}")) if dtype == BFLOAT16 else str(value)
 
 
 def is_integer(dtype: str) -> bool:

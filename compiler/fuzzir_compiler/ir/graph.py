@@ -47,21 +47,32 @@ class OpCall:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A call of a graph function; `sizes` are the values of its size parameters."""
+    """A call of a graph function; `sizes` are the values of its size parameters.
+
+    With `gradient`, one more argument is the gradient of the function's result, and the call gives
+    a tuple of the gradients of its float parameters.
+    """
 
     callee: str
     args: tuple[str, ...]
     sizes: Shape = ()
+    gradient: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class CallTIR:
-    """Allocate `out`, a tensor or a tuple of them, and run a kernel on `args` and then `out`."""
+    """Allocate `out`, a tensor or a tuple of them, and run a kernel on `args` and then `out`.
+
+    Once memory is planned, `slots` gives each output a storage, which later outputs of the same
+    function may take over. `in_place` says that an argument lives there too.
+    """
 
     callee: str
     args: tuple[str, ...]
     out: Type
     sizes: Shape = ()
+    slots: tuple[int, ...] = ()
+    in_place: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +129,30 @@ class Function:
 def rename_args(value: Value, names: Mapping[str, str]) -> Value:
     if not any(arg in names for arg in value.args):
         return value
-    return replace(value, args=tuple(names.get(arg, arg) for arg in value.args))  # type: ignore[arg-type]
+    return with_args(value, [names.get(arg, arg) for arg in value.args])
+
+
+def with_args(value: Value, args: Iterable[str]) -> Value:
+    return replace(value, args=tuple(args))  # type: ignore[arg-type]
+
+
+def renamed(function: Function, names: Mapping[str, str]) -> Function:
+    """Change names, where they are bound and where they are read."""
+    return replace(
+        function,
+        params=tuple(Param(names.get(p.name, p.name), p.type) for p in function.params),
+        body=tuple(
+            Binding(names.get(b.name, b.name), b.type, rename_args(b.value, names))
+            for b in function.body
+        ),
+        result=names.get(function.result, function.result),
+    )
+
+
+def unread(function: Function) -> set[str]:
+    """The parameters and bindings that nothing reads."""
+    read = {arg for binding in function.body for arg in binding.value.args}
+    return function.types().keys() - read - {function.result}
 
 
 def sizes_used(bindings: Iterable[Binding]) -> frozenset[str]:
@@ -166,9 +200,9 @@ def substitute_function(function: Function, sizes: Mapping[str, Index]) -> Funct
     )
 
 
-def live_bindings(function: Function) -> tuple[Binding, ...]:
-    """The bindings on which the result depends."""
-    needed = {function.result}
+def live_bindings(function: Function, kept: Iterable[str] = ()) -> tuple[Binding, ...]:
+    """The bindings on which the result, or one of the names in `kept`, depends."""
+    needed = {function.result, *kept}
     live = []
     for binding in reversed(function.body):
         if binding.name in needed:

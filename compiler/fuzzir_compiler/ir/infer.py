@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from fuzzir_compiler.ir import symbolic
+from fuzzir_compiler.ir.dtypes import is_float
 from fuzzir_compiler.ir.errors import DiagnosticError
 from fuzzir_compiler.ir.graph import (
     Alias,
@@ -61,16 +62,20 @@ def infer_type(value: Value, types: Mapping[str, Type], module: Module) -> Type:
                 raise DiagnosticError(f"{op}: {error}") from None
         case Call(callee=name):
             if name not in module.function:
-                raise DiagnosticError(f"there is no function {name!r}")
+                raise DiagnosticError(f"there is no function {name!r} (callees come first)")
             callee = module.function[name]
             result = callee.types().get(callee.result)
             if result is None:
                 raise DiagnosticError(f"{name} returns {callee.result!r}, which is not defined")
+            if value.gradient:
+                return _gradient_type(callee, result, args, value.sizes)
             return substitute_type(result, match_call(callee, args, value.sizes))
         case CallTIR(callee=name, out=out):
             if name not in module.kernel:
                 raise DiagnosticError(f"there is no kernel {name!r}")
             match_call(module.kernel[name], [*args, *outputs_of(out)], value.sizes)
+            if value.slots and len(value.slots) != len(outputs_of(out)):
+                raise DiagnosticError(f"the call of {name} needs one slot for each output")
             return out
         case View(shape=shape):
             source = args[0]
@@ -79,6 +84,16 @@ def infer_type(value: Value, types: Mapping[str, Type], module: Module) -> Type:
             ):
                 raise DiagnosticError(f"cannot view {source} as {list(shape)}")
             return TensorType(shape, source.dtype)
+
+
+def _gradient_type(callee: Function, result: Type, args: Sequence[Type], sizes: Shape) -> Type:
+    tensors = [type_ for type_ in args if isinstance(type_, TensorType)]
+    if len(tensors) < max(len(args), 1) or not is_float(tensors[-1].dtype):
+        raise DiagnosticError("grad takes tensors, and last the gradient of a float result")
+    result = substitute_type(result, match_call(callee, args[:-1], sizes))
+    if not same_type(result, args[-1]):
+        raise DiagnosticError(f"{callee.name} gives {result}, but its gradient is {args[-1]}")
+    return TupleType(tuple(tensor for tensor in tensors[:-1] if is_float(tensor.dtype)))
 
 
 def outputs_of(out: Type) -> tuple[Type, ...]:

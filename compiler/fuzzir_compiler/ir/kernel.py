@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 
 from fuzzir_compiler.ir import symbolic
-from fuzzir_compiler.ir.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS, is_float
+from fuzzir_compiler.ir.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS, is_float, spell
+from fuzzir_compiler.ir.ranges import Ranges
 from fuzzir_compiler.ir.symbolic import Index, Shape
 from fuzzir_compiler.ir.types import TensorType
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+# On integers, and so undefined for some divisors.
+DIVISIONS = ("floor_divide", "floor_mod", "trunc_divide", "trunc_mod")
 
 # Scalar operations: how many operands each takes, and of which dtypes.
 PRIMITIVES: Mapping[str, tuple[int, tuple[str, ...]]] = {
     **dict.fromkeys(("negative", "abs"), (1, NUMBERS)),
-    **dict.fromkeys(("exp", "log", "sqrt", "tanh", "sin", "cos"), (1, FLOATS)),
-    **dict.fromkeys(("floor", "ceil", "round", "isnan"), (1, FLOATS)),
+    **dict.fromkeys(("exp", "expm1", "log", "log1p", "sqrt", "erf"), (1, FLOATS)),
+    **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan"), (1, FLOATS)),
+    **dict.fromkeys(("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), (1, FLOATS)),
+    **dict.fromkeys(("floor", "ceil", "round", "trunc", "isnan"), (1, FLOATS)),
     **dict.fromkeys(("add", "subtract", "multiply", "maximum", "minimum"), (2, NUMBERS)),
-    "divide": (2, FLOATS),
-    **dict.fromkeys(("floor_divide", "floor_mod"), (2, INTEGERS)),
+    **dict.fromkeys(("divide", "power"), (2, FLOATS)),
+    **dict.fromkeys((*DIVISIONS, "left_shift", "right_shift"), (2, INTEGERS)),
+    **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor"), (2, INTEGERS)),
+    "bitwise_not": (1, INTEGERS),
     **dict.fromkeys(COMPARISONS, (2, DTYPES)),
     **dict.fromkeys(("logical_and", "logical_or", "logical_xor"), (2, ("bool",))),
     "logical_not": (1, ("bool",)),
@@ -113,7 +120,8 @@ class Block:
     """Stores that run in order at each point of the enclosing loops.
 
     Each enclosing loop is a spatial or a reduction axis. `init` runs once for each spatial point,
-    before the outermost reduction loop, and so also when the reduction is empty.
+    before the outermost reduction loop, and so also when the reduction is empty. A point runs only
+    if each of `guards` is at least 0; the init heeds those that name no reduction axis.
     """
 
     name: str
@@ -121,13 +129,31 @@ class Block:
     reduce: tuple[str, ...]
     init: tuple[Store, ...]
     body: tuple[Store, ...]
+    guards: Shape = ()
 
-    def phases(self, loops: Loops) -> list[tuple[tuple[Store, ...], Loops]]:
-        """The init, if any, and the body, each with the enclosing loops that it runs in."""
+    @property
+    def init_guards(self) -> Shape:
+        return tuple(g for g in self.guards if symbolic.variables(g).isdisjoint(self.reduce))
+
+    def phases(self, loops: Loops) -> list[tuple[tuple[Store, ...], Ranges]]:
+        """The init, if any, and the body, each with the loops and the guards that it runs under."""
+        body = self.body, Ranges(loops, self.guards)
         if not self.init:
-            return [(self.body, loops)]
+            return [body]
         spatial = tuple(loop for loop in loops if loop[0] not in self.reduce)
-        return [(self.init, spatial), (self.body, loops)]
+        return [(self.init, Ranges(spatial, self.init_guards)), body]
+
+
+class LoopKind(enum.StrEnum):
+    """By the names of the text form. All but the first need a constant extent."""
+
+    SERIAL = "range"
+    UNROLLED = "T.unroll"
+    VECTORIZED = "T.vectorized"
+
+
+# The most lanes of a vector, and the most copies that nested unrolled loops may make.
+MAX_EXPANSION = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +161,11 @@ class For:
     variable: str
     extent: Index
     body: tuple[Stmt, ...]
+    kind: LoopKind = LoopKind.SERIAL
+
+    def around(self, body: Iterable[Stmt]) -> For:
+        """This loop with another body."""
+        return For(self.variable, self.extent, tuple(body), self.kind)
 
 
 Stmt: TypeAlias = For | Block
@@ -158,6 +189,10 @@ class Buffer:
     name: str
     shape: Shape
     dtype: str
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
 
     @property
     def type(self) -> TensorType:
@@ -191,8 +226,8 @@ def literal(value: bool | int | float, dtype: str) -> Literal:
     """A scalar constant, rounded to its dtype."""
     if is_float(dtype):
         with np.errstate(over="ignore"):
-            rounded = np.dtype(dtype).type(value)
-        return Literal(float(rounded), dtype, str(rounded))
+            rounded = np.dtype(dtype).type(float(value))
+        return Literal(float(rounded), dtype, spell(rounded, dtype))
     exact = bool(value) if dtype == "bool" else int(value)
     return Literal(exact, dtype, str(exact))
 
@@ -300,9 +335,16 @@ def accesses_in(body: Sequence[Stmt]) -> list[Store | Load]:
 
 def map_stores(body: Sequence[Stmt], change: Callable[[Store], Store]) -> tuple[Stmt, ...]:
     return tuple(
-        For(stmt.variable, stmt.extent, map_stores(stmt.body, change))
+        stmt.around(map_stores(stmt.body, change))
         if isinstance(stmt, For)
-        else replace(stmt, init=tuple(map(change, stmt.init)), body=tuple(map(change, stmt.body)))
+        else Block(
+            stmt.name,
+            stmt.spatial,
+            stmt.reduce,
+            tuple(map(change, stmt.init)),
+            tuple(map(change, stmt.body)),
+            stmt.guards,
+        )
         for stmt in body
     )
 
@@ -323,10 +365,10 @@ def map_accesses(
 
 
 def substitute_body(body: Sequence[Stmt], values: Mapping[str, Index]) -> tuple[Stmt, ...]:
-    """Replace size variables. A loop variable mapped to another variable is renamed."""
+    """Replace variables. A loop variable mapped to another variable is renamed."""
 
     def rename(name: str) -> str:
-        return str(values.get(name, name))
+        return symbolic.as_variable(values.get(name, 0)) or name
 
     def change(store: Store) -> Store:
         indices = symbolic.substitute_all(store.indices, values)
@@ -335,13 +377,14 @@ def substitute_body(body: Sequence[Stmt], values: Mapping[str, Index]) -> tuple[
     def visit(stmt: Stmt) -> Stmt:
         if isinstance(stmt, For):
             extent = symbolic.substitute(stmt.extent, values)
-            return For(rename(stmt.variable), extent, tuple(map(visit, stmt.body)))
+            return For(rename(stmt.variable), extent, tuple(map(visit, stmt.body)), stmt.kind)
         return Block(
             stmt.name,
             tuple(map(rename, stmt.spatial)),
             tuple(map(rename, stmt.reduce)),
             tuple(map(change, stmt.init)),
             tuple(map(change, stmt.body)),
+            symbolic.substitute_all(stmt.guards, values),
         )
 
     return tuple(map(visit, body)) if values else tuple(body)

@@ -38,6 +38,10 @@ class Module:
             if isinstance(value, OpCall | CallTIR)
         ]
 
+    def has_gradients(self) -> bool:
+        values = (binding.value for function in self.functions for binding in function.body)
+        return any(isinstance(value, Call) and value.gradient for value in values)
+
     def reachable_from(self, roots: Iterable[str]) -> Module:
         """The module without what those functions never call."""
         reached = set(roots)

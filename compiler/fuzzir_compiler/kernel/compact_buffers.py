@@ -27,10 +27,10 @@ def _compact_kernel(kernel: ir.Kernel) -> ir.Kernel:
         return kernel
     accesses: dict[str, list[_Access]] = {}
     for loops, block in ir.blocks_in(kernel.body):
-        for stores, around in block.phases(loops):
+        for stores, ranges in block.phases(loops):
             for store in stores:
                 for access in accesses_of(store):
-                    accesses.setdefault(access.buffer, []).append((around, access.indices))
+                    accesses.setdefault(access.buffer, []).append((ranges.loops, access.indices))
 
     body, scratch = kernel.body, []
     for buffer in kernel.scratch:
@@ -64,7 +64,7 @@ def _shared_loops(body: tuple[ir.Stmt, ...], buffer: str) -> list[str]:
         return []
     users = [s for s in body if any(a.buffer == buffer for a in ir.accesses_in([s]))]
     match users:
-        case [ir.For(variable=variable, body=inner)]:
+        case [ir.For(variable=variable, body=inner, kind=kind)] if kind != ir.LoopKind.VECTORIZED:
             return [variable, *_shared_loops(inner, buffer)]
     return []
 

@@ -25,7 +25,7 @@ class Definition:
 
 def as_definition(stmt: ir.Stmt, buffers: Mapping[str, ir.Buffer]) -> Definition | None:
     match ir.blocks_in([stmt]):
-        case [(loops, ir.Block(reduce=(), body=(store,)))]:
+        case [(loops, ir.Block(reduce=(), body=(store,), guards=()))]:
             buffer, extents = buffers[store.buffer], dict(loops)
             axes = tuple(ir.as_variable(index) or "" for index in store.indices)
             if (

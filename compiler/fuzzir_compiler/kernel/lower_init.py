@@ -1,7 +1,6 @@
 """Moves each block's init to a loop nest of its own, before the outermost reduction loop."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from fuzzir_compiler import ir
 
@@ -11,7 +10,7 @@ def lower_init(body: Sequence[ir.Stmt], outer: frozenset[str] = frozenset()) -> 
     lowered: list[ir.Stmt] = []
     for stmt in body:
         if isinstance(stmt, ir.Block):
-            lowered.append(ir.Block(stmt.name, (), (), (), stmt.body))
+            lowered.append(ir.Block(stmt.name, (), (), (), stmt.body, stmt.guards))
             continue
         blocks = ir.blocks_in(stmt.body)
         if not any(block.init for _, block in blocks):
@@ -20,6 +19,8 @@ def lower_init(body: Sequence[ir.Stmt], outer: frozenset[str] = frozenset()) -> 
         for loops, block in blocks:
             if block.init and stmt.variable in block.reduce and outer.isdisjoint(block.reduce):
                 spatial = tuple(loop for loop in loops if loop[0] in block.spatial)
-                lowered += ir.loop_nest(spatial, ir.Block(block.name, (), (), (), block.init))
-        lowered.append(replace(stmt, body=lower_init(stmt.body, outer | {stmt.variable})))
+                lowered += ir.loop_nest(
+                    spatial, ir.Block(block.name, (), (), (), block.init, block.init_guards)
+                )
+        lowered.append(stmt.around(lower_init(stmt.body, outer | {stmt.variable})))
     return tuple(lowered)

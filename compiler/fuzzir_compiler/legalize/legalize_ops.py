@@ -12,16 +12,16 @@ from fuzzir_compiler.legalize.te import Dag
 
 
 def legalize_ops(module: ir.Module, context: Context) -> ir.Module:
-    legalizer = _Legalizer(module, context)
+    legalizer = Legalizer(module, context)
     functions = tuple(map(legalizer.function, module.functions))
     return ir.Module(functions, module.kernels + tuple(filter(None, legalizer.kernels.values())))
 
 
-class _Legalizer:
+class Legalizer:
     def __init__(self, module: ir.Module, context: Context) -> None:
         self.kernels: dict[object, ir.Kernel | None] = {}
         self._rules = context.rules
-        self._globals = ir.Namer([*module.function, *module.kernel])
+        self.names = ir.Namer([*module.function, *module.kernel])
 
     def function(self, function: ir.Function) -> ir.Function:
         types = function.types()
@@ -68,6 +68,6 @@ class _Legalizer:
             made = self._rules[f"legalize.{call.op}"](dag, out, *operands, **named)
             outputs = [made] if isinstance(made, ir.Buffer) else made
             self.kernels[key] = (
-                dag.to_kernel(self._globals.fresh(call.op), outputs) if outputs else None
+                dag.to_kernel(self.names.fresh(call.op), outputs) if outputs else None
             )
         return self.kernels[key]

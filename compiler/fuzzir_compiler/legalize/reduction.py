@@ -7,7 +7,8 @@ from fuzzir_compiler import ir
 from fuzzir_compiler.context import Rules
 from fuzzir_compiler.ir import Buffer, Expr, Shape, TensorType, prim
 from fuzzir_compiler.ir.ops.signature import normal_axes
-from fuzzir_compiler.legalize.te import Dag, identity, widened
+from fuzzir_compiler.kernel.folds import identity
+from fuzzir_compiler.legalize.te import Dag, as_number, compare, widened, with_index
 
 
 class Rows:
@@ -35,7 +36,7 @@ class Rows:
         return tuple(indices[axis] for axis in sorted(indices))
 
     def average(self, total: Buffer, row: Shape) -> Expr:
-        return total[row] / ir.cast(ir.IndexValue(ir.product(self.over)), total.dtype)
+        return total[row] / as_number(ir.product(self.over), total.dtype)
 
 
 def two_pass_moments(dag: Dag, x: Buffer, rows: Rows) -> tuple[Buffer, Callable[[Shape], Expr]]:
@@ -100,7 +101,17 @@ def _position(
     return dag.fold(("position", "best"), out.shape, rows.over, start, update)[0]
 
 
+def _cumsum(dag: Dag, out: TensorType, x: Buffer, *, axis: int) -> Buffer:
+    def element(sums: Buffer, i: Shape) -> Expr:
+        earlier = sums[with_index(i, axis, i[axis] - 1)]
+        return ir.Select(compare("greater", i[axis], 0), earlier + widened(x[i]), widened(x[i]))
+
+    dtype = widened(ir.literal(0, x.dtype)).dtype
+    return narrowed(dag, dag.scan("sums", x.shape, dtype, element), out.dtype)
+
+
 RULES: Rules = {
+    "cumsum": _cumsum,
     "sum": functools.partial(_fold, "add"),
     "prod": functools.partial(_fold, "multiply"),
     "max": functools.partial(_fold, "maximum"),

@@ -1,4 +1,4 @@
-"""Lowering of the operators that only move elements: each is a map from output to input index."""
+"""Lowering of the operators that only move elements, by a map from output to input index."""
 
 import functools
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ from fuzzir_compiler.context import Rules
 from fuzzir_compiler.ir import Buffer, Expr, Index, Shape, TensorType
 from fuzzir_compiler.ir.ops.shape import slice_start, split_points
 from fuzzir_compiler.ir.ops.signature import normal_axes
-from fuzzir_compiler.ir.symbolic import flat_index
-from fuzzir_compiler.legalize.te import Dag, broadcast_index
+from fuzzir_compiler.ir.symbolic import flat_index, maximum, minimum
+from fuzzir_compiler.legalize.te import Dag, as_number, broadcast_index, compare, with_index
 
 
 def _reshape(dag: Dag, out: TensorType, x: Buffer, **_: object) -> Buffer:
@@ -60,16 +60,14 @@ def _strided_slice(
     def element(i: Shape) -> Expr:
         indices = list(i)
         for axis, first, step in zip(normal_axes(axes, out.rank), begin, strides, strict=True):
-            indices[axis] = slice_start(x.shape[axis], first) + step * i[axis]
-        return x[indices]
+            indices[axis] = slice_start(x.shape[axis], first, step) + step * i[axis]
+        return dag.read(x, indices)
 
     return dag.compute("sliced", out.shape, element)
 
 
 def _shifted(x: Buffer, axis: int, offset: Index, i: Shape) -> Expr:
-    indices = list(i)
-    indices[axis] += offset
-    return x[indices]
+    return x[with_index(i, axis, i[axis] + offset)]
 
 
 def _split(
@@ -89,10 +87,76 @@ def _concat(dag: Dag, out: TensorType, tensors: Sequence[Buffer], *, axis: int) 
             return _shifted(parts[0], axis, -start, i)
         left, right = parts[: len(parts) // 2], parts[len(parts) // 2 :]
         middle = start + sum(part.shape[axis] for part in left)
-        in_left = ir.prim("less", ir.IndexValue(i[axis]), ir.IndexValue(middle))
+        in_left = compare("less", i[axis], middle)
         return ir.Select(in_left, choose(left, start, i), choose(right, middle, i))
 
     return dag.compute("joined", out.shape, functools.partial(choose, tensors, 0))
+
+
+def _pad(
+    dag: Dag, out: TensorType, x: Buffer, *, widths: Sequence[int], mode: str, value: float
+) -> Buffer:
+    def source(axis: int, index: Index) -> Index:
+        index, last = index - widths[2 * axis], x.shape[axis] - 1
+        if mode == "constant" or not any(widths[2 * axis : 2 * axis + 2]):
+            return index
+        if mode == "replicate":
+            return minimum(maximum(index, 0), last)
+        return minimum(maximum(index, -index), 2 * last - index)
+
+    return dag.compute(
+        "padded", out.shape, lambda i: dag.read(x, [source(*at) for at in enumerate(i)], value)
+    )
+
+
+def _take(dag: Dag, out: TensorType, x: Buffer, indices: Buffer, *, axis: int) -> Buffer:
+    """A search along the axis, so that no address depends on data and every one can be proved."""
+    axis %= x.rank
+    size, end = x.shape[axis], axis + indices.rank
+    # Adding -0.0 changes nothing, not even the sign of a zero.
+    nothing = ir.literal(-0.0, x.dtype)
+
+    def term(i: Shape, k: Shape) -> Expr:
+        wanted = ir.cast(indices[i[axis:end]], "int64")
+        hits = (ir.prim("equal", wanted, ir.IndexValue(at)) for at in (k[0], k[0] - size))
+        return ir.Select(ir.prim("logical_or", *hits), x[i[:axis] + k + i[end:]], nothing)
+
+    op = "logical_or" if x.dtype == "bool" else "add"
+    return dag.reduce("taken", out.shape, (size,), op, term, nothing)
+
+
+def _tile(dag: Dag, out: TensorType, x: Buffer, *, repeats: Sequence[int]) -> Buffer:
+    def element(i: Shape) -> Expr:
+        axes = zip(i, x.shape, repeats, strict=True)
+        return x[
+            [index if count == 1 or size == 0 else index % size for index, size, count in axes]
+        ]
+
+    return dag.compute("tiled", out.shape, element)
+
+
+def _flip(dag: Dag, out: TensorType, x: Buffer, *, axes: Sequence[int]) -> Buffer:
+    flipped = normal_axes(axes, x.rank)
+
+    def element(i: Shape) -> Expr:
+        return x[[x.shape[a] - 1 - i[a] if a in flipped else i[a] for a in range(x.rank)]]
+
+    return dag.compute("flipped", out.shape, element)
+
+
+def _triangle(side: str, dag: Dag, out: TensorType, x: Buffer, *, diagonal: int) -> Buffer:
+    def element(i: Shape) -> Expr:
+        return ir.Select(compare(side, i[-1] - i[-2], diagonal), x[i], ir.literal(0, x.dtype))
+
+    return dag.compute("triangle", out.shape, element)
+
+
+def _full(dag: Dag, out: TensorType, *, value: float, **_: object) -> Buffer:
+    return dag.compute("full", out.shape, lambda i: ir.literal(value, out.dtype))
+
+
+def _arange(dag: Dag, out: TensorType, *, start: int, step: int, **_: object) -> Buffer:
+    return dag.compute("arange", out.shape, lambda i: as_number(start + step * i[0], out.dtype))
 
 
 RULES: Rules = {
@@ -105,4 +169,12 @@ RULES: Rules = {
     "strided_slice": _strided_slice,
     "split": _split,
     "concat": _concat,
+    "pad": _pad,
+    "take": _take,
+    "tile": _tile,
+    "flip": _flip,
+    "tril": functools.partial(_triangle, "less_equal"),
+    "triu": functools.partial(_triangle, "greater_equal"),
+    "full": _full,
+    "arange": _arange,
 }

@@ -1,11 +1,13 @@
 """Tensor expressions: a DAG of stages, each of which defines a tensor element by element."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Buffer, Expr, Shape
+from fuzzir_compiler.kernel.folds import identity
 
 # From the accumulators' values, a spatial point and a reduction point, to their next values.
 Update: TypeAlias = Callable[[Sequence[Expr], Shape, Shape], Sequence[Expr]]
@@ -43,26 +45,36 @@ class Dag:
         self.stages: list[Stage] = []
         self._sizes = frozenset(sizes)
         self._names = ir.Namer()
+        # The loops of the stage being defined.
+        self._scope: ir.Loops = ()
 
     def placeholder(self, name: str, type_: ir.TensorType) -> Buffer:
         self.inputs.append(Buffer(self._names.fresh(name), type_.shape, type_.dtype))
         return self.inputs[-1]
 
     def compute(self, name: str, shape: Shape, element: Callable[[Shape], Expr]) -> Buffer:
-        spatial = self._loops("i", shape)
+        spatial = self._scope = self._loops("i", shape)
         value = element(_point(spatial))
         tensor = Buffer(self._names.fresh(name), shape, value.dtype)
         self.stages.append(Stage((tensor,), spatial, (), (), (value,)))
         return tensor
 
     def reduce(
-        self, name: str, shape: Shape, over: Shape, op: str, term: Callable[[Shape, Shape], Expr]
+        self,
+        name: str,
+        shape: Shape,
+        over: Shape,
+        op: str,
+        term: Callable[[Shape, Shape], Expr],
+        initial: Expr | None = None,
     ) -> Buffer:
         """Combine `term(i, k)` by the scalar operation `op`, for each `k` in the shape `over`."""
         if not over:
             return self.compute(name, shape, lambda i: term(i, ()))
-        value = term(_point(self._loops("i", shape)), _point(self._loops("k", over)))
-        start = [identity(op, value.dtype)]
+        spatial, reduce = self._loops("i", shape), self._loops("k", over)
+        self._scope = spatial + reduce
+        value = term(_point(spatial), _point(reduce))
+        start = [identity(op, value.dtype) if initial is None else initial]
         made = self.fold([name], shape, over, start, lambda acc, *_: [ir.prim(op, acc[0], value)])
         return made[0]
 
@@ -80,6 +92,30 @@ class Dag:
         self.stages.append(Stage(tensors, spatial, reduce, tuple(start), tuple(body)))
         return tensors
 
+    def scan(
+        self, name: str, shape: Shape, dtype: str, element: Callable[[Buffer, Shape], Expr]
+    ) -> Buffer:
+        """`element` is also given the tensor itself, and may read the elements before its own."""
+        spatial = self._scope = self._loops("i", shape)
+        tensor = Buffer(self._names.fresh(name), shape, dtype)
+        self.stages.append(Stage((tensor,), spatial, (), (), (element(tensor, _point(spatial)),)))
+        return tensor
+
+    def read(self, x: Buffer, indices: Sequence[ir.Index], outside: float = 0) -> Expr:
+        """An element of `x`, or `outside`. Only the bounds that cannot be proved are tested."""
+        ranges, tests = ir.Ranges(self._scope), []
+        for index, size in zip(indices, x.shape, strict=True):
+            if ranges.proves_within(index, size):
+                continue
+            if not ranges.proves(index):
+                tests.append(compare("greater_equal", index, 0))
+            if not ranges.proves(size - 1 - index):
+                tests.append(compare("less", index, size))
+        if not tests:
+            return x[indices]
+        inside = functools.reduce(functools.partial(ir.prim, "logical_and"), tests)
+        return ir.Select(inside, x[indices], ir.literal(outside, x.dtype))
+
     def to_kernel(self, name: str, outputs: Sequence[Buffer]) -> ir.Kernel:
         params = (*self.inputs, *outputs)
         scratch = tuple(t for stage in self.stages for t in stage.tensors if t not in outputs)
@@ -95,15 +131,28 @@ class Dag:
         return tuple([(f"{prefix}{n}", extent) for n, extent in enumerate(extents)])
 
 
-def identity(op: str, dtype: str) -> ir.Literal:
-    lowest, highest = ir.extremes(dtype)
-    neutral = {"multiply": 1, "logical_and": 1, "maximum": lowest, "minimum": highest}
-    return ir.literal(neutral.get(op, 0), dtype)
+def compare(op: str, a: ir.Index, b: ir.Index) -> ir.Prim:
+    return ir.prim(op, ir.IndexValue(a), ir.IndexValue(b))
+
+
+def as_number(index: ir.Index, dtype: str) -> Expr:
+    return ir.cast(ir.IndexValue(index), dtype)
+
+
+def with_index(point: Shape, axis: int, index: ir.Index) -> Shape:
+    changed = list(point)
+    changed[axis] = index
+    return tuple(changed)
+
+
+def split_index(index: ir.Index, groups: int, each: ir.Index) -> tuple[ir.Index, ir.Index]:
+    """Which of `groups` runs of length `each` the index is in, and where in it."""
+    return (0, index) if groups == 1 or each == 0 else (index // each, index % each)
 
 
 def widened(value: Expr) -> Expr:
-    """float16 is accumulated, and its compound formulas are worked out, in float32."""
-    return ir.cast(value, "float32") if value.dtype == "float16" else value
+    """16-bit floats are accumulated, and their compound formulas worked out, in float32."""
+    return ir.cast(value, "float32") if value.dtype in ir.HALVES else value
 
 
 def broadcast_index(shape: Shape, point: Shape) -> Shape:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from fuzzir.generate.graph import Graph
-from fuzzir.generate.operators import elementwise, network, reduction, shape
+from fuzzir.generate.operators import elementwise, image, network, reduction, shape
 from fuzzir_compiler import ir
 
 # A rule adds one call, with whatever operands it needs, and gives the result's name.
@@ -11,6 +11,7 @@ RULES: Mapping[str, Callable[[Graph, ir.Operator], str]] = {
     **elementwise.RULES,
     **reduction.RULES,
     **network.RULES,
+    **image.RULES,
     **shape.RULES,
 }
 

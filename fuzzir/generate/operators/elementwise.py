@@ -1,7 +1,10 @@
 """Calls of the elementwise operators."""
 
+from collections.abc import Callable
+from functools import partial
+
 from fuzzir.generate.graph import Graph
-from fuzzir.generate.operands import broadcasts, companion, draw_broadcastable, operand
+from fuzzir.generate.operands import broadcasts, companion, draw_broadcastable, fresh, operand
 from fuzzir_compiler import ir
 
 
@@ -33,7 +36,25 @@ def _cast(graph: Graph, operator: ir.Operator) -> str:
     )
 
 
-RULES = {
+def _with_operand_of(value_class: str, graph: Graph, operator: ir.Operator) -> str:
+    """For operators whose second operand leaves most values undefined."""
+    if graph.draw.chance(0.3):
+        return _map(graph, operator)
+    x = operand(graph, operator.dtypes)
+    type_ = graph.tensor_type(x)
+    y = fresh(graph, draw_broadcastable(graph, type_.shape), type_.dtype, value_class=value_class)
+    return graph.add_operator(operator.name, x, y)
+
+
+def _leaky_relu(graph: Graph, operator: ir.Operator) -> str:
+    alpha = graph.draw.choice((0.01, 0.2, 0.0, -1.0, 3.0))
+    return graph.add_operator(operator.name, operand(graph, operator.dtypes), alpha=alpha)
+
+
+RULES: dict[str, Callable[[Graph, ir.Operator], str]] = {
     **{name: _map for name, operator in ir.OPERATORS.items() if operator.family == "elementwise"},
+    **dict.fromkeys(ir.DIVISIONS, partial(_with_operand_of, "nonzero")),
+    **dict.fromkeys(("left_shift", "right_shift"), partial(_with_operand_of, "bit positions")),
+    "leaky_relu": _leaky_relu,
     "cast": _cast,
 }

@@ -4,46 +4,77 @@ from typing import Any
 
 from fuzzir.generate.graph import Graph
 from fuzzir.generate.operands import (
+    accumulated,
     broadcasts,
     companion,
     draw_axes,
     draw_axis,
     draw_broadcastable,
-    draw_dtype,
-    draw_shape,
     draw_size,
-    existing,
     fresh,
     operand,
 )
 from fuzzir_compiler import ir
+from fuzzir_compiler.ir.symbolic import divide_exactly
 
 
-def _of_rank(graph: Graph, operator: ir.Operator, rank: int) -> str:
-    found = existing(graph, lambda type_: type_.rank == rank and type_.dtype in operator.dtypes)
-    return found or fresh(graph, draw_shape(graph, rank=rank), draw_dtype(graph, operator.dtypes))
-
-
-def _layer_norm(graph: Graph, operator: ir.Operator) -> str:
-    draw, x = graph.draw, operand(graph, operator.dtypes, min_rank=1)
-    type_ = graph.tensor_type(x)
-    axes = draw_axes(graph, type_.rank)
-    sizes = tuple(type_.shape[axis] for axis in axes)
+def _norm_extras(
+    graph: Graph, operator: ir.Operator, sizes: ir.Shape, dtype: str
+) -> dict[str, Any]:
+    draw = graph.draw
     named: dict[str, Any] = {
-        role: companion(graph, sizes, type_.dtype) for role in operator.optional if draw.chance(0.5)
+        role: companion(graph, sizes, dtype) for role in operator.optional if draw.chance(0.5)
     }
     if draw.chance(0.4):
         named["epsilon"] = draw.choice((1e-3, 0.5, 1e-12, 0.0))
-    return graph.add_operator(operator.name, x, axes=axes, **named)
+    return named
+
+
+def _norm_over_axes(graph: Graph, operator: ir.Operator) -> str:
+    x = accumulated(graph, operator.dtypes, min_rank=1)
+    type_ = graph.tensor_type(x)
+    axes = draw_axes(graph, type_.rank)
+    extras = _norm_extras(graph, operator, tuple(type_.shape[axis] for axis in axes), type_.dtype)
+    return graph.add_operator(operator.name, x, axes=axes, **extras)
+
+
+def _norm_by_channel(graph: Graph, operator: ir.Operator) -> str:
+    args = [
+        accumulated(graph, operator.dtypes, min_rank=3 if operator.name == "instance_norm" else 2)
+    ]
+    type_ = graph.tensor_type(args[0])
+    channels = type_.shape[1:2]
+    named = _norm_extras(graph, operator, channels, type_.dtype)
+    if "groups" in operator.attrs:
+        named["groups"] = draw_groups(graph, channels[0])
+    if "variance" in operator.operands:
+        args.append(companion(graph, channels, type_.dtype))
+        args.append(fresh(graph, channels, type_.dtype, value_class="positive"))
+    return graph.add_operator(operator.name, *args, **named)
+
+
+def draw_groups(graph: Graph, channels: ir.Index) -> int:
+    return graph.draw.choice([n for n in (1, 2, 3, 4) if divide_exactly(channels, n) is not None])
 
 
 def _softmax(graph: Graph, operator: ir.Operator) -> str:
-    x = operand(graph, operator.dtypes, min_rank=1)
+    x = accumulated(graph, operator.dtypes, min_rank=1)
     return graph.add_operator(operator.name, x, axis=draw_axis(graph, graph.tensor_type(x).rank))
+
+
+def _matmul_of_transposes(graph: Graph, x: str) -> str:
+    type_ = graph.tensor_type(x)
+    y = companion(graph, (*type_.shape[:-2], draw_size(graph), type_.shape[-2]), type_.dtype)
+    swap = [*range(type_.rank - 2), -1, -2]
+    return graph.add_operator(
+        "matmul", *(graph.add_operator("permute_dims", each, axes=swap) for each in (x, y))
+    )
 
 
 def _matmul(graph: Graph, operator: ir.Operator) -> str:
     draw, x = graph.draw, operand(graph, operator.dtypes, min_rank=1)
+    if graph.features.echoes and graph.tensor_type(x).rank > 1 and draw.chance(0.3):
+        return _matmul_of_transposes(graph, x)
     type_, on_left = graph.tensor_type(x), not draw.chance(0.3)
     inner = type_.shape[-1 if on_left else -min(type_.rank, 2)]
     if draw.chance(0.15):
@@ -61,20 +92,25 @@ def _matmul(graph: Graph, operator: ir.Operator) -> str:
 
 
 def _attention(graph: Graph, operator: ir.Operator) -> str:
-    draw, query = graph.draw, _of_rank(graph, operator, 4)
+    draw, query = graph.draw, accumulated(graph, operator.dtypes, rank=4)
     type_ = graph.tensor_type(query)
     batch, length, heads, features = type_.shape
     keys = draw_size(graph) if draw.chance(0.4) else length
     key = companion(graph, (batch, keys, heads, features), type_.dtype)
     width = draw_size(graph) if draw.chance(0.3) else features
     value = companion(graph, (batch, keys, heads, width), type_.dtype)
-    named = {"scale": draw.choice((1.0, 0.125, -0.5))} if draw.chance(0.4) else {}
+    named: dict[str, Any] = {"scale": draw.choice((1.0, 0.125, -0.5))} if draw.chance(0.4) else {}
+    if draw.chance(0.4):
+        named["mask"] = companion(
+            graph, draw_broadcastable(graph, (batch, heads, length, keys)), "bool"
+        )
     return graph.add_operator("attention", query, key, value, **named)
 
 
 RULES = {
-    "layer_norm": _layer_norm,
-    "softmax": _softmax,
+    **dict.fromkeys(("layer_norm", "rms_norm"), _norm_over_axes),
+    **dict.fromkeys(("group_norm", "instance_norm", "batch_norm"), _norm_by_channel),
+    **dict.fromkeys(("softmax", "log_softmax"), _softmax),
     "matmul": _matmul,
     "attention": _attention,
 }

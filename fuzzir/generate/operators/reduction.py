@@ -3,13 +3,13 @@
 from typing import Any
 
 from fuzzir.generate.graph import Graph
-from fuzzir.generate.operands import draw_axes, draw_axis, operand
+from fuzzir.generate.operands import accumulated, draw_axes, draw_axis
 from fuzzir_compiler import ir
 
 
 def _reduce(graph: Graph, operator: ir.Operator) -> str:
     draw, one_axis = graph.draw, "axis" in operator.attrs
-    x = operand(graph, operator.dtypes, min_rank=one_axis or not draw.chance(0.1))
+    x = accumulated(graph, operator.dtypes, min_rank=one_axis or not draw.chance(0.1))
     rank = graph.tensor_type(x).rank
     attrs: dict[str, Any] = {}
     if one_axis:

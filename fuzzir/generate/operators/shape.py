@@ -1,10 +1,16 @@
 """Calls of the operators that only move elements."""
 
+import math
+
+import numpy as np
+
 from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.operands import (
     companion,
     draw_axes,
     draw_axis,
+    draw_dtype,
+    draw_shape,
     draw_size,
     existing,
     operand,
@@ -71,9 +77,7 @@ def _broadcast_to(graph: Graph, operator: ir.Operator) -> str:
     draw, x = graph.draw, operand(graph, operator.dtypes)
     padded = (1,) * draw.integer(0, 1) + graph.tensor_type(x).shape
     shape = [draw_size(graph) if size == 1 and draw.chance(0.7) else size for size in padded]
-    # Only an input's axis can bind a size.
-    if ir.variables(*shape) - ir.bound_variables(*(param.type for param in graph.state.params)):
-        raise RejectedError
+    graph.check_bound(shape)
     return graph.add_operator("broadcast_to", x, shape=shape)
 
 
@@ -83,12 +87,15 @@ def _strided_slice(graph: Graph, operator: ir.Operator) -> str:
     axes = draw_axes(graph, len(sizes))
     begin: list[int] = []
     end: list[int | None] = []
-    for size in (sizes[axis] for axis in axes):
+    strides = [draw.weighted({1: 5, 2: 3, 3: 1, -1: 2, -2: 1}) for _ in axes]
+    for size, step in zip((sizes[axis] for axis in axes), strides, strict=True):
         first = draw.integer(0, size // 2)
         last = draw.integer(min(first + 1, size), size)
-        begin.append(draw.weighted({first: 6, first - size: 2, -size - 2: 1}))
-        end.append(draw.weighted({None: 3, last: 4, last - size: 2, size + 2: 1}))
-    strides = [draw.weighted({1: 5, 2: 3, 3: 1}) for _ in axes]
+        before, beyond = -size - 2, size + 2
+        if step < 0:
+            first, last, before, beyond = size - 1 - first, size - 1 - last, beyond, before
+        begin.append(draw.weighted({first: 6, first - size: 2, before: 1}))
+        end.append(draw.weighted({None: 3, last: 4, last - size: 2, beyond: 1}))
     return graph.add_operator("strided_slice", x, axes=axes, begin=begin, end=end, strides=strides)
 
 
@@ -124,6 +131,79 @@ def _concat(graph: Graph, operator: ir.Operator) -> str:
     return graph.add_operator("concat", tensors, axis=spelled(graph, axis, type_.rank))
 
 
+def _draw_fill(graph: Graph, dtype: str) -> float:
+    if ir.is_float(dtype):
+        return graph.draw.choice((0, 1, -1.5, -0.0, 2, 0.1, -math.inf))
+    return graph.draw.choice((0, 1, *ir.extremes(dtype)))
+
+
+def _pad(graph: Graph, operator: ir.Operator) -> str:
+    draw, x = graph.draw, operand(graph, operator.dtypes, min_rank=1)
+    type_, mode = graph.tensor_type(x), draw.weighted({"constant": 2, "reflect": 1, "replicate": 1})
+    widths = []
+    for size in type_.shape:
+        room = (
+            2
+            if mode == "constant"
+            else min(size - (mode == "reflect"), 3)
+            if isinstance(size, int)
+            else 0
+        )
+        widths += [draw.integer(0, max(room, 0)) * draw.chance(0.5) for _ in range(2)]
+    value = _draw_fill(graph, type_.dtype) if mode == "constant" else 0
+    return graph.add_operator("pad", x, widths=widths, mode=mode, value=value)
+
+
+def _take(graph: Graph, operator: ir.Operator) -> str:
+    draw, x = graph.draw, operand(graph, operator.dtypes, min_rank=1)
+    shape = graph.tensor_type(x).shape
+    axis, dtype = draw_axis(graph, len(shape)), draw.choice(operator.operand_dtypes["indices"])
+    indices = existing(graph, lambda type_: type_.dtype == dtype) if draw.chance(0.3) else None
+    if indices is None:
+        counts, tensors = tuple(draw.integer(1, 3) for _ in range(draw.integer(0, 2))), []
+        for sizes in graph.shapes(shape):
+            picks = [
+                draw.integer(0, 2 * sizes[axis]) - sizes[axis] for _ in range(math.prod(counts))
+            ]
+            tensors.append(
+                ir.TensorData.of(np.minimum(picks, sizes[axis] - 1).astype(dtype).reshape(counts))
+            )
+        indices = graph.add_input(ir.TensorType(counts, dtype), tensors)
+    return graph.add_operator("take", x, indices, axis=axis)
+
+
+def _tile(graph: Graph, operator: ir.Operator) -> str:
+    x = operand(graph, operator.dtypes, min_rank=1)
+    repeats = [graph.draw.weighted({1: 12, 2: 8, 3: 2, 0: 1}) for _ in graph.tensor_type(x).shape]
+    return graph.add_operator("tile", x, repeats=repeats)
+
+
+def _flip(graph: Graph, operator: ir.Operator) -> str:
+    x = operand(graph, operator.dtypes, min_rank=1)
+    return graph.add_operator("flip", x, axes=draw_axes(graph, graph.tensor_type(x).rank))
+
+
+def _triangle(graph: Graph, operator: ir.Operator) -> str:
+    x = operand(graph, operator.dtypes, min_rank=2)
+    return graph.add_operator(operator.name, x, diagonal=graph.draw.choice((0, 1, -1, 2, -3)))
+
+
+def _full(graph: Graph, operator: ir.Operator) -> str:
+    shape, dtype = draw_shape(graph), draw_dtype(graph, operator.dtypes)
+    graph.check_bound(shape)
+    return graph.add_operator("full", shape=shape, value=_draw_fill(graph, dtype), dtype=dtype)
+
+
+def _arange(graph: Graph, operator: ir.Operator) -> str:
+    draw = graph.draw
+    start, step = draw.choice((0, 1, -3, 120, 2045)), draw.choice((1, 2, -1, -3))
+    stop, dtype = (
+        start + draw.integer(0, 9) * step + draw.integer(0, 1),
+        draw_dtype(graph, operator.dtypes),
+    )
+    return graph.add_operator("arange", start=start, stop=stop, step=step, dtype=dtype)
+
+
 RULES = {
     "reshape": _reshape,
     "flatten": _flatten,
@@ -134,4 +214,12 @@ RULES = {
     "strided_slice": _strided_slice,
     "split": _split,
     "concat": _concat,
+    "pad": _pad,
+    "take": _take,
+    "tile": _tile,
+    "flip": _flip,
+    "tril": _triangle,
+    "triu": _triangle,
+    "full": _full,
+    "arange": _arange,
 }

@@ -15,6 +15,7 @@ GRAPH: Sequence[Shrinker] = (
     graph.keep_one_input_set,
     graph.drop_dead_code,
     graph.return_earlier_value,
+    calls.drop_gradient,
     calls.inline_call,
     graph.replace_by_value,
     graph.bypass_binding,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fuzzir.case import Case
-from fuzzir.triage.shrink.edits import renamed, splice, swept, unread, with_function, with_kernel
+from fuzzir.triage.shrink.edits import splice, swept, with_function, with_kernel
 from fuzzir_compiler import ir
 
 
@@ -13,7 +13,11 @@ def inline_call(case: Case) -> Iterator[Case | None]:
         types = caller.types()
         for binding in caller.body:
             call = binding.value
-            if not isinstance(call, ir.Call) or call.callee not in case.module.function:
+            if (
+                not isinstance(call, ir.Call)
+                or call.gradient
+                or call.callee not in case.module.function
+            ):
                 continue
             callee = case.module.function[call.callee]
             try:
@@ -23,7 +27,7 @@ def inline_call(case: Case) -> Iterator[Case | None]:
             namer = ir.Namer(types)
             names = {param.name: arg for param, arg in zip(callee.params, call.args, strict=True)}
             names |= {inner.name: namer.fresh(inner.name) for inner in callee.body}
-            inlined = renamed(ir.substitute_function(callee, sizes), names)
+            inlined = ir.renamed(ir.substitute_function(callee, sizes), names)
             body = [*inlined.body, replace(binding, value=ir.Alias((inlined.result,)))]
             yield swept(case, with_function(case.module, splice(caller, binding.name, body)))
 
@@ -54,7 +58,7 @@ def _without_argument(module: ir.Module, callee: str, position: int) -> ir.Modul
 def drop_unused_parameter(case: Case) -> Iterator[Case | None]:
     module = case.module
     for function in module.functions:
-        unused = unread(function) if function.name != ir.ENTRY else set()
+        unused = ir.unread(function) if function.name != ir.ENTRY else set()
         for position, param in enumerate(function.params):
             if param.name in unused:
                 params = tuple(other for other in function.params if other is not param)
@@ -67,3 +71,14 @@ def drop_unused_parameter(case: Case) -> Iterator[Case | None]:
                 buffers = tuple(other for other in kernel.params if other is not buffer)
                 fewer = with_kernel(module, replace(kernel, params=buffers))
                 yield swept(case, _without_argument(fewer, kernel.name, position))
+
+
+def drop_gradient(case: Case) -> Iterator[Case | None]:
+    """Return the function's own result, in case that is what is wrong."""
+    main = case.module.main
+    for position, binding in enumerate(main.body):
+        if isinstance(call := binding.value, ir.Call) and call.gradient and call.args:
+            plain = ir.Call(call.callee, call.args[:-1], call.sizes)
+            forward = ir.Binding(binding.name, main.types().get(call.args[-1], binding.type), plain)
+            shorter = replace(main, body=(*main.body[:position], forward), result=binding.name)
+            yield swept(case, with_function(case.module, shorter))

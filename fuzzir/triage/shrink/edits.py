@@ -25,25 +25,6 @@ def splice(function: ir.Function, name: str, bindings: Sequence[ir.Binding]) -> 
     return replace(function, body=tuple(body))
 
 
-def renamed(function: ir.Function, names: dict[str, str]) -> ir.Function:
-    """Change names, where they are bound and where they are read."""
-    return replace(
-        function,
-        params=tuple(replace(p, name=names.get(p.name, p.name)) for p in function.params),
-        body=tuple(
-            ir.Binding(names.get(b.name, b.name), b.type, ir.rename_args(b.value, names))
-            for b in function.body
-        ),
-        result=names.get(function.result, function.result),
-    )
-
-
-def unread(function: ir.Function) -> set[str]:
-    """The parameters and bindings that nothing reads."""
-    read = {arg for binding in function.body for arg in binding.value.args}
-    return function.types().keys() - read - {function.result}
-
-
 def uncalled(module: ir.Module) -> set[str]:
     called = {name for function in module.functions for name in ir.callees(function)}
     return {*module.function, *module.kernel} - called
@@ -59,20 +40,15 @@ def swept(before: Case, module: ir.Module | None, **changes: object) -> Case | N
     case = replace(before, module=module, **changes)  # type: ignore[arg-type]
     for function in module.functions:
         old = before.module.function.get(function.name)
-        needed = {function.result, *(unread(old) if old else ())}
-        live = []
-        for binding in reversed(function.body):
-            if binding.name in needed:
-                needed.update(binding.value.args)
-                live.append(binding)
-        module = with_function(module, replace(function, body=tuple(reversed(live))))
+        live = ir.live_bindings(function, ir.unread(old) if old else ())
+        module = with_function(module, replace(function, body=live))
     module = module.reachable_from({ir.ENTRY, *uncalled(before.module)})
     return without_unused_inputs(replace(case, module=module))
 
 
 def without_unused_inputs(case: Case) -> Case:
     """An input that nothing reads stays if it alone binds a size."""
-    main, unused = case.module.main, unread(case.module.main)
+    main, unused = case.module.main, ir.unread(case.module.main)
     kept = list(range(len(main.params)))
     for position in reversed(range(len(main.params))):
         if main.params[position].name in unused:

@@ -8,11 +8,9 @@ import numpy as np
 
 from fuzzir.case import Case
 from fuzzir.triage.shrink.edits import (
-    renamed,
     splice,
     swept,
     uncalled,
-    unread,
     with_function,
     without_unused_inputs,
 )
@@ -50,7 +48,7 @@ def drop_dead_code(case: Case) -> Iterator[Case | None]:
     for name in sorted(roots := uncalled(module) - {ir.ENTRY}):
         yield replace(case, module=module.reachable_from({ir.ENTRY, *roots} - {name}))
     for function in module.functions:
-        for name in sorted(unread(function)):
+        for name in sorted(ir.unread(function)):
             yield _edited(case, splice(function, name, []), retype=False)
 
 
@@ -105,7 +103,7 @@ def bypass_binding(case: Case) -> Iterator[Case | None]:
             if other.name in binding.value.args and isinstance(other.value, ir.MakeTuple):
                 sources += other.value.args
         for source in dict.fromkeys(sources):
-            shorter = renamed(splice(function, binding.name, []), {binding.name: source})
+            shorter = ir.renamed(splice(function, binding.name, []), {binding.name: source})
             yield _edited(case, shorter, retype=types.get(source) != binding.type)
 
 

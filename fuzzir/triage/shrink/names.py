@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 from fuzzir.case import Case
-from fuzzir.triage.shrink.edits import renamed
 from fuzzir_compiler import ir
 
 
 def with_plain_names(case: Case) -> Case:
     def rename(function: ir.Function) -> ir.Function:
         names = {param.name: f"x{number}" for number, param in enumerate(function.params)}
-        return renamed(function, names | {b.name: f"v{n}" for n, b in enumerate(function.body)})
+        return ir.renamed(function, names | {b.name: f"v{n}" for n, b in enumerate(function.body)})
 
     functions = tuple(map(rename, case.module.functions))
     return replace(case, module=replace(case.module, functions=functions))

@@ -42,7 +42,7 @@ class _Retyper:
         if callee is None or callee.name in self._done:
             return
         self._done.add(callee.name)
-        given = [types[arg] for arg in call.args if arg in types]
+        given = [types[arg] for arg in call.args if arg in types][: len(callee.params)]
         if len(given) == len(callee.params) and not ir.size_variables(*given, *callee.param_types):
             params = (
                 ir.Param(p.name, type_) for p, type_ in zip(callee.params, given, strict=True)
@@ -68,6 +68,7 @@ class _Retyper:
             iter(ir.tensors_in(*(types[arg] for arg in value.args if arg in types))), None
         )
         if operand is None:
+            yield value
             return
         if self._dropped_axis is not None:
             yield _with_attrs(value, _without_axis(attrs, self._dropped_axis, operand.rank + 1))

@@ -38,7 +38,7 @@ def shrink_size_everywhere(case: Case) -> Iterator[Case | None]:
         for part in _smaller_parts(size):
             cut = map_tensors(case, partial(_cut_everywhere, size, part))
             module = _resized(cut.module, size, part.stop - part.start)
-            yield replace(cut, module=(case.expect == "pass" and retyped(module)) or module)
+            yield replace(cut, module=(case.expect != "refuse" and retyped(module)) or module)
 
 
 def _cut_everywhere(size: int, part: slice, tensor: Input) -> Input:
@@ -69,7 +69,9 @@ def _resized(module: ir.Module, old: int, new: int) -> ir.Module:
 
     def loops(body: Sequence[ir.Stmt]) -> tuple[ir.Stmt, ...]:
         return tuple(
-            ir.For(s.variable, shape((s.extent,))[0], loops(s.body)) if isinstance(s, ir.For) else s
+            ir.For(s.variable, shape((s.extent,))[0], loops(s.body), s.kind)
+            if isinstance(s, ir.For)
+            else s
             for s in body
         )
 

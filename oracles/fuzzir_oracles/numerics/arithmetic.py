@@ -144,6 +144,35 @@ def floor_mod(x: Bounded, y: Bounded) -> Bounded:
     return at_points(np.mod, below_divisor, x, y)
 
 
+def trunc_divide(x: Bounded, y: Bounded) -> Bounded:
+    check_divisor(x, y)
+    return by_corners(lambda a, b: (a - np.fmod(a, b)) // b, x, y)
+
+
+def trunc_mod(x: Bounded, y: Bounded) -> Bounded:
+    check_divisor(x, y)
+    below_dividend = Bounded(np.minimum(x.lo, 0), np.maximum(x.hi, 0), x.dtype)
+    return at_points(np.fmod, below_dividend, x, y)
+
+
+def bitwise(function: Callable[..., Array], *operands: Bounded) -> Bounded:
+    least, greatest = ir.extremes(operands[0].dtype)
+    return at_points(function, Bounded(least, greatest, operands[0].dtype), *operands)
+
+
+def shift(function: Callable[..., Array], x: Bounded, y: Bounded) -> Bounded:
+    shape = np.broadcast_shapes(x.shape, y.shape)
+    if np.broadcast_to((y.lo < 0) | (y.hi >= ir.bit_width(x.dtype)), shape).any():
+        raise UndefinedError(f"a shift may be negative, or as wide as {x.dtype}")
+    return bitwise(function, x, y)
+
+
+def sign(x: Bounded) -> Bounded:
+    if not x.is_float:
+        return Bounded(np.sign(x.lo), np.sign(x.hi), x.dtype)
+    return settle(*either_zero(np.sign(x.lo), np.sign(x.hi)), x.dtype, x)
+
+
 def _truth(surely: Array, possibly: Array, *operands: Bounded) -> Bounded:
     if all(x.is_exact for x in operands):
         return Bounded.exactly(surely)
@@ -183,6 +212,8 @@ def cast(x: Bounded, dtype: str) -> Bounded:
         return x
     if dtype == "bool":
         return not_equal(x, Bounded.exactly(0, x.dtype))
+    if dtype == "bfloat16":
+        x = cast(x, "float32")  # As in torch and ml_dtypes, though it rounds twice.
     if ir.is_float(dtype):
         # Straight to the dtype: an int64 that went through float64 would be rounded twice.
         lo = rounded(x.lo, dtype)

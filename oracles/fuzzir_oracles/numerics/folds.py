@@ -45,22 +45,47 @@ def _fold_integers(
 def total(x: Bounded) -> Bounded:
     if not x.is_float:
         return _fold_integers(arithmetic.add, np.add, x)
+    return _sum_by(lambda terms: terms.sum(-1), x)
+
+
+def _sum_by(add_up: Callable[[Array], Array], x: Bounded) -> Bounded:
+    """`add_up` says which terms make each sum."""
     limits = format_of(x.dtype)
     size = np.where(np.isfinite(x.lo), x.magnitude, 0.0)
-    reach = size.sum(-1)
-    roundings = np.maximum(np.count_nonzero(size, axis=-1) - 1, 0)
-    exact = _whole(x).all(-1) & (reach < 1 / limits.roundoff)
+    reach = add_up(size)
+    roundings = np.maximum(add_up(size != 0) - 1, 0)
+    exact = (add_up(~_whole(x)) == 0) & (reach < 1 / limits.roundoff)
     relative = np.where(exact, 0.0, roundings * (limits.roundoff + 2 * _OWN_ROUNDOFF))
 
     def end(terms: Array, sign: int) -> Array:
         # A rounded sum rises with each term, so the ends can be summed apart.
-        plain = terms.sum(-1)
-        error = relative * np.abs(terms).sum(-1)
+        plain = add_up(terms)
+        error = relative * (reach if x.is_exact else add_up(np.abs(terms)))
         return np.asarray(np.where(np.isfinite(plain), plain + sign * error, plain))
 
-    may_overflow = (reach * (1 + relative) > limits.largest) & (roundings > 0)
-    lo, hi = either_zero(end(x.lo, -1), end(x.hi, 1))
-    return settle(lo, hi, x.dtype, unknown=may_overflow | x.unknown.any(-1))
+    lost = (reach * (1 + relative) > limits.largest) & (roundings > 0)
+    if not x.is_known:
+        lost |= add_up(x.unknown) > 0
+    return settle(*either_zero(end(x.lo, -1), end(x.hi, 1)), x.dtype, unknown=lost)
+
+
+def running_total(x: Bounded) -> Bounded:
+    """The sum of each prefix."""
+    if not x.is_float:
+        return forget(Bounded.exactly(x.lo.cumsum(-1), x.dtype), (x.lo != x.hi).cumsum(-1) > 0)
+    return _sum_by(lambda terms: terms.cumsum(-1), x)
+
+
+def scattered_total(x: Bounded, places: Array, shape: tuple[int, ...]) -> Bounded:
+    """Add up floats by their row-major places in a tensor of that shape. Place -1 is nowhere."""
+    common = np.broadcast_shapes(x.shape, places.shape)
+    bins = np.broadcast_to(places, common).ravel() + 1
+
+    def add_up(terms: Array) -> Array:
+        flat = np.broadcast_to(terms, common).ravel()
+        return np.bincount(bins, flat, math.prod(shape) + 1)[1:].astype(np.float64).reshape(shape)
+
+    return _sum_by(add_up, x)
 
 
 def product(x: Bounded) -> Bounded:

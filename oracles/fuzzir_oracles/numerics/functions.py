@@ -1,14 +1,16 @@
 """Functions from a maths library, which are right to within the contract's ulps."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Array
 from fuzzir_oracles.bounded import Bounded, format_of
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics.arithmetic import by_corners
-from fuzzir_oracles.numerics.rounding import hull, loosened, settle, widen
+from fuzzir_oracles.numerics.rounding import forget, hull, loosened, settle, widen
 
 _Function = Callable[[Array], Array]
 
@@ -22,10 +24,28 @@ def _with_error(contract: Contract, lo: Array, hi: Array, dtype: str) -> tuple[A
 
 
 def monotone(function: _Function, contract: Contract, x: Bounded) -> Bounded:
-    """For a function that only rises or only falls, and is NaN below its domain."""
+    """For a function that only rises or only falls, and is NaN outside its domain."""
     lo = function(x.lo)
     lo, hi = (lo, lo) if x.is_exact else hull(lo, function(x.hi))
-    return settle(*_with_error(contract, lo, hi, x.dtype), x.dtype, x)
+    # Both ends may be outside a domain that lies between them.
+    straddles = False if x.is_exact else np.isnan(hi) & (x.lo < 0) & (x.hi > 1)
+    return settle(*_with_error(contract, lo, hi, x.dtype), x.dtype, x, unknown=straddles)
+
+
+def tan(contract: Contract, x: Bounded) -> Bounded:
+    has_pole = (x.hi - x.lo > 1.5) | (np.tan(x.lo) > np.tan(x.hi))
+    return forget(monotone(np.tan, contract, x), has_pole)
+
+
+def erf(contract: Contract, x: Bounded) -> Bounded:
+    return monotone(np.vectorize(math.erf, otypes=[np.float64]), contract, x)
+
+
+def power(contract: Contract, x: Bounded, y: Bounded) -> Bounded:
+    lo, hi = hull(*(np.power(base, exponent) for base in (x.lo, x.hi) for exponent in (y.lo, y.hi)))
+    # It is monotone in each operand for a positive base, and on either side of 0 for one exponent.
+    steady = (x.lo > 0) | (~(y.lo < y.hi) & (np.signbit(x.lo) == np.signbit(x.hi)))
+    return settle(*_with_error(contract, lo, hi, x.dtype), x.dtype, x, y, unknown=~steady)
 
 
 def wave(function: _Function, contract: Contract, x: Bounded) -> Bounded:
@@ -47,7 +67,7 @@ def sqrt(contract: Contract, x: Bounded) -> Bounded:
 
 def formula(contract: Contract, result: Bounded) -> Bounded:
     """The result of several steps, which the contract may allow to be rounded one by one."""
-    if contract.half_formula_ulps and result.dtype.endswith("float16"):
+    if contract.half_formula_ulps and result.dtype in ir.HALVES:
         return widen(result, contract.half_formula_ulps)
     return result
 
@@ -64,7 +84,13 @@ def sigmoid(contract: Contract, x: Bounded) -> Bounded:
     def logistic(t: Array) -> Array:
         return np.asarray(np.exp(np.minimum(t, 0)) / (1 + np.exp(-np.abs(t))))
 
-    y = monotone(logistic, contract, x)
     # 1 / (1 + exp(-x)) gives 0 once exp overflows, where the true value is subnormal.
-    flushed = (y.lo >= 0) & (y.lo < format_of(contract.working_dtype(x.dtype)).smallest_normal)
-    return Bounded(np.where(flushed, 0.0, y.lo), y.hi, x.dtype)
+    return flushable(contract, monotone(logistic, contract, x))
+
+
+def flushable(contract: Contract, y: Bounded) -> Bounded:
+    """Let a positive result be 0 where it is about subnormal."""
+    limit = 2 * format_of(contract.working_dtype(y.dtype)).smallest_normal
+    return Bounded(
+        np.where((y.lo >= 0) & (y.lo < limit), 0.0, y.lo), y.hi, y.dtype, is_known=y.is_known
+    )

@@ -1,14 +1,60 @@
 """The elementwise operators. A kernel's scalar operations are those of the same names."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
 
-from fuzzir_oracles.bounded import Bounded
+from fuzzir_oracles.bounded import Bounded, format_of
+from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic, functions
+from fuzzir_oracles.numerics.rounding import either_zero, forget, widen
 
 _Rule = Callable[..., Bounded]
+
+
+def _leaky(x: Bounded, alpha: Bounded) -> Bounded:
+    is_positive = arithmetic.less(Bounded.exactly(0, x.dtype), x)
+    return arithmetic.select(is_positive, x, arithmetic.multiply(x, alpha))
+
+
+def _compound(formula: _Rule) -> _Rule:
+    """Several steps in the working dtype."""
+
+    def rule(contract: Contract, *operands: Bounded, **attributes: float) -> Bounded:
+        dtype = operands[0].dtype
+        wide = (arithmetic.cast(x, contract.working_dtype(dtype)) for x in operands)
+        return functions.formula(
+            contract, arithmetic.cast(formula(contract, *wide, **attributes), dtype)
+        )
+
+    return rule
+
+
+def normal_cdf(contract: Contract, x: Bounded) -> Bounded:
+    """As (1 + erf) / 2, which keeps few digits in the lower tail."""
+    scaled = widen(arithmetic.multiply(x, Bounded.exactly(math.sqrt(0.5), x.dtype)), 1)
+    doubled = widen(arithmetic.add(functions.erf(contract, scaled), Bounded.exactly(1, x.dtype)), 2)
+    return arithmetic.multiply(doubled, Bounded.exactly(0.5, x.dtype))
+
+
+def _gated(gate: _Rule, contract: Contract, x: Bounded) -> Bounded:
+    """x * gate(x). Some arrangements overflow before they halve."""
+    result = widen(arithmetic.multiply(x, gate(contract, x)), 2)
+    result = Bounded(*either_zero(result.lo, result.hi), x.dtype)
+    return forget(result, x.magnitude > format_of(x.dtype).largest / 4)
+
+
+def _log_add_exp(contract: Contract, x: Bounded, y: Bounded) -> Bounded:
+    gap = widen(arithmetic.negative(arithmetic.absolute(arithmetic.subtract(x, y))), 1)
+    rest = functions.monotone(
+        np.log1p, contract, functions.flushable(contract, functions.exp(contract, gap))
+    )
+    result = widen(arithmetic.add(arithmetic.maximum(x, y), rest), 1)
+    same_infinity = np.isinf(x.lo) & (x.lo == x.hi) & (x.lo == y.lo) & (y.lo == y.hi)
+    return arithmetic.pick(same_infinity, x, Bounded(*either_zero(result.lo, result.hi), x.dtype))
+
 
 # No contract bears on these.
 _EXACT: Mapping[str, _Rule] = {
@@ -19,7 +65,21 @@ _EXACT: Mapping[str, _Rule] = {
     "floor": partial(arithmetic.by_corners, np.floor),
     "ceil": partial(arithmetic.by_corners, np.ceil),
     "round": partial(arithmetic.by_corners, np.rint),
+    "trunc": partial(arithmetic.by_corners, np.trunc),
+    "sign": arithmetic.sign,
     "isnan": partial(arithmetic.classify, np.isnan),
+    "isinf": partial(arithmetic.classify, np.isinf),
+    "isfinite": partial(arithmetic.classify, np.isfinite),
+    "clip": lambda x, low, high: arithmetic.minimum(arithmetic.maximum(x, low), high),
+    "prelu": _leaky,
+    "trunc_divide": arithmetic.trunc_divide,
+    "trunc_mod": arithmetic.trunc_mod,
+    "left_shift": partial(arithmetic.shift, np.left_shift),
+    "right_shift": partial(arithmetic.shift, np.right_shift),
+    "bitwise_and": partial(arithmetic.bitwise, np.bitwise_and),
+    "bitwise_or": partial(arithmetic.bitwise, np.bitwise_or),
+    "bitwise_xor": partial(arithmetic.bitwise, np.bitwise_xor),
+    "bitwise_not": partial(arithmetic.bitwise, np.invert),
     "add": arithmetic.add,
     "subtract": arithmetic.subtract,
     "multiply": arithmetic.multiply,
@@ -50,10 +110,35 @@ def _without_contract(rule: _Rule) -> _Rule:
 RULES: Mapping[str, _Rule] = {
     **{name: _without_contract(rule) for name, rule in _EXACT.items()},
     "exp": functions.exp,
-    "log": partial(functions.monotone, np.log),
+    **{
+        name: partial(functions.monotone, getattr(np, name))
+        for name in (
+            "expm1",
+            "log",
+            "log1p",
+            "asin",
+            "acos",
+            "atan",
+            "sinh",
+            "tanh",
+            "asinh",
+            "acosh",
+            "atanh",
+        )
+    },
+    "cosh": lambda contract, x: functions.monotone(np.cosh, contract, arithmetic.absolute(x)),
+    "tan": functions.tan,
+    "erf": functions.erf,
+    "power": functions.power,
+    "gelu": _compound(partial(_gated, normal_cdf)),
+    "silu": _compound(partial(_gated, functions.sigmoid)),
+    "softplus": _compound(
+        lambda contract, x: _log_add_exp(contract, x, Bounded.exactly(0, x.dtype))
+    ),
+    "log_add_exp": _compound(_log_add_exp),
+    "leaky_relu": _compound(lambda contract, x, alpha: _leaky(x, Bounded.exactly(alpha, x.dtype))),
     "sqrt": functions.sqrt,
     "rsqrt": functions.rsqrt,
-    "tanh": partial(functions.monotone, np.tanh),
     "sigmoid": functions.sigmoid,
     "sin": partial(functions.wave, np.sin),
     "cos": partial(functions.wave, np.cos),

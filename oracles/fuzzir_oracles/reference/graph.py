@@ -7,7 +7,8 @@ import numpy as np
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, Tree, leaves
 from fuzzir_oracles.contract import STRICT, Contract
-from fuzzir_oracles.errors import InvalidModuleError, TooLargeError
+from fuzzir_oracles.errors import InvalidModuleError, NoResultError, TooLargeError, UndefinedError
+from fuzzir_oracles.reference.backward import Entry, pull_back
 from fuzzir_oracles.reference.kernel import run_kernel
 from fuzzir_oracles.reference.rules import RULES
 from fuzzir_oracles.reference.sizes import (
@@ -19,6 +20,8 @@ from fuzzir_oracles.reference.sizes import (
 )
 
 _MAX_CALL_DEPTH = 40
+# Calls that fan out can ask for any number.
+_MAX_BINDINGS = 100_000
 
 
 class Reference:
@@ -32,7 +35,9 @@ class Reference:
     ) -> None:
         self.trace: dict[tuple[str, str], Tree] = {}
         self._module, self._contract, self._tracing = module, contract, tracing
-        self._depth = 0
+        self._depth = self._steps = 0
+        # While a gradient is being taken, the operator calls so far.
+        self._tape: list[Entry] | None = None
 
     def __call__(self, *inputs: ir.Array) -> Tree:
         """What `main` returns."""
@@ -43,9 +48,14 @@ class Reference:
     def binding(self, binding: ir.Binding, args: Sequence[Tree], sizes: Variables) -> Tree:
         for tensor in ir.tensors_in(binding.type):
             allocatable_shape(tensor, sizes, binding.name)
+        self._steps += 1
+        if self._steps > _MAX_BINDINGS:
+            raise TooLargeError(f"the program evaluates more than {_MAX_BINDINGS} bindings")
         try:
             with np.errstate(all="ignore"):
                 result = self._value(binding, args, sizes)
+        except OverflowError:
+            raise UndefinedError(f"a size or an index of {binding.name} passes 64 bits") from None
         except MemoryError:
             raise TooLargeError(f"{binding.name} does not fit in memory") from None
         check_type(result, binding.type, sizes, binding.name)
@@ -91,11 +101,15 @@ class Reference:
             case ir.View(shape=shape), [Bounded()]:
                 reshape = ir.OpCall("reshape", ("x",), (("shape", shape),))
                 return self._operator(reshape, binding.type, args, sizes)
+            case ir.Call(callee=callee, sizes=passed, gradient=True), _:
+                return self._gradient(callee, args, shape_value(passed, sizes))
             case ir.Call(callee=callee, sizes=passed), _:
                 return self._call(callee, args, shape_value(passed, sizes))
             case ir.CallTIR(callee=callee, out=out, sizes=passed), _:
                 if callee not in self._module.kernel:
                     raise InvalidModuleError("scope", f"there is no kernel {callee}")
+                if self._tape is not None:
+                    raise NoResultError("the reference has no gradient for a hand-written kernel")
                 outputs = [
                     ir.TensorType(allocatable_shape(tensor, sizes, binding.name), tensor.dtype)
                     for tensor in ir.tensors_in(out)
@@ -104,6 +118,23 @@ class Reference:
                 made = run_kernel(kernel, args, outputs, shape_value(passed, sizes), self._contract)
                 return made if isinstance(out, ir.TupleType) else made[0]
         raise InvalidModuleError("arity", f"{binding.name} reads a field that does not exist")
+
+    def _gradient(self, callee: str, args: Sequence[Tree], passed: Sequence[int]) -> Tree:
+        if self._tape is not None:
+            raise NoResultError("the reference has no gradient of a gradient")
+        tensors = [arg.moved(np.asarray) for arg in args if isinstance(arg, Bounded)]
+        if len(tensors) < max(len(args), 1):
+            raise InvalidModuleError("arity", "grad takes tensors, and last the result's gradient")
+        *inputs, seed = tensors
+        tape = self._tape = []
+        try:
+            result = self._call(callee, inputs, passed)
+        finally:
+            self._tape = None
+        check_type(result, ir.TensorType(seed.shape, seed.dtype), {}, f"the result of {callee}")
+        if not seed.is_float or not isinstance(result, Bounded):
+            raise InvalidModuleError("dtype", "grad needs a function that gives a float tensor")
+        return pull_back(tape, inputs, result, seed, self._contract)
 
     def _operator(
         self, call: ir.OpCall, declared: ir.Type, args: Sequence[Tree], sizes: Variables
@@ -120,9 +151,14 @@ class Reference:
         if call.op == "reshape" and isinstance(declared, ir.TensorType):
             named["shape"] = _resolved(named["shape"], shape_value(declared.shape, sizes))
         try:
-            return RULES[call.op](self._contract, *operands, **named)
-        except ValueError as error:
+            result = RULES[call.op](self._contract, *operands, **named)
+        except (ValueError, OverflowError) as error:
             raise InvalidModuleError("shape", f"{call.op}: {error}") from None
+        if self._tape is not None:
+            # A rule may give back its operand, and the tape needs a tensor of its own.
+            result = result.moved(np.asarray) if isinstance(result, Bounded) else result
+            self._tape.append((call.op, operands, named, result))
+        return result
 
 
 def _attribute_value(attr: ir.AttrValue, sizes: Variables) -> ir.AttrValue:

@@ -17,8 +17,8 @@ from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.errors import InvalidModuleError, TooLargeError, UndefinedError
 from fuzzir_oracles.numerics import arithmetic, folds
 from fuzzir_oracles.reference import elementwise
-from fuzzir_oracles.reference.loops import as_fold, is_parallel
-from fuzzir_oracles.reference.shape import concatenate
+from fuzzir_oracles.reference.loops import as_fold, is_parallel, is_scatter
+from fuzzir_oracles.reference.shape import concatenate, places_in
 from fuzzir_oracles.reference.sizes import Variables, allocatable_shape, bind_call, index_value
 
 _MAX_GRID = 2**21
@@ -71,6 +71,15 @@ class _Grid:
         }
         return _Grid(variables, (int(mask.sum()),))
 
+    def guarded(self, guards: ir.Shape) -> "_Grid | None":
+        """The points at which every guard holds, if there are any."""
+        if not guards:
+            return self
+        mask = np.ones(self.shape, bool)
+        for guard in guards:
+            mask &= index_value(guard, self.variables) >= 0
+        return self if mask.all() else self.where(mask) if mask.any() else None
+
     def spread(self, x: Bounded) -> Bounded:
         return x.moved(lambda ends: np.broadcast_to(ends, self.shape))
 
@@ -90,16 +99,16 @@ class _Machine:
         for stmt in body:
             if isinstance(stmt, ir.For):
                 self._loop(stmt, grid, outer)
-            else:
+            elif (points := grid.guarded(stmt.guards)) is not None:
                 for store in stmt.body:
-                    self._store(store, self._expr(store.value, grid), grid)
+                    self._store(store, self._expr(store.value, points), points)
 
     def _loop(self, loop: ir.For, grid: _Grid, outer: frozenset[str]) -> None:
         nested = ir.blocks_in([loop])
         for loops, block in nested:
             if block.init and loop.variable in block.reduce and outer.isdisjoint(block.reduce):
                 spatial = tuple(each for each in loops if each[0] in block.spatial)
-                start = ir.Block(block.name, block.spatial, (), (), block.init)
+                start = ir.Block(block.name, block.spatial, (), (), block.init, block.init_guards)
                 self.run(ir.loop_nest(spatial, start), grid, outer)
         extent, inside = grid.extent(loop.extent), outer | {loop.variable}
         if extent == 0 or not nested:
@@ -122,6 +131,13 @@ class _Machine:
         extents = {variable: grid.extent(extent) for variable, extent in loops}
         if 0 in extents.values():
             return
+        if is_scatter(loops, block):
+            for variable, extent in extents.items():
+                grid = grid.across(variable, extent)
+            if (points := grid.guarded(block.guards)) is not None:
+                for store, (_, term) in zip(block.body, updates, strict=True):
+                    self._scatter(store, term, points)
+            return
         for variable in (name for name in extents if name not in block.reduce):
             grid = grid.across(variable, extents[variable])
         full = grid
@@ -132,6 +148,21 @@ class _Machine:
             parts = grid.spread(start), full.spread(self._expr(term, full))
             rows = [part.moved(lambda ends: ends.reshape(*grid.shape, -1)) for part in parts]
             self._store(store, folds.FOLDS[op](concatenate(rows, -1)), grid)
+
+    def _scatter(self, store: ir.Store, term: ir.Expr, grid: _Grid) -> None:
+        """Add each term to the element that it names."""
+        self._expr(ir.Load(store.buffer, store.indices, term.dtype), grid)  # Checks the access.
+        buffer = self._buffers[store.buffer]
+        everywhere = places_in(buffer.shape)
+        places = np.broadcast_to(everywhere[self._locate(store, term.dtype, grid)], grid.shape)
+        terms = [x.moved(np.ravel) for x in (buffer, grid.spread(self._expr(term, grid)))]
+        total = folds.scattered_total(
+            concatenate(terms, 0), np.append(everywhere, places), buffer.shape
+        )
+        buffer.lo.flat[places], buffer.hi.flat[places] = (
+            total.lo.flat[places],
+            total.hi.flat[places],
+        )
 
     def _locate(self, access: ir.Load | ir.Store, dtype: str, grid: _Grid) -> tuple[Array, ...]:
         name, buffer = access.buffer, self._buffers.get(access.buffer)

@@ -49,9 +49,18 @@ def as_fold(loop: ir.For) -> list[tuple[str, ir.Expr]] | None:
         if (
             accumulator not in value.args
             or any(load.buffer in written for load in ir.loads_in(term))
-            or not ir.variables(*store.indices).isdisjoint(block.reduce)
-            or not names - set(block.reduce) <= set(map(ir.as_variable, store.indices))
+            or (is_scatter(loops, block) and (value.op != "add" or not ir.is_float(value.dtype)))
         ):
             return None
         updates.append((value.op, term))
     return updates
+
+
+def is_scatter(loops: ir.Loops, block: ir.Block) -> bool:
+    """Whether the terms of one element are anything but a plain row of the nest's grid."""
+    spatial = {name for name, _ in loops} - set(block.reduce)
+    return bool(block.guards) or any(
+        not ir.variables(*store.indices).isdisjoint(block.reduce)
+        or not spatial <= set(map(ir.as_variable, store.indices))
+        for store in block.body
+    )

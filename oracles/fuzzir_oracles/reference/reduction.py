@@ -1,15 +1,17 @@
 """The reductions, and the statistics that the norms share with them."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from fuzzir_compiler.ir import Array
 from fuzzir_oracles.bounded import Bounded, format_of
 from fuzzir_oracles.contract import Contract
-from fuzzir_oracles.numerics import arithmetic, folds
-from fuzzir_oracles.numerics.rounding import forget, settle, widen
+from fuzzir_oracles.numerics import arithmetic, folds, functions
+from fuzzir_oracles.numerics.rounding import either_zero, forget, settle, widen
 
 
 def working(contract: Contract, x: Bounded) -> Bounded:
@@ -19,6 +21,41 @@ def working(contract: Contract, x: Bounded) -> Bounded:
 def per_row(x: Bounded) -> Bounded:
     """A result for each row, shaped to broadcast against the rows."""
     return x.moved(lambda ends: ends[..., None])
+
+
+class Rows:
+    """Lays a tensor out in rows, each of which runs along `axes`, and puts rows back.
+
+    With `view`, the axes are those of the tensor reshaped to that.
+    """
+
+    def __init__(
+        self, shape: Sequence[int], axes: Sequence[int], view: Sequence[int] | None = None
+    ) -> None:
+        self._shape, self._view = shape, shape if view is None else view
+        self.axes = normalize_axis_tuple(axes, len(self._view))
+        self._order = [*(a for a in range(len(self._view)) if a not in self.axes), *self.axes]
+
+    def of(self, x: Bounded) -> Bounded:
+        return folds.rows_of(x.moved(lambda ends: ends.reshape(self._view)), self.axes)
+
+    def back(self, rows: Bounded) -> Bounded:
+        """A value for each row is repeated along it."""
+        sizes = [self._view[axis] for axis in self._order]
+        length = math.prod(self._view[axis] for axis in self.axes)
+
+        def move(ends: Array) -> Array:
+            full = np.broadcast_to(ends, (*ends.shape[:-1], length))
+            return full.reshape(sizes).transpose(np.argsort(self._order)).reshape(self._shape)
+
+        return rows.moved(move)
+
+
+def finished(contract: Contract, result: Bounded, dtype: str) -> Bounded:
+    """From the working dtype to the operator's own. A formula does not fix the sign of a zero."""
+    result = arithmetic.cast(result, dtype)
+    signless = Bounded(*either_zero(result.lo, result.hi), dtype, is_known=result.is_known)
+    return functions.formula(contract, signless)
 
 
 def average(rows: Bounded) -> Bounded:
@@ -70,6 +107,11 @@ def _argmin(contract: Contract, x: Bounded, *, axis: int, keepdims: bool) -> Bou
     return _argmax(contract, mirrored, axis=axis, keepdims=keepdims)
 
 
+def _cumsum(contract: Contract, x: Bounded, *, axis: int) -> Bounded:
+    rows = Rows(x.shape, [axis])
+    return arithmetic.cast(rows.back(folds.running_total(rows.of(working(contract, x)))), x.dtype)
+
+
 RULES: Mapping[str, Callable[..., Bounded]] = {
     "sum": partial(_over, folds.total),
     "prod": partial(_over, folds.product),
@@ -79,6 +121,7 @@ RULES: Mapping[str, Callable[..., Bounded]] = {
     "all": partial(_over, folds.least),
     "mean": partial(_over, average),
     "variance": partial(_over, lambda rows: moments(rows)[1]),
+    "cumsum": _cumsum,
     "argmax": _argmax,
     "argmin": _argmin,
 }

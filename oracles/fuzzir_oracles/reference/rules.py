@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 
 from fuzzir_oracles.bounded import Tree
-from fuzzir_oracles.reference import elementwise, network, reduction, shape
+from fuzzir_oracles.reference import elementwise, image, network, reduction, shape
 
 RULES: Mapping[str, Callable[..., Tree]] = {
     **elementwise.RULES,
     **reduction.RULES,
     **network.RULES,
+    **image.RULES,
     **shape.RULES,
 }

@@ -1,14 +1,19 @@
 """The operators that only move elements. NumPy moves both ends, and so gives the shape."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Array
 from fuzzir_oracles.bounded import Bounded, Tree
 from fuzzir_oracles.contract import Contract
+from fuzzir_oracles.errors import UndefinedError
+from fuzzir_oracles.numerics.arithmetic import cast
+from fuzzir_oracles.numerics.rounding import forget
 
 
 def _moving(move: Callable[..., Array]) -> Callable[..., Bounded]:
@@ -54,6 +59,65 @@ def concatenate(parts: Sequence[Bounded], axis: int) -> Bounded:
     return Bounded(lo, hi, parts[0].dtype)
 
 
+def places_in(shape: Sequence[int]) -> Array:
+    """Each element's row-major place."""
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
+def _scalar(value: float, dtype: str) -> Bounded:
+    least, greatest = ir.extremes(dtype)
+    if not ir.is_float(dtype) and (isinstance(value, float) or not least <= value <= greatest):
+        raise ValueError(f"{value} is not a value of {dtype}")
+    return Bounded.exactly(float(value) if ir.is_float(dtype) else value, dtype)
+
+
+def _pad(
+    contract: Contract, x: Bounded, *, widths: Sequence[int], mode: str, value: float
+) -> Bounded:
+    ends = list(zip(x.shape, widths[::2], widths[1::2], strict=True))
+    pairs, fill = [(before, after) for _, before, after in ends], _scalar(value, x.dtype).lo
+    if mode == "reflect" and any(
+        max(before, after) >= max(size, 1) for size, before, after in ends
+    ):
+        raise ValueError(f"{x.shape} is too small to reflect")
+    if not pairs:
+        return x
+    if mode == "constant":
+        return x.moved(lambda each: np.pad(each, pairs, constant_values=fill))
+    return x.moved(lambda each: np.pad(each, pairs, "edge" if mode == "replicate" else "reflect"))
+
+
+def _take(contract: Contract, x: Bounded, indices: Bounded, *, axis: int) -> Bounded:
+    (axis,) = normalize_axis_tuple(axis, len(x.shape))
+    if ((indices.lo < -x.shape[axis]) | (indices.hi >= x.shape[axis])).any():
+        raise UndefinedError(f"an index may be out of range for size {x.shape[axis]}")
+    doubtful = (indices.lo != indices.hi).reshape(indices.shape + (1,) * (len(x.shape) - axis - 1))
+    taken = x.moved(lambda ends: ends.take(indices.lo, axis))
+    return forget(taken, np.broadcast_to(doubtful, taken.shape))
+
+
+def _tile(x: Array, *, repeats: Sequence[int]) -> Array:
+    if len(repeats) != x.ndim:
+        raise ValueError(f"needs a count for each axis of {x.shape}")
+    return np.tile(x, repeats)
+
+
+def _triangle(keep: Callable[[Array, int], Array], x: Array, *, diagonal: int) -> Array:
+    normalize_axis_tuple(-2, x.ndim)
+    return keep(x, diagonal)
+
+
+def _full(contract: Contract, *, shape: tuple[int, ...], value: float, dtype: str) -> Bounded:
+    return _scalar(value, dtype).moved(lambda end: np.broadcast_to(end, shape))
+
+
+def _arange(contract: Contract, *, start: int, stop: int, step: int, dtype: str) -> Bounded:
+    count = len(range(start, stop, step))
+    if dtype not in ir.NUMBERS or count > ir.MAX_ELEMENTS:
+        raise ValueError(f"cannot count to {count} in {dtype}")
+    return cast(Bounded.exactly(start + step * np.arange(count), "int64"), dtype)
+
+
 RULES: Mapping[str, Callable[..., Tree]] = {
     "reshape": _moving(_reshape),
     "flatten": _moving(np.ravel),
@@ -64,4 +128,12 @@ RULES: Mapping[str, Callable[..., Tree]] = {
     "strided_slice": _moving(_strided_slice),
     "split": _split,
     "concat": lambda contract, tensors, axis: concatenate(tensors, axis),
+    "pad": _pad,
+    "take": _take,
+    "tile": _moving(_tile),
+    "flip": _moving(lambda x, axes: np.flip(x, axes)),
+    "tril": _moving(partial(_triangle, np.tril)),
+    "triu": _moving(partial(_triangle, np.triu)),
+    "full": _full,
+    "arange": _arange,
 }

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from fuzzir_compiler.ir.ops import elementwise, network, reduction, shape
+from fuzzir_compiler.ir.ops import elementwise, image, network, reduction, shape
 from fuzzir_compiler.ir.ops.signature import Operator
 
 OPERATORS: Mapping[str, Operator] = {
     operator.name: operator
-    for family in (elementwise, reduction, network, shape)
+    for family in (elementwise, reduction, network, image, shape)
     for operator in family.OPERATORS
 }

@@ -1,14 +1,14 @@
 """Signatures of the elementwise operators. All of them broadcast."""
 
 from fuzzir_compiler.ir.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS
-from fuzzir_compiler.ir.kernel import COMPARISONS
-from fuzzir_compiler.ir.ops.signature import DTYPE, Operator, broadcast_shapes
+from fuzzir_compiler.ir.kernel import COMPARISONS, DIVISIONS
+from fuzzir_compiler.ir.ops.signature import DTYPE, FLOAT, Operator, broadcast_shapes
 from fuzzir_compiler.ir.types import TensorType
 
 _UNARY, _BINARY, _BOOL = ("x",), ("x", "y"), ("bool",)
 
 
-def _map(*operands: TensorType) -> TensorType:
+def _map(*operands: TensorType, **_: float) -> TensorType:
     return TensorType(broadcast_shapes(*(x.shape for x in operands)), operands[-1].dtype)
 
 
@@ -24,13 +24,20 @@ OPERATORS = [
     *(
         Operator(name, "elementwise", operands, dtypes, infer)
         for names, operands, dtypes, infer in [
-            (("negative", "abs", "square", "relu"), _UNARY, NUMBERS, _map),
-            (("exp", "log", "sqrt", "rsqrt", "tanh", "sigmoid"), _UNARY, FLOATS, _map),
-            (("sin", "cos", "floor", "ceil", "round"), _UNARY, FLOATS, _map),
-            (("isnan",), _UNARY, FLOATS, _predicate),
+            (("negative", "abs", "square", "sign", "relu"), _UNARY, NUMBERS, _map),
+            (("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "erf"), _UNARY, FLOATS, _map),
+            (("sin", "cos", "tan", "asin", "acos", "atan"), _UNARY, FLOATS, _map),
+            (("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), _UNARY, FLOATS, _map),
+            (("sigmoid", "gelu", "silu", "softplus"), _UNARY, FLOATS, _map),
+            (("floor", "ceil", "round", "trunc"), _UNARY, FLOATS, _map),
+            (("isnan", "isinf", "isfinite"), _UNARY, FLOATS, _predicate),
             (("add", "subtract", "multiply", "maximum", "minimum"), _BINARY, NUMBERS, _map),
-            (("divide",), _BINARY, FLOATS, _map),
-            (("floor_divide", "floor_mod"), _BINARY, INTEGERS, _map),
+            (("divide", "power", "log_add_exp"), _BINARY, FLOATS, _map),
+            (("prelu",), ("x", "alpha"), FLOATS, _map),
+            (("clip",), ("x", "low", "high"), NUMBERS, _map),
+            ((*DIVISIONS, "left_shift", "right_shift"), _BINARY, INTEGERS, _map),
+            (("bitwise_and", "bitwise_or", "bitwise_xor"), _BINARY, INTEGERS, _map),
+            (("bitwise_not",), _UNARY, INTEGERS, _map),
             (COMPARISONS, _BINARY, DTYPES, _predicate),
             (("logical_not",), _UNARY, _BOOL, _map),
             (("logical_and", "logical_or", "logical_xor"), _BINARY, _BOOL, _map),
@@ -44,6 +51,9 @@ OPERATORS = [
         DTYPES,
         _map,
         operand_dtypes={"condition": _BOOL},
+    ),
+    Operator(
+        "leaky_relu", "elementwise", _UNARY, FLOATS, _map, {"alpha": FLOAT.defaulting_to(0.01)}
     ),
     Operator("cast", "elementwise", _UNARY, DTYPES, _cast, {"dtype": DTYPE}),
 ]

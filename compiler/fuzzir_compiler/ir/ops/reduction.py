@@ -25,6 +25,11 @@ def _position(x: TensorType, *, axis: int, keepdims: bool) -> TensorType:
     return TensorType(shape, "int64")
 
 
+def _scan(x: TensorType, *, axis: int) -> TensorType:
+    normal_axes([axis], x.rank)
+    return x
+
+
 OPERATORS = [
     *(
         Operator(name, "reduction", ("x",), dtypes, _reduce, _OVER_AXES)
@@ -35,6 +40,7 @@ OPERATORS = [
         ]
         for name in names
     ),
+    Operator("cumsum", "reduction", ("x",), NUMBERS, _scan, {"axis": INT.defaulting_to(-1)}),
     Operator("argmax", "reduction", ("x",), NUMBERS, _position, _OVER_ONE_AXIS),
     Operator("argmin", "reduction", ("x",), NUMBERS, _position, _OVER_ONE_AXIS),
 ]

@@ -1,29 +1,43 @@
-"""Signatures of the operators that only move elements."""
+"""Signatures of the operators that only move or make elements."""
 
 import itertools
 from collections.abc import Sequence
 
 from fuzzir_compiler.ir import symbolic
-from fuzzir_compiler.ir.dtypes import DTYPES
+from fuzzir_compiler.ir.dtypes import DTYPES, NUMBERS, extremes, is_float
 from fuzzir_compiler.ir.errors import DiagnosticError
 from fuzzir_compiler.ir.ops.signature import (
+    DTYPE,
     ENDS,
     INT,
     INT_OR_INTS,
     INTS,
+    NUMBER,
     SHAPE,
     Operator,
     broadcast_shapes,
     normal_axes,
     normal_axis,
+    one_of,
 )
 from fuzzir_compiler.ir.ranges import Ranges, same_size, size_max, size_min
 from fuzzir_compiler.ir.symbolic import Index, Shape
 from fuzzir_compiler.ir.types import TensorType, TupleType, same_shape, tensors_in
 
 
-def slice_start(size: Index, begin: int) -> Index:
-    return begin if begin >= 0 else size_max(size + begin, 0)
+def slice_start(size: Index, begin: int, step: int) -> Index:
+    if step > 0:
+        return begin if begin >= 0 else size_max(size + begin, 0)
+    return size_min(size - 1, begin) if begin >= 0 else size + begin
+
+
+def _slice_length(size: Index, begin: int, end: int | None, step: int) -> Index:
+    start = slice_start(size, begin, step)
+    if step > 0:
+        stop = size if end is None else size + end if end < 0 else size_min(size, end)
+        return (size_max(stop - start, 0) + step - 1) // step
+    stop = -1 if end is None else size_max(size + end, -1) if end < 0 else end
+    return (size_max(start - stop, 0) - step - 1) // -step
 
 
 def split_points(size: Index, sections: int | Sequence[int]) -> list[Index]:
@@ -91,15 +105,12 @@ def _strided_slice(
     end: Sequence[int | None],
     strides: Sequence[int],
 ) -> TensorType:
-    """As Python's slices, with positive strides."""
-    if not len(axes) == len(begin) == len(end) == len(strides) or min(strides, default=1) < 1:
-        raise DiagnosticError("needs a begin, an end and a positive stride for each axis")
+    """As Python's slices."""
+    if not len(axes) == len(begin) == len(end) == len(strides) or 0 in strides:
+        raise DiagnosticError("needs a begin, an end and a stride other than 0 for each axis")
     shape = x.shape
     for axis, first, last, step in zip(normal_axes(axes, x.rank), begin, end, strides, strict=True):
-        size = shape[axis]
-        stop = size if last is None else size + last if last < 0 else size_min(size, last)
-        length = size_max(stop - slice_start(size, first), 0)
-        shape = _with_size(shape, axis, (length + step - 1) // step)
+        shape = _with_size(shape, axis, _slice_length(shape[axis], first, last, step))
     return TensorType(shape, x.dtype)
 
 
@@ -127,6 +138,68 @@ def _concat(tensors: TupleType, *, axis: int) -> TensorType:
     return TensorType(_with_size(first.shape, axis, size), first.dtype)
 
 
+def _check_value(value: float, dtype: str) -> None:
+    least, greatest = extremes(dtype)
+    if not is_float(dtype) and (isinstance(value, float) or not least <= value <= greatest):
+        raise DiagnosticError(f"{value} is not a value of {dtype}")
+
+
+def _pad(x: TensorType, *, widths: Sequence[int], mode: str, value: float) -> TensorType:
+    """`widths` has what goes before and after axis 0, then axis 1, and so on."""
+    if len(widths) != 2 * x.rank or min(widths, default=0) < 0:
+        raise DiagnosticError(f"needs two widths of at least 0 for each axis of {x}")
+    _check_value(value, x.dtype)
+    ends = list(zip(x.shape, widths[::2], widths[1::2], strict=True))
+    for size, before, after in ends:
+        needed = {"constant": 0, "replicate": 1, "reflect": max(before, after) + 1}[mode]
+        if (before or after) and not Ranges().proves(size - needed):
+            raise DiagnosticError(f"size {size} may be too small to {mode}")
+    return TensorType(tuple(size + before + after for size, before, after in ends), x.dtype)
+
+
+def _take(x: TensorType, indices: TensorType, *, axis: int) -> TensorType:
+    """A negative index counts from the end. One out of range is undefined."""
+    axis = normal_axis(axis, x.rank)
+    return TensorType(x.shape[:axis] + indices.shape + x.shape[axis + 1 :], x.dtype)
+
+
+def _tile(x: TensorType, *, repeats: Sequence[int]) -> TensorType:
+    if len(repeats) != x.rank or min(repeats, default=0) < 0:
+        raise DiagnosticError(f"needs a count of at least 0 for each axis of {x}")
+    return TensorType(tuple(size * n for size, n in zip(x.shape, repeats, strict=True)), x.dtype)
+
+
+def _flip(x: TensorType, *, axes: Sequence[int]) -> TensorType:
+    normal_axes(axes, x.rank)
+    return x
+
+
+def _triangle(x: TensorType, *, diagonal: int) -> TensorType:
+    normal_axis(-2, x.rank)
+    return x
+
+
+def _full(*, shape: Shape, value: float, dtype: str) -> TensorType:
+    _check_value(value, dtype)
+    if not all(map(Ranges().proves, shape)):
+        raise DiagnosticError(f"the sizes {list(shape)} may be negative")
+    return TensorType(shape, dtype)
+
+
+def _arange(*, start: int, stop: int, step: int, dtype: str) -> TensorType:
+    """Python's range, cast from int64."""
+    if step == 0 or max(abs(start), abs(stop), abs(step)) >= 2**62:
+        raise DiagnosticError("needs a step other than 0, and numbers below 2^62")
+    return TensorType((len(range(start, stop, step)),), dtype)
+
+
+_PAD = {
+    "widths": INTS,
+    "mode": one_of("constant", "reflect", "replicate"),
+    "value": NUMBER.defaulting_to(0),
+}
+_DIAGONAL = {"diagonal": INT.defaulting_to(0)}
+_RANGE = {"start": INT.defaulting_to(0), "stop": INT, "step": INT.defaulting_to(1), "dtype": DTYPE}
 _AXIS = INT.defaulting_to(0)
 _SLICE = {"axes": INTS, "begin": INTS, "end": ENDS, "strides": INTS}
 
@@ -140,4 +213,20 @@ OPERATORS = [
     Operator("strided_slice", "shape", ("x",), DTYPES, _strided_slice, _SLICE),
     Operator("split", "shape", ("x",), DTYPES, _split, {"sections": INT_OR_INTS, "axis": _AXIS}),
     Operator("concat", "shape", ("tensors",), DTYPES, _concat, {"axis": _AXIS}),
+    Operator("pad", "shape", ("x",), DTYPES, _pad, _PAD),
+    Operator(
+        "take",
+        "shape",
+        ("x", "indices"),
+        DTYPES,
+        _take,
+        {"axis": _AXIS},
+        operand_dtypes={"indices": ("int64", "int32")},
+    ),
+    Operator("tile", "shape", ("x",), DTYPES, _tile, {"repeats": INTS}),
+    Operator("flip", "shape", ("x",), DTYPES, _flip, {"axes": INTS}),
+    Operator("tril", "shape", ("x",), DTYPES, _triangle, _DIAGONAL),
+    Operator("triu", "shape", ("x",), DTYPES, _triangle, _DIAGONAL),
+    Operator("full", "shape", (), DTYPES, _full, {"shape": SHAPE, "value": NUMBER, "dtype": DTYPE}),
+    Operator("arange", "shape", (), NUMBERS, _arange, _RANGE),
 ]

@@ -32,12 +32,19 @@ def _list_of(*kinds: type) -> Callable[[AttrValue], bool]:
 
 INT = Attr("an integer", lambda value: type(value) is int)
 BOOL = Attr("True or False", lambda value: isinstance(value, bool))
-FLOAT = Attr("a finite float", lambda value: isinstance(value, float) and math.isfinite(value))
+FLOAT = Attr("a finite number", lambda v: isinstance(v, int | float) and math.isfinite(v))
 DTYPE = Attr("a dtype", lambda value: value in DTYPES)
+NUMBER = Attr("a number", lambda value: isinstance(value, int | float) and value == value)
 INTS = Attr("a list of integers", _list_of(int))
 ENDS = Attr("a list of integers or None", _list_of(int, type(None)))
 SHAPE = Attr("a list of sizes", _list_of(int, Sym))
 INT_OR_INTS = Attr("an integer or a list of them", lambda v: INT.accepts(v) or INTS.accepts(v))
+
+
+def one_of(*choices: str) -> Attr:
+    """The first is the default."""
+    expected = " or ".join(map(repr, choices))
+    return Attr(expected, lambda value: value in choices).defaulting_to(choices[0])
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,13 @@ class Operator:
             raise DiagnosticError(f"has no attribute {next(iter(given))!r}")
         return list(values[:count]), named
 
+    def dtype_in(self, call: OpCall, types: Sequence[Type]) -> str:
+        """Which of `dtypes` a valid call is at."""
+        for role, type_ in zip(self.operands, types, strict=False):
+            if role not in self.operand_dtypes:
+                return tensors_in(type_)[0].dtype
+        return str(dict(call.attrs)["dtype"])
+
     def result_type(self, call: OpCall, types: Sequence[Type]) -> Type:
         operands, named = self.arguments(call, types)
         data: list[TensorType] = []
@@ -99,7 +113,7 @@ class Operator:
             elif type_.dtype not in self.operand_dtypes[role]:
                 allowed = " or ".join(self.operand_dtypes[role])
                 raise DiagnosticError(f"operand {role} must be {allowed}, got {type_.dtype}")
-        dtypes = sorted({tensor.dtype for tensor in data})
+        dtypes = sorted({tensor.dtype for tensor in data}) or [named["dtype"]]
         if len(dtypes) > 1:
             raise DiagnosticError(f"operands differ in dtype: {' and '.join(dtypes)}")
         if dtypes[0] not in self.dtypes:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fuzzir_compiler.ir.dtypes import extremes, is_float
+from fuzzir_compiler.ir.dtypes import extremes, is_float, spell
 from fuzzir_compiler.ir.text.source import (
     call_arguments,
     fail,
@@ -26,11 +26,13 @@ def format_tuple(items: Iterable[object]) -> str:
 
 def format_elements(data: TensorData) -> list[str]:
     flat = data.array().ravel()
-    texts = list(map(str, flat))
+    texts = [spell(value, data.dtype) for value in flat]
     if is_float(data.dtype):
         bits = flat.view(f"u{flat.itemsize}")
         plain = np.array(math.nan, data.dtype).view(bits.dtype)
-        for position in np.flatnonzero(np.isnan(flat) & (bits != plain)):
+        with np.errstate(invalid="ignore"):
+            unusual = np.isnan(flat) & (bits != plain)
+        for position in np.flatnonzero(unusual):
             texts[position] = f"bits({int(bits[position]):#x})"
     return texts
 
@@ -81,6 +83,7 @@ def read_tensor(call: ast.Call) -> TensorData:
     nodes = _flattened(given["values"])
     if len(nodes) != math.prod(shape):
         fail(call, f"shape {shape} needs {math.prod(shape)} values, got {len(nodes)}")
+    _check_nesting(given["values"], shape)
     flat = np.empty(len(nodes), dtype)
     with np.errstate(over="ignore"):
         for position, node in enumerate(nodes):
@@ -90,7 +93,10 @@ def read_tensor(call: ast.Call) -> TensorData:
                         fail(node, f"these are not the bits of a {dtype}")
                     flat.view(f"u{flat.itemsize}")[position] = bits
                 case _:
-                    flat[position] = read_scalar(node, dtype)
+                    number = read_scalar(node, dtype)
+                    flat[position] = float(number) if is_float(dtype) else number
+                    if math.isfinite(number) and not math.isfinite(flat[position]):
+                        fail(node, f"{number} is too large for {dtype}")
     return TensorData.of(flat.reshape(shape))
 
 
@@ -98,3 +104,13 @@ def _flattened(node: ast.expr) -> list[ast.expr]:
     if isinstance(node, ast.List | ast.Tuple):
         return [leaf for item in node.elts for leaf in _flattened(item)]
     return [node]
+
+
+def _check_nesting(node: ast.expr, shape: tuple[int, ...]) -> None:
+    """Nested lists must be the shape's own rows, or a transposed table would be read as flat."""
+    rows = node.elts if isinstance(node, ast.List | ast.Tuple) else []
+    if any(isinstance(row, ast.List | ast.Tuple) for row in rows):
+        for row in rows:
+            if shape[:1] != (len(rows),) or len(_flattened(row)) != math.prod(shape[1:]):
+                fail(row, f"these rows do not have the shape {shape}")
+            _check_nesting(row, shape[1:])

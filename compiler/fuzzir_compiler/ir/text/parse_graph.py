@@ -16,6 +16,8 @@ from fuzzir_compiler.ir.text.literals import read_number, read_tensor
 from fuzzir_compiler.ir.text.source import call_arguments, dotted, fail
 from fuzzir_compiler.ir.types import TensorType, TupleType, Type
 
+_BUILTINS = ("const", "view", "call_tir", "grad")
+
 
 def parse_function(node: ast.FunctionDef, decorator: ast.expr, earlier: Module) -> Function:
     """A call without a type annotation must be to a function of `earlier`."""
@@ -126,7 +128,7 @@ class _BodyReader:
                 return graph.Call(callee, self._operands(args), sizes)
             case ast.Call() if dotted(node.func).startswith("R."):
                 return self._builtin(node, dotted(node.func)[2:])
-        fail(node, "expected a name, a tuple, a field of one, or a call")
+        fail(node, "expected a name, a tuple, a field or a call; a number needs R.const")
 
     def _builtin(self, node: ast.Call, name: str) -> Value:
         if name == "const":
@@ -135,12 +137,20 @@ class _BodyReader:
             given = call_arguments(node, ("x", "shape"))
             return graph.View((self.operand(given["x"]),), source.read_shape(given["shape"]))
         if name == "call_tir":
-            given = call_arguments(node, ("kernel", "args", "out"), ["sizes"])
+            given = call_arguments(node, ("kernel", "args", "out"), ["sizes", "slots", "in_place"])
             callee, out = source.read_name(given["kernel"]), _read_type(given["out"])
             args = self._operands(source.read_items(given["args"]))
-            return graph.CallTIR(callee, args, out, _read_sizes(given))
+            slots = source.read_items(given["slots"]) if "slots" in given else []
+            in_place = "in_place" in given and source.read_bool(given["in_place"])
+            planned = tuple(map(source.read_int, slots))
+            return graph.CallTIR(callee, args, out, _read_sizes(given), planned, in_place)
+        if name == "grad":
+            given = call_arguments(node, ("function", "args"), ["sizes"])
+            callee = source.read_name(given["function"])
+            args = self._operands(source.read_items(given["args"]))
+            return graph.Call(callee, args, _read_sizes(given), gradient=True)
         if name not in OPERATORS:
-            fail(node, source.unknown("operator", name, [*OPERATORS, "const", "view", "call_tir"]))
+            fail(node, source.unknown("operator", name, [*OPERATORS, *_BUILTINS]))
         call = graph.OpCall(name, self._operands(node.args))
         for keyword in node.keywords:
             key = keyword.arg or fail(keyword, "expected name=value")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from fuzzir_compiler.ir import kernel
 from fuzzir_compiler.ir.dtypes import DTYPES
 from fuzzir_compiler.ir.kernel import Block, Buffer, Expr, Kernel, Pattern, Stmt, Store
-from fuzzir_compiler.ir.symbolic import Shape
+from fuzzir_compiler.ir.symbolic import Index, Shape
 from fuzzir_compiler.ir.text import source
 from fuzzir_compiler.ir.text.literals import read_number, read_scalar
 from fuzzir_compiler.ir.text.source import call_arguments, dotted, fail
@@ -57,6 +57,15 @@ def _buffer(name: str, node: ast.AST, maker: str) -> Buffer:
     return Buffer(name, source.read_shape(given["shape"]), source.read_dtype(given["dtype"]))
 
 
+def _guard(node: ast.expr) -> Index:
+    match node:
+        case ast.Compare(left=left, ops=[ast.Lt() | ast.LtE() as test], comparators=[right]):
+            return source.read_index(right) - source.read_index(left) - int(type(test) is ast.Lt)
+        case ast.Compare(left=left, ops=[ast.Gt() | ast.GtE() as test], comparators=[right]):
+            return source.read_index(left) - source.read_index(right) - int(type(test) is ast.Gt)
+    fail(node, "expected a comparison of indices, such as 4 * i + j < n")
+
+
 class _BodyReader:
     def __init__(self, buffers: Mapping[str, Buffer]) -> None:
         self._buffers = buffers
@@ -79,18 +88,21 @@ class _BodyReader:
         targets = node.target.elts if isinstance(node.target, ast.Tuple) else [node.target]
         names = tuple(map(source.read_name, targets))
         maker = dotted(call.func)
-        fits = maker == "T.grid" or (maker == "range" and len(names) == 1)
+        fits = maker == "T.grid" or (maker in tuple(kernel.LoopKind) and len(names) == 1)
         if not fits or len(names) != len(call.args):
             fail(call, "expected range(extent), or T.grid with one extent for each variable")
         if len(outer + names) > MAX_LOOP_DEPTH:
             fail(node, f"loops nest deeper than the limit of {MAX_LOOP_DEPTH}")
         loops = tuple(zip(names, map(source.read_index, call.args), strict=True))
-        return kernel.loop_nest(loops, *self.statements(node.body, outer + names))
+        body = self.statements(node.body, outer + names)
+        if maker == "T.grid":
+            return kernel.loop_nest(loops, *body)
+        return (kernel.For(*loops[0], body, kernel.LoopKind(maker)),)
 
     def _block(self, node: ast.With, call: ast.Call) -> Block:
         if dotted(call.func) != "T.block":
             fail(call, "expected T.block(name, spatial=[...], reduce=[...])")
-        given = call_arguments(call, ["name"], ["spatial", "reduce"])
+        given = call_arguments(call, ["name"], ["spatial", "reduce", "where"])
         spatial, reduce = (
             tuple(map(source.read_name, source.read_items(given[kind]))) if kind in given else ()
             for kind in ("spatial", "reduce")
@@ -102,9 +114,9 @@ class _BodyReader:
                     fail(first, "a block holds stores, after an optional T.init()")
                 body, init = body[1:], source.without_docstrings(first.body)
         name = source.read_string(given["name"])
-        return Block(
-            name, spatial, reduce, tuple(map(self._store, init)), tuple(map(self._store, body))
-        )
+        guards = tuple(map(_guard, source.read_items(given["where"]))) if "where" in given else ()
+        stores = tuple(map(self._store, init)), tuple(map(self._store, body))
+        return Block(name, spatial, reduce, *stores, guards)
 
     def _store(self, node: ast.stmt) -> Store:
         match node:

@@ -8,7 +8,7 @@ from fuzzir_compiler.ir.dtypes import NO_DTYPE
 from fuzzir_compiler.ir.graph import AttrValue, Binding, Function, Value
 from fuzzir_compiler.ir.kernel import Block, Buffer, Expr, For, Kernel, Stmt, Store
 from fuzzir_compiler.ir.module import Module
-from fuzzir_compiler.ir.symbolic import Shape
+from fuzzir_compiler.ir.symbolic import Index, Shape, from_terms, terms_of
 from fuzzir_compiler.ir.text.literals import format_tensor_arguments, format_tuple
 from fuzzir_compiler.ir.types import TensorType, TupleType, Type
 
@@ -98,9 +98,13 @@ def _value(value: Value) -> str:
         case graph.View(args=(name,), shape=shape):
             return f"R.view({name}, {format_tuple(shape)})"
         case graph.Call(callee=callee, args=args, sizes=sizes):
+            if value.gradient:
+                return f"R.grad({', '.join([callee, format_tuple(args), *_sizes(sizes)])})"
             return f"{callee}({', '.join([*args, *_sizes(sizes)])})"
         case graph.CallTIR(callee=callee, args=args, out=out, sizes=sizes):
             parts = [callee, format_tuple(args), f"out={_type(out)}", *_sizes(sizes)]
+            parts += [f"slots={list(value.slots)}"] * bool(value.slots)
+            parts += ["in_place=True"] * value.in_place
             return f"R.call_tir({', '.join(parts)})"
         case graph.OpCall(op=op, args=args, attrs=attrs, keywords=keywords):
             count = len(args) - len(keywords)
@@ -140,16 +144,18 @@ def _body(body: Sequence[Stmt | Store], indent: str) -> Iterator[str]:
         yield f"{indent}pass"
     for stmt in body:
         if isinstance(stmt, Store):
-            yield f"{indent}{_access(stmt.buffer, stmt.indices)} = {_expr(stmt.value)}"
+            yield f"{indent}{_access(stmt.buffer, stmt.indices)} = {format_expr(stmt.value)}"
         elif isinstance(stmt, Block):
             yield from _block(stmt, indent)
         else:
             loops = [stmt]
             while len(inner := loops[-1].body) == 1 and isinstance(inner[0], For):
+                if not stmt.kind == inner[0].kind == kernel.LoopKind.SERIAL:
+                    break
                 loops.append(inner[0])
             variables = ", ".join(loop.variable for loop in loops)
             extents = ", ".join(str(loop.extent) for loop in loops)
-            yield f"{indent}for {variables} in {'T.grid' if loops[1:] else 'range'}({extents}):"
+            yield f"{indent}for {variables} in {'T.grid' if loops[1:] else stmt.kind}({extents}):"
             yield from _body(inner, indent + _INDENT)
 
 
@@ -158,6 +164,8 @@ def _block(block: Block, indent: str) -> Iterator[str]:
     for kind, axes in (("spatial", block.spatial), ("reduce", block.reduce)):
         if axes:
             parts.append(f"{kind}=[{', '.join(axes)}]")
+    if block.guards:
+        parts.append(f"where=[{', '.join(map(_guard, block.guards))}]")
     yield f"{indent}with T.block({', '.join(parts)}):"
     if block.init:
         yield f"{indent}{_INDENT}with T.init():"
@@ -165,11 +173,16 @@ def _block(block: Block, indent: str) -> Iterator[str]:
     yield from _body(block.body, indent + _INDENT)
 
 
+def _guard(guard: Index) -> str:
+    below = from_terms((monomial, -c) for monomial, c in terms_of(guard) if c < 0)
+    return f"{below} <= {guard + below}"
+
+
 def _access(buffer: str, indices: Shape) -> str:
     return f"{buffer}[{', '.join(map(str, indices)) or '()'}]"
 
 
-def _expr(expr: Expr, context: int = 0) -> str:
+def format_expr(expr: Expr, context: int = 0) -> str:
     """Parenthesised unless it binds more tightly than `context`."""
     match expr:
         case kernel.Literal(dtype=dtype, spelling=spelling):
@@ -179,11 +192,12 @@ def _expr(expr: Expr, context: int = 0) -> str:
         case kernel.Load(buffer=buffer, indices=indices):
             return _access(buffer, indices)
         case kernel.Cast(value=value, dtype=dtype):
-            return f"T.cast({_expr(value)}, {format_string(dtype)})"
+            return f"T.cast({format_expr(value)}, {format_string(dtype)})"
         case kernel.Prim(op=op, args=(left, right)) if op in INFIX:
             symbol, precedence = INFIX[op]
             # Arithmetic groups to the left. Comparisons would chain, so they never group.
-            text = f"{_expr(left, max(precedence - 1, 1))} {symbol} {_expr(right, precedence)}"
+            sides = format_expr(left, max(precedence - 1, 1)), format_expr(right, precedence)
+            text = f" {symbol} ".join(sides)
             return text if precedence > context else f"({text})"
     name = expr.op if isinstance(expr, kernel.Prim) else "if_then_else"
-    return f"T.{name}({', '.join(map(_expr, kernel.operands_of(expr)))})"
+    return f"T.{name}({', '.join(map(format_expr, kernel.operands_of(expr)))})"

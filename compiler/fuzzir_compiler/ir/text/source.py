@@ -65,8 +65,10 @@ def fail(node: ast.AST, cause: str) -> NoReturn:
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """A message for a name that is not known, with the nearest one that is."""
-    close = difflib.get_close_matches(name, list(known), n=1)
-    return f"unknown {what} {name!r}" + (f"; did you mean {close[0]!r}?" if close else "")
+    names = list(known)
+    if close := difflib.get_close_matches(name, names, n=1):
+        return f"unknown {what} {name!r}; did you mean {close[0]!r}?"
+    return f"unknown {what} {name!r}" + f"; there are {', '.join(names)}" * (0 < len(names) < 10)
 
 
 def dotted(node: ast.AST) -> str:

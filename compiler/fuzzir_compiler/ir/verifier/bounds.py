@@ -69,9 +69,9 @@ def guarded_indexing(body: Sequence[Stmt]) -> _Indexing:
     """Everything that holds an index, with what is known where it runs."""
     found: _Indexing = []
     for loops, block in blocks_in(body):
-        for stores, around in block.phases(loops):
-            if not any(isinstance(extent, int) and extent <= 0 for _, extent in around):
-                ranges = Ranges(around)
+        for stores, ranges in block.phases(loops):
+            if not any(isinstance(extent, int) and extent <= 0 for _, extent in ranges.loops):
+                found += [(Ranges(ranges.loops), IndexValue(guard)) for guard in ranges.facts]
                 for store in stores:
                     found += [(ranges, store), *_guarded(store.value, ranges)]
     return found
@@ -85,21 +85,21 @@ def _guarded(expr: Expr, ranges: Ranges) -> Iterator[tuple[Ranges, Load | IndexV
             yield known, node
         elif isinstance(node, Select):
             pending += [
-                (known.given(*_facts(node.condition, holds=False)), node.otherwise),
-                (known.given(*_facts(node.condition, holds=True)), node.then),
+                (known.given(*facts_of(node.condition, holds=False)), node.otherwise),
+                (known.given(*facts_of(node.condition, holds=True)), node.then),
                 (known, node.condition),
             ]
         else:
             pending += [(known, operand) for operand in operands_of(node)]
 
 
-def _facts(condition: Expr, *, holds: bool) -> list[Index]:
+def facts_of(condition: Expr, *, holds: bool) -> list[Index]:
     """Expressions that are at least 0 when the condition has that outcome."""
     match condition:
         case Prim(op="logical_not", args=(inner,)):
-            return _facts(inner, holds=not holds)
+            return facts_of(inner, holds=not holds)
         case Prim(op=op, args=(a, b)) if op == ("logical_and" if holds else "logical_or"):
-            return _facts(a, holds=holds) + _facts(b, holds=holds)
+            return facts_of(a, holds=holds) + facts_of(b, holds=holds)
         case Prim(op=op, args=(IndexValue(index=x), IndexValue(index=y))):
             if op == ("equal" if holds else "not_equal"):
                 return [x - y, y - x]

@@ -1,6 +1,7 @@
 """Checks that functions and kernels share: names, and the types that they declare."""
 
 import keyword
+import math
 from collections.abc import Iterable, Iterator, Set
 
 from fuzzir_compiler.ir import symbolic
@@ -48,5 +49,11 @@ def check_divisors(index: Index, ranges: Ranges) -> Iterator[str]:
     if isinstance(index, int) or index.name:
         return
     for atom in symbolic.atoms(index):
+        # Sums and products may wrap and come back, but these operations would see the wrap.
+        ends = (
+            (*ranges.interval(atom.left), *ranges.interval(atom.right)) if atom.op != "var" else ()
+        )
+        if any(2**63 <= abs(end) < math.inf for end in ends):
+            yield f"an operand of {atom.text} may not fit in 64 bits"
         if atom.op in ("floordiv", "floormod") and not ranges.proves(atom.right - 1):
             yield f"the divisor in {atom.text} may not be positive"

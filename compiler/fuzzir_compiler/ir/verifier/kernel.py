@@ -1,22 +1,28 @@
 """Checks that a kernel is well formed: scoping, axes, ranks and dtypes."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 
+from fuzzir_compiler.ir import symbolic
 from fuzzir_compiler.ir.dtypes import DTYPES, extremes, is_integer
 from fuzzir_compiler.ir.kernel import (
+    MAX_EXPANSION,
     PRIMITIVES,
     Block,
     Buffer,
     Cast,
     Expr,
+    For,
     IndexValue,
     Kernel,
     Literal,
     Load,
+    LoopKind,
     Loops,
     Prim,
     Select,
+    Stmt,
     Store,
+    accesses_in,
     blocks_in,
     prim,
     subexpressions,
@@ -31,13 +37,47 @@ def check_kernel(kernel: Kernel) -> Iterator[str]:
     yield from check_names(kernel.size_params)
     for buffer in buffers.values():
         yield from check_type(f"buffer {buffer.name}", buffer.type, sizes)
+    yield from check_loop_kinds(kernel.body)
     for loops, block in blocks_in(kernel.body):
         problems = list(_check_axes(block, loops, sizes))
+        if block.guards:
+            problems += _check_scope(sizes.union(block.spatial, block.reduce), *block.guards)
         for store in block.init:
             problems += _check_store(store, buffers, sizes.union(block.spatial))
         for store in block.body:
             problems += _check_store(store, buffers, sizes.union(block.spatial, block.reduce))
         yield from (f"block {block.name}: {problem}" for problem in problems)
+
+
+def check_loop_kinds(body: Sequence[Stmt]) -> Iterator[str]:
+    pending = [(stmt, 1) for stmt in body]
+    for loop, made in pending:
+        if isinstance(loop, Block):
+            continue
+        if loop.kind != LoopKind.SERIAL:
+            is_unrolled = loop.kind == LoopKind.UNROLLED
+            limit = MAX_EXPANSION // made if is_unrolled else MAX_EXPANSION
+            if not isinstance(loop.extent, int) or not 1 <= loop.extent <= limit:
+                yield f"loop {loop.variable}: {loop.kind} needs an extent from 1 to {limit}"
+            elif is_unrolled:
+                made *= loop.extent
+            elif not _is_vectorizable(loop):
+                yield (
+                    f"loop {loop.variable}: {loop.kind} must be a spatial axis of one block, "
+                    "which touches what it writes at one index"
+                )
+        pending += [(stmt, made) for stmt in loop.body]
+
+
+def _is_vectorizable(loop: For) -> bool:
+    match loop.body:
+        case [Block() as block] if loop.variable in block.spatial:
+            written = {store.buffer: store.indices for store in block.body}
+            return all(
+                written.get(access.buffer, access.indices) == access.indices
+                for access in accesses_in([block])
+            ) and all(loop.variable in symbolic.variables(*at) for at in written.values())
+    return False
 
 
 def _check_axes(block: Block, loops: Loops, sizes: frozenset[str]) -> Iterator[str]:

@@ -1,0 +1,105 @@
+"""PlanMemory: give each kernel output a slot of storage, and reuse a slot once its tensor is dead.
+
+Views, tuples and the results of calls keep alive every tensor that they may share memory with. An
+elementwise kernel writes over an argument that nothing needs afterwards.
+"""
+
+from dataclasses import replace
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.context import Context
+from fuzzir_compiler.kernel.definitions import as_definition
+
+REUSE, IN_PLACE = "plan_memory.reuse", "plan_memory.in_place"
+_SLOTS_SEARCHED = 32
+
+# A kernel call's binding, and which of its outputs.
+_Tensor = tuple[str, int]
+
+
+def plan_memory(module: ir.Module, context: Context) -> ir.Module:
+    return replace(module, functions=tuple(_plan(f, module, context) for f in module.functions))
+
+
+def _sharing(function: ir.Function) -> dict[str, set[_Tensor]]:
+    """For each name, the outputs whose memory it may hold."""
+    held: dict[str, set[_Tensor]] = {param.name: set() for param in function.params}
+    calls = set()
+    for binding in function.body:
+        name, value = binding.name, binding.value
+        if isinstance(value, ir.CallTIR):
+            calls.add(name)
+            held[name] = {(name, index) for index in range(len(ir.outputs_of(value.out)))}
+        elif isinstance(value, ir.GetItem) and value.args[0] in calls:
+            held[name] = {(value.args[0], value.index)}
+        else:
+            held[name] = {tensor for arg in value.args for tensor in held[arg]}
+    return held
+
+
+def _bytes(type_: ir.TensorType) -> ir.Index:
+    return ir.product(type_.shape) * (ir.bit_width(type_.dtype) // 8)
+
+
+def _overwritable(call: ir.CallTIR, kernel: ir.Kernel) -> set[int]:
+    """The arguments of the output's type that are read only at the element being written."""
+    store = ir.stores_in(kernel.body)[0]
+    if len(kernel.body) != 1 or as_definition(kernel.body[0], kernel.buffers()) is None:
+        return set()
+    elsewhere = {load.buffer for load in ir.loads_in(store.value) if load.indices != store.indices}
+    inputs = enumerate(kernel.params[: len(call.args)])
+    return {
+        n
+        for n, buffer in inputs
+        if buffer.type == kernel.params[-1].type and buffer.name not in elsewhere
+    }
+
+
+def _plan(function: ir.Function, module: ir.Module, context: Context) -> ir.Function:
+    held = _sharing(function)
+    last_use: dict[_Tensor, int] = {}
+    for position, binding in enumerate(function.body):
+        for name in (binding.name, *binding.value.args):
+            last_use |= dict.fromkeys(held[name], position)
+    last_use |= dict.fromkeys(held[function.result], len(function.body))
+    dying: dict[int, list[_Tensor]] = {}
+    for tensor, position in sorted(last_use.items()):
+        dying.setdefault(position, []).append(tensor)
+
+    slot_of: dict[_Tensor, int] = {}
+    capacities: list[ir.Index] = []
+    free: list[int] = []
+
+    def take_slot(size: ir.Index) -> int:
+        for slot in reversed(free[-_SLOTS_SEARCHED:]):
+            if ir.Ranges().interval(capacities[slot] - size)[0] >= 0:
+                free.remove(slot)
+                context.fire(REUSE)
+                return slot
+        capacities.append(size)
+        return len(capacities) - 1
+
+    def slot_to_overwrite(call: ir.CallTIR, position: int) -> int | None:
+        # Only an output itself is sure to be in its slot: a call's result may be elsewhere.
+        dead = [arg for arg in call.args if last_use.get((arg, 0)) == position]
+        safe = _overwritable(call, module.kernel[call.callee]) if dead else set()
+        for arg in dead:
+            if {n for n, other in enumerate(call.args) if (arg, 0) in held[other]} <= safe:
+                context.fire(IN_PLACE)
+                return slot_of.pop((arg, 0))
+        return None
+
+    body = []
+    for position, binding in enumerate(function.body):
+        if isinstance(call := binding.value, ir.CallTIR) and (outputs := ir.tensors_in(call.out)):
+            shared = slot_to_overwrite(call, position)
+            slots = (
+                [take_slot(_bytes(output)) for output in outputs] if shared is None else [shared]
+            )
+            slot_of |= {(binding.name, index): slot for index, slot in enumerate(slots)}
+            binding = replace(
+                binding, value=replace(call, slots=tuple(slots), in_place=shared is not None)
+            )
+        body.append(binding)
+        free += [slot_of[tensor] for tensor in dying.get(position, ()) if tensor in slot_of]
+    return replace(function, body=tuple(body))

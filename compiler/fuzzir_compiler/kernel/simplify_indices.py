@@ -1,0 +1,107 @@
+"""SimplifyIndices: apply the index rules from the inside out, wherever a kernel has an index.
+
+A statement is left as it was if its simpler form can no longer be proved in bounds.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.context import Context, Rules
+from fuzzir_compiler.ir import Index, Ranges, symbolic
+from fuzzir_compiler.ir.verifier.bounds import check_indexing
+from fuzzir_compiler.ir.verifier.kernel import check_loop_kinds
+from fuzzir_compiler.kernel.index_rules import BY_OPERATION
+
+RULES: Rules = {f"index.{rule.__name__}": rule for rules in BY_OPERATION.values() for rule in rules}
+REJOIN = "index.rejoin_digits"
+
+
+def simplify_index(
+    index: Index,
+    ranges: Ranges,
+    rules: Rules = RULES,
+    fire: Callable[[str], None] = lambda name: None,
+) -> Index:
+    if isinstance(index, int) or index.name is not None:
+        return index
+
+    def rewrite(atom: symbolic.Atom) -> Index:
+        if atom.op == "var":
+            return 0 if (atom.text, 1) in ranges.loops else ir.var(atom.text)
+        left, right = (
+            simplify_index(side, ranges, rules, fire) for side in (atom.left, atom.right)
+        )
+        rebuilt = symbolic.OPERATIONS[atom.op](left, right)
+        if (now := symbolic.as_atom(rebuilt)) is None or now.op != atom.op or right == 0:
+            return rebuilt
+        for rule in BY_OPERATION[atom.op]:
+            name = f"index.{rule.__name__}"
+            if (simpler := rules[name](ranges, now.left, now.right)) is not None:
+                fire(name)
+                return simplify_index(simpler, ranges, rules, fire)
+        return rebuilt
+
+    return _rejoined(symbolic.rewrite_atoms(index, rewrite), fire)
+
+
+def _rejoined(index: Index, fire: Callable[[str], None]) -> Index:
+    """d * (x // d) + x % d is x."""
+    terms = symbolic.terms_of(index)
+    for monomial, coefficient in terms:
+        match monomial:
+            case [atom] if atom.op == "floormod":
+                high = atom.left // atom.right * atom.right * coefficient
+                if high != 0 and set(symbolic.terms_of(high)) <= set(terms):
+                    fire(REJOIN)
+                    return index - high + (atom.left - symbolic.from_atom(atom)) * coefficient
+    return index
+
+
+def simplify_indices(module: ir.Module, context: Context) -> ir.Module:
+    def kernel(each: ir.Kernel) -> ir.Kernel:
+        body = tuple(_statement(stmt, each, context) for stmt in each.body)
+        return each if body == each.body else replace(each, body=body)
+
+    return replace(module, kernels=tuple(map(kernel, module.kernels)))
+
+
+def _divides(index: Index) -> bool:
+    return not isinstance(index, int) and any(a.op != "var" for m, _ in index.terms for a in m)
+
+
+def _statement(stmt: ir.Stmt, kernel: ir.Kernel, context: Context) -> ir.Stmt:
+    if not any(_divides(index) for access in ir.accesses_in([stmt]) for index in access.indices):
+        return stmt
+    fired: list[str] = []
+
+    def visit(each: ir.Stmt, loops: ir.Loops) -> ir.Stmt:
+        if isinstance(each, ir.For):
+            return each.around(
+                visit(inner, (*loops, (each.variable, each.extent))) for inner in each.body
+            )
+        # The init runs even when the reduction is empty, and must write where the body does.
+        ranges = Ranges(loops)
+        spatial = Ranges(tuple(loop for loop in loops if loop[0] not in each.reduce))
+
+        def simplified(index: Index) -> Index:
+            known = spatial if ir.variables(index).isdisjoint(each.reduce) else ranges
+            return (
+                simplify_index(index, known, context.rules, fired.append)
+                if _divides(index)
+                else index
+            )
+
+        (block,) = ir.map_accesses([each], lambda name, at: (name, tuple(map(simplified, at))))
+        return block
+
+    simpler = visit(stmt, ())
+    if (
+        simpler == stmt
+        or any(check_indexing([simpler], kernel.buffers()))
+        or any(check_loop_kinds([simpler]))
+    ):
+        return stmt
+    for name in fired:
+        context.fire(name)
+    return simpler

@@ -1,0 +1,1 @@
+"""Schedules: changes to a kernel's loops that keep its meaning."""

@@ -1,0 +1,126 @@
+"""A kernel being scheduled, and what is known of each block's freedom to be reordered."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.errors import ScheduleError
+from fuzzir_compiler.ir.verifier.bounds import check_indexing
+from fuzzir_compiler.ir.verifier.declarations import check_type, sizes_in_scope
+from fuzzir_compiler.ir.verifier.kernel import check_loop_kinds
+from fuzzir_compiler.kernel.folds import folds_of
+
+_MAX_DEPTH = 16
+
+
+@dataclass(frozen=True)
+class Freedom:
+    """Worked out while the indices are still plain. No primitive takes either away."""
+
+    # Different spatial points touch different elements of what the block writes.
+    independent: bool
+    # The reduction axes may be visited in any order.
+    commutative: bool
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise ScheduleError(reason)
+
+
+def map_blocks(
+    body: Sequence[ir.Stmt], change: Callable[[ir.Block], ir.Block]
+) -> tuple[ir.Stmt, ...]:
+    return tuple(
+        s.around(map_blocks(s.body, change)) if isinstance(s, ir.For) else change(s) for s in body
+    )
+
+
+class Schedule:
+    """Blocks are known by name, which this makes unique, and loops by their block and variable."""
+
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self.block_names = ir.Namer()
+        body = map_blocks(
+            kernel.body, lambda b: replace(b, name=self.block_names.fresh(b.name or "block"))
+        )
+        self.kernel = replace(kernel, body=body)
+        self.freedom = {block.name: _freedom(block) for _, block in ir.blocks_in(body)}
+        self.variables = ir.Namer(sizes_in_scope(kernel) | ir.loop_variables(body))
+
+    def blocks(self) -> list[ir.Block]:
+        return [block for _, block in ir.blocks_in(self.kernel.body)]
+
+    def find(self, name: str) -> tuple[list[ir.For], ir.Block]:
+        """The block, and the loops around it from the outermost in."""
+        pending: list[tuple[list[ir.For], ir.Stmt]] = [([], stmt) for stmt in self.kernel.body]
+        for loops, stmt in pending:
+            if isinstance(stmt, ir.For):
+                pending += [([*loops, stmt], inner) for inner in stmt.body]
+            elif stmt.name == name:
+                return loops, stmt
+        raise ScheduleError(f"there is no block {name}")
+
+    def loop(self, block: str, variable: str) -> ir.For:
+        for loop in self.find(block)[0]:
+            if loop.variable == variable:
+                return loop
+        raise ScheduleError(f"block {block} has no loop {variable}")
+
+    def own_loops(self, block: str) -> list[ir.For]:
+        """The innermost loops, which hold that block and nothing else."""
+        loops = self.find(block)[0]
+        shared = max(
+            (depth + 1 for depth, loop in enumerate(loops) if len(loop.body) > 1), default=0
+        )
+        return loops[shared:]
+
+    def commit(
+        self,
+        changes: Sequence[tuple[ir.Stmt, Sequence[ir.Stmt]]],
+        scratch: Sequence[ir.Buffer] = (),
+    ) -> None:
+        """Put new statements in the place of old ones, unless the verifier would refuse them."""
+
+        def visit(stmt: ir.Stmt) -> Sequence[ir.Stmt]:
+            for old, new in changes:
+                if stmt is old:
+                    return new
+            if isinstance(stmt, ir.Block):
+                return [stmt]
+            body = tuple(new for old in stmt.body for new in visit(old))
+            return [stmt if body == stmt.body else stmt.around(body)]
+
+        body = tuple(new for old in self.kernel.body for new in visit(old))
+        kernel = replace(self.kernel, body=body, scratch=(*self.kernel.scratch, *scratch))
+        changed = [stmt for stmt in body if not any(stmt is old for old in self.kernel.body)]
+        require(
+            all(len(loops) <= _MAX_DEPTH for loops, _ in ir.blocks_in(changed)),
+            "loops would nest too deep",
+        )
+        problems = [p for b in scratch for p in check_type(b.name, b.type, sizes_in_scope(kernel))]
+        for problem in problems or check_loop_kinds(changed):
+            raise ScheduleError(problem)
+        for problem in check_indexing(changed, kernel.buffers()):
+            raise ScheduleError(problem)
+        self.kernel = kernel
+
+
+def _freedom(block: ir.Block) -> Freedom:
+    written = {store.buffer: store.indices for store in block.init + block.body}
+    is_local = all(written.get(a.buffer, a.indices) == a.indices for a in ir.accesses_in([block]))
+    independent = is_local and all(
+        set(block.spatial) <= set(map(_shifted_variable, at)) for at in written.values()
+    )
+    folds = folds_of(block)
+    scatters = any(not ir.variables(*at).isdisjoint(block.reduce) for at in written.values())
+    return Freedom(
+        independent,
+        folds is not None
+        and not (scatters and any(op != "add" or not ir.is_float(t.dtype) for op, t in folds)),
+    )
+
+
+def _shifted_variable(index: ir.Index) -> str | None:
+    constant = 0 if isinstance(index, int) else dict(index.terms).get((), 0)
+    return ir.as_variable(index - constant)
