@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 import fuzzir_compiler as compiler
 from fuzzir import Case
 from fuzzir_compiler import ir
+from fuzzir_compiler.pipeline import completed
 from fuzzir_oracles import Reference
 from fuzzir_oracles.bounded import leaves
 from fuzzir_oracles.outcome import arrays_in
@@ -35,7 +37,7 @@ def ramp(*shape, dtype="float32"):
 
 def run(module, *inputs, passes=compiler.DEFAULT_PASSES, **options):
     executable = compiler.compile_module(
-        module, passes, compiler.Options(**{"llvm_opt": 0, **options})
+        module, passes, compiler.Options(**{"llvm_opt": 0, "verify_each": True, **options})
     )
     return executable(*inputs, memory=compiler.GuardedMemory())
 
@@ -46,14 +48,38 @@ def assert_within(expected, actual):
         assert bounds.contains(array).all(), (bounds, array)
 
 
-def check_pass(before, passes, after, *inputs, **options):
+def _renumbered(module):
+    """With the bindings named in the order in which the result reaches them."""
+
+    def rename(function):
+        bindings, order = {binding.name: binding for binding in function.body}, {}
+
+        def visit(name):
+            if name in bindings and name not in order:
+                for arg in bindings[name].value.args:
+                    visit(arg)
+                order[name] = f"v{len(order)}"
+
+        for name in (function.result, *bindings):
+            visit(name)
+        return ir.renamed(replace(function, body=tuple(bindings[name] for name in order)), order)
+
+    return replace(module, functions=tuple(map(rename, module.functions)))
+
+
+def check_pass(before, passes, after, *inputs, schedule=(), renumber=False):
     """The passes turn one text into the other, and both give what the reference does."""
     module = parse(before)
-    result = compiler.run_passes(module, passes, compiler.Options(**options))
-    assert compiler.format_module(result) == compiler.format_module(parse(after))
+    result = compiler.run_passes(
+        module, passes, compiler.Options(verify_each=True), schedule=schedule
+    )
+    texts = [
+        compiler.format_module(_renumbered(m) if renumber else m) for m in (result, parse(after))
+    ]
+    assert texts[0] == texts[1]
     expected = Reference(module)(*inputs)
     for each in (module, result):
-        assert_within(expected, run(each, *inputs, passes=["LegalizeOps"]))
+        assert_within(expected, run(each, *inputs, passes=completed(each, [])))
 
 
 def fuzzir(*arguments, cwd=None):

@@ -67,6 +67,7 @@ def in_float32(rule):
 
 
 def _group_norm(x, weight, bias, groups, epsilon):
+    weight = x.new_ones(x.shape[1]) if weight is None else weight  # Or its backward pass fails.
     return torch.group_norm(x, groups, weight, bias, epsilon) if x.numel() else x * 1
 
 
@@ -147,7 +148,7 @@ def _expand_dims(x, axes):
 _SAME_NAME = """negative abs square relu exp log sqrt rsqrt tanh sigmoid sin cos floor ceil round
 isnan add subtract multiply divide maximum minimum floor_divide not_equal less less_equal greater
 greater_equal logical_not logical_and logical_or logical_xor where matmul flatten expm1 log1p
-tan asin acos atan sinh cosh asinh acosh atanh trunc isinf isfinite clip bitwise_and bitwise_or
+tan asin acos atan sinh cosh asinh acosh atanh trunc isinf isfinite bitwise_and bitwise_or
 bitwise_xor bitwise_not"""
 
 OPERATORS = {
@@ -159,6 +160,7 @@ OPERATORS = {
     "left_shift": torch.bitwise_left_shift,
     "right_shift": torch.bitwise_right_shift,
     "sign": lambda x: torch.where(x != x, x, x.sign()),
+    "clip": lambda x, low, high: torch.minimum(torch.maximum(x, low), high),
     "power": torch.pow,
     "log_add_exp": torch.logaddexp,
     "erf": in_float32(torch.erf),

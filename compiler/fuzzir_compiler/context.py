@@ -21,7 +21,7 @@ class Options:
 
     llvm_opt: int = 2
     llvm_cpu: str = "host"
-    verify_each: bool = True
+    verify_each: bool = False
     round_trip: bool = False
     max_group_size: int = 32
     pass_all_tuple_fields: bool = False

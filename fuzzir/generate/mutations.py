@@ -16,8 +16,10 @@ def break_case(draw: Draw, case: Case) -> tuple[Case, Expectation] | None:
     mutations: list[Callable[[Draw, ir.Module], ir.Module]] = [_shape, _dtype, _arity, _operand]
     if case.module.kernels:
         mutations += [_buffer_size] * 4
+    # Drawn once, or the kinds that always succeed would crowd out the others.
+    mutation = draw.choice(mutations)
     for _ in range(_ATTEMPTS):
-        module = draw.choice(mutations)(draw, case.module)
+        module = mutation(draw, case.module)
         if (expectation := expect(module, case.arrays())).defect:
             return replace(case, module=module, expect="refuse"), expectation
     return None
@@ -100,7 +102,7 @@ def _operand(draw: Draw, module: ir.Module) -> ir.Module:
 
 def _buffer_size(draw: Draw, module: ir.Module) -> ir.Module:
     kernel = draw.choice(module.kernels)
-    chosen = draw.choice([*kernel.params, *kernel.scratch * 3])
+    chosen = draw.choice(kernel.scratch if kernel.scratch and draw.chance(0.7) else kernel.params)
     shape = _resized(draw, chosen.shape, lambda size: (size // 2, (size + 1) // 2, 1))
 
     def resize(buffers: tuple[ir.Buffer, ...]) -> tuple[ir.Buffer, ...]:

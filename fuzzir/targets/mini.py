@@ -165,17 +165,22 @@ class MiniTarget:
         """Level 0 counts as the simplest, since it leaves LLVM's optimiser out of the question."""
         options = (
             dataclasses.asdict(_options(case)).items()
-            - dataclasses.asdict(Options(llvm_opt=0)).items()
+            - dataclasses.asdict(Options(llvm_opt=0, verify_each=True)).items()
         )
         steps = sum(1 + sum(map(abs, step[1:])) for step in case.schedule)
         return steps + len(self.passes(case)) + 2 * len(options) + len(case.options)
 
     def reproducer(self, case: Case, expectation: Expectation) -> Mapping[str, str | bytes]:
-        return write_reproducer(case, self.passes(case), self.faults, expectation)
+        return write_reproducer(_checked(case), self.passes(case), self.faults, expectation)
+
+
+def _checked(case: Case) -> Case:
+    """Under test the compiler verifies after every pass, unless the case says not to."""
+    return case.with_options({"verify_each": True, **dict(case.options)})
 
 
 def _options(case: Case) -> Options:
-    return Options.from_mapping(dict(case.options))
+    return Options.from_mapping(dict(_checked(case).options))
 
 
 def _copied(result: Any) -> Result:

@@ -12,7 +12,9 @@ from support import assert_within, parse, ramp, run
 def test_every_stage_verifies_round_trips_and_keeps_the_meaning(case):
     options = {**dict(case.options), "round_trip": True, "verify_each": True}
     passes = compiler.DEFAULT_PASSES if case.passes is None else case.passes
-    executable = compiler.compile_module(case.module, passes, compiler.Options(**options))
+    executable = compiler.compile_module(
+        case.module, passes, compiler.Options(**options), schedule=case.schedule
+    )
     for inputs in case.arrays():
         result = executable(*inputs, memory=compiler.GuardedMemory())
         assert_within(Reference(case.module)(*inputs), result)

@@ -74,6 +74,8 @@ VALUES = 'tensor((2,), "float32", [1, 2])'
         ("R.exp", "R.epx", "6:12: unknown operator 'epx'; did you mean 'exp'"),
         ("def main", "def other", "no public function main"),
         ("[1, 2]", "[1, 2, 3]", "8:10: shape (2,) needs 2 values, got 3"),
+        ("[1, 2]", "[[1, 2]]", "these rows do not have the shape (2,)"),
+        ("[1, 2]", "[1, 1e39]", "too large for float32"),
         ("[1, 2]", "[1, print(2)]", "expected a number"),
         ('"float32", [', '"int32", [', "these inputs do not fit"),
         ("inputs(x=", "inputs(y=", "unexpected argument y"),
@@ -100,3 +102,11 @@ def test_no_truncation_gives_anything_but_a_case_error():
     for length in range(len(TEXT) - 1):
         with pytest.raises(CaseError):
             parse_case(TEXT[:length])
+
+
+@pytest.mark.parametrize("count", [2**13, 2**16])
+def test_bfloat16_round_trips_as_text_and_beside_the_case(tmp_path, count):
+    values = (np.arange(count, dtype="uint16") * np.uint16(2**16 // count)).view("bfloat16")
+    case = case_of(IDENTITY.replace("float32", "bfloat16"), values)
+    save_case(case, tmp_path / "case.fzr")
+    assert load_case(tmp_path / "case.fzr") == case

@@ -42,7 +42,12 @@ def test_a_clean_campaign_is_the_same_on_any_number_of_jobs(tmp_path):
     assert (one["format"], one["cases"], one["mean_ops"], one["findings"]) == (1, 120, 6, [])
     assert one["tight_share"] > 0.9
     assert 0 < one["cpu_seconds"]["target"] < one["cpu_seconds"]["total"]
-    assert all(one[key] == two[key] for key in ("verdicts", "tight_share", "operator_counts"))
+    assert all(
+        one[key] == two[key]
+        for key in ("verdicts", "tight_share", "operator_dtype_counts", "rule_counts")
+    )
+    assert one["rule_counts"]["plan_memory.reuse"] > 0
+    assert all((not n) == (rule in one["not_reached"]) for rule, n in one["rule_counts"].items())
 
 
 FOUNDING_FAULTS = {
@@ -206,3 +211,21 @@ def test_an_invalid_module_that_should_pass_is_a_bad_file(tmp_path):
 def test_help_imports_nothing_heavy():
     script = "import sys, fuzzir.cli; sys.exit(len({'numpy', 'llvmlite', 'rich'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("expect", "body", "status"),
+    [
+        ("pass", "return R.relu(x)", 0),
+        ("pass", 'y: R.Tensor((n,), "float32") = R.add(x, R.const((0,), "float32", []))', 2),
+        ("accept", 'y: R.Tensor((n,), "float32") = R.add(x, R.const((0,), "float32", []))', 1),
+        ("pass", 'y: R.Tensor((n,), "float32") = R.softmax(x, axis=99999999999)', 2),
+    ],
+    ids=["empty result", "valid only on these inputs", "vouched for", "huge axis"],
+)
+def test_a_users_mistake_is_no_finding(tmp_path, expect, body, status):
+    body += "\n    return y" * body.startswith("y")
+    module = f'@R.function\ndef main(x: R.Tensor((n,), "float32")):\n    {body}'
+    text = f'format = 1\nexpect = "{expect}"\n{module}\ninputs(tensor((0,), "float32", []))'
+    (tmp_path / "case.fzr").write_text(text)
+    assert fuzzir("replay", tmp_path / "case.fzr").returncode == status

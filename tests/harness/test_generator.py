@@ -91,12 +91,14 @@ MOTIFS = {
     "rank 0": lambda c: any(t.shape == () for t in c.inputs[0]),
     "rank 5": lambda c: any(len(t.shape) == 5 for t in c.inputs[0]),
     "pass order": lambda c: c.passes is not None,
+    "schedule": lambda c: bool(c.schedule),
+    "gradient": lambda c: c.module.has_gradients(),
     "broken": lambda c: c.expect == "refuse",
     "nan": lambda c: np.isnan(floats(c)).any(),
     "infinity": lambda c: np.isinf(floats(c)).any(),
     "negative zero": lambda c: (np.signbit(floats(c)) & (floats(c) == 0)).any(),
     "integer limit": lambda c: any(
-        (x == -(2**31)).any() for x in c.arrays()[0] if x.dtype == "int32"
+        (x == np.iinfo(x.dtype).min).any() for x in c.arrays()[0] if x.dtype in ("int32", "int64")
     ),
 }
 

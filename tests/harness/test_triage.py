@@ -12,7 +12,7 @@ from fuzzir.report.finding_folder import fenced
 from fuzzir.targets.mini import MiniTarget
 from fuzzir.triage.finding import Finding, triage
 from fuzzir.triage.reducer import Reducer
-from fuzzir_compiler import ir, pipeline
+from fuzzir_compiler import Step, ir, pipeline
 from fuzzir_compiler.backend import instructions
 from fuzzir_oracles import Kind, Status
 from support import FOUNDING, case_of, ramp
@@ -157,3 +157,27 @@ def test_a_failure_that_does_not_repeat_is_marked():
 
 def test_a_message_cannot_end_its_code_block():
     assert fenced("a ``` b") == "````text\na ``` b\n````"
+
+
+def test_a_reduction_cut_short_keeps_its_failure_and_invents_no_cause():
+    case = case_of(TWO_OPERATORS, ramp(3, 4))
+    with planted({"legalize.exp": pipeline.RULES["legalize.abs"]}) as checker:
+        verdict = checker.check(case)
+        whole = triage(checker, checker, case, verdict, {})
+        hurried = triage(checker, checker, case, verdict, {}, lambda: True)
+        assert (hurried.reduced, hurried.case, hurried.cause.detail) == (False, case, "unreduced")
+        assert (
+            triage(checker, checker, case, verdict, {whole.cause: 1}, lambda: True) == whole.cause
+        )
+
+
+def test_a_schedule_shrinks_to_the_steps_that_matter():
+    def split_without_its_tail(schedule, block, variable, factor):
+        loop = schedule.loop(block, variable)
+        shorter = replace(loop, extent=loop.extent // factor * factor)
+        schedule.commit([(loop, [shorter])])
+
+    steps = Step("unroll", 3, 1), Step("split", 7, 2, 5), Step("reorder", 2), Step("vectorize", 4)
+    with planted({"schedule.split": split_without_its_tail}) as checker:
+        reducer = reduced(checker, case_of(TWO_OPERATORS, ramp(3, 4), schedule=steps))
+    assert (reducer.blame, reducer.case.schedule) == ("ApplySchedule", (Step("split", 0, 0, 2),))

@@ -168,3 +168,8 @@ def test_a_loop_that_carries_a_value_runs_in_order():
 def test_the_interpreter_names_a_kernels_mistake(store, error, message):
     with pytest.raises(error, match=message):
         Reference(kernel_module(f"    for i in range(4):\n        {store}"))(ramp(4))
+
+
+@pytest.mark.parametrize(("base", "result"), [(-0.0, 0.0), (-np.inf, np.inf)])
+def test_a_power_of_one_half_is_not_a_square_root(base, result):
+    assert apply("power", exact(base), exact(0.5)).contains(np.float32(result))

@@ -64,3 +64,12 @@ def test_undefined_behaviour_excuses_the_run_but_not_the_compilation():
     body, zeros = "return R.floor_divide(x, x)", np.int32([0, 0])
     assert verdict(body, Failure(Kind.CRASH, "SIGFPE"), zeros).status == Status.INCONCLUSIVE
     assert verdict(body, Failure(Kind.CRASH, "SIGSEGV", "FuseOps"), zeros).status == Status.FAIL
+
+
+def test_an_undefined_input_set_hides_nothing_on_another():
+    sets = [[np.int32([0, 0])], [np.int32([1, 2])]]
+    runs = tuple(Run(np.int32([1, 7]), tuple(inputs)) for inputs in sets)
+    failure = judge(
+        expect(module("return R.floor_divide(x, x)", "int32"), sets), Returned(runs)
+    ).failure
+    assert "input set 1" in failure.message

@@ -50,7 +50,7 @@ def _rejoined(index: Index, fire: Callable[[str], None]) -> Index:
     terms = symbolic.terms_of(index)
     for monomial, coefficient in terms:
         match monomial:
-            case [atom] if atom.op == "floormod":
+            case [atom] if atom.op == "floormod" and atom.right != 0:
                 high = atom.left // atom.right * atom.right * coefficient
                 if high != 0 and set(symbolic.terms_of(high)) <= set(terms):
                     fire(REJOIN)
@@ -76,6 +76,8 @@ def _statement(stmt: ir.Stmt, kernel: ir.Kernel, context: Context) -> ir.Stmt:
     fired: list[str] = []
 
     def visit(each: ir.Stmt, loops: ir.Loops) -> ir.Stmt:
+        if isinstance(each, ir.For) and each.extent == 0:
+            return each  # Code that never runs owes no positive divisors.
         if isinstance(each, ir.For):
             return each.around(
                 visit(inner, (*loops, (each.variable, each.extent))) for inner in each.body

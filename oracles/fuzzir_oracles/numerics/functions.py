@@ -42,7 +42,10 @@ def erf(contract: Contract, x: Bounded) -> Bounded:
 
 
 def power(contract: Contract, x: Bounded, y: Bounded) -> Bounded:
-    lo, hi = hull(*(np.power(base, exponent) for base in (x.lo, x.hi) for exponent in (y.lo, y.hi)))
+    # np.power takes a lone exponent of 0.5 to sqrt, which differs from C at -0.0 and -inf.
+    lo, hi = hull(
+        *(np.float_power(base, exponent) for base in (x.lo, x.hi) for exponent in (y.lo, y.hi))
+    )
     # It is monotone in each operand for a positive base, and on either side of 0 for one exponent.
     steady = (x.lo > 0) | (~(y.lo < y.hi) & (np.signbit(x.lo) == np.signbit(x.hi)))
     return settle(*_with_error(contract, lo, hi, x.dtype), x.dtype, x, y, unknown=~steady)

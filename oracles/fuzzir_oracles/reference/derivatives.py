@@ -1,5 +1,6 @@
 """The textbook derivative of each elementwise operator, as bounds.
 
+Each takes the form with the most cancellation, such as y * (1 - y), whose bound holds the others.
 At a kink, every slope between the two sides is right.
 """
 
@@ -102,7 +103,7 @@ SLOPES: Mapping[str, Callable[..., tuple[Number, ...]]] = {
     "leaky_relu": lambda y, x, alpha: (x.step(0, alpha, 1),),
     "prelu": lambda y, x, alpha: (x.step(0, alpha, 1), x.step(0, x, 0)),
     "exp": lambda y, x: (y,),
-    "expm1": lambda y, x: (x.apply("exp"),),
+    "expm1": lambda y, x: (y + 1,),
     "log": lambda y, x: (x.inverse(),),
     "log1p": lambda y, x: ((x + 1).inverse(),),
     "sqrt": lambda y, x: (y.inverse() * 0.5,),
@@ -120,8 +121,8 @@ SLOPES: Mapping[str, Callable[..., tuple[Number, ...]]] = {
     "asinh": lambda y, x: ((x.squared() + 1).apply("rsqrt"),),
     "acosh": lambda y, x: ((x.squared() - 1).apply("rsqrt"),),
     "atanh": lambda y, x: (x.squared().complement().inverse(),),
-    "sigmoid": lambda y, x: (_logistic(x) * _logistic(-x),),
-    "silu": lambda y, x: (_logistic(x) + x * _logistic(x) * (-x).apply("sigmoid"),),
+    "sigmoid": lambda y, x: (_logistic(x) * y.complement(),),
+    "silu": lambda y, x: (_logistic(x) + x * _logistic(x) * _logistic(x).complement(),),
     "gelu": lambda y, x: (x.like(elementwise.normal_cdf(x.contract, x.bounds)) + x * _bell(x, 2),),
     "softplus": lambda y, x: (x.apply("sigmoid"),),
     "add": lambda y, a, b: (a.like(1), a.like(1)),

@@ -1,0 +1,38 @@
+"""Nothing recurses by the size of a module, or doubles at each diamond."""
+
+import numpy as np
+
+import fuzzir_compiler as compiler
+from fuzzir import check_case, format_case, generate_case, parse_case
+from support import ramp, run
+
+
+def stacked(count, layer):
+    builder = compiler.FunctionBuilder()
+    y = builder.param("x", compiler.TensorType((4,), "float64"))
+    for _ in range(count):
+        y = layer(builder, y)
+    return compiler.Module((builder.finish(y),))
+
+
+def test_a_random_module_of_a_thousand_operators():
+    case = generate_case(1, ops=1000).with_options({"llvm_opt": 0})
+    assert check_case(parse_case(format_case(case))).status == "pass"
+
+
+def test_a_chain_of_two_thousand_operators():
+    module, expected = stacked(2000, lambda b, y: b.op("sin", y)), ramp(4, dtype="f8")
+    for _ in range(2000):
+        expected = np.sin(expected)
+    np.testing.assert_allclose(
+        run(module, ramp(4, dtype="f8"), max_group_size=5000), expected, rtol=1e-12
+    )
+
+
+def test_stacked_diamonds_grow_the_code_in_proportion():
+    def size(count):
+        module = stacked(count, lambda b, y: b.op("add", b.op("sin", y), b.op("cos", y)))
+        options = compiler.Options(llvm_opt=0, max_group_size=1000)
+        return len(compiler.compile_module(module, options=options).llvm_ir)
+
+    assert size(40) < 2.5 * size(20)
