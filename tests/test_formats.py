@@ -30,3 +30,8 @@ def test_a_campaign_folder_of_format_1():
         script = folder / finding["path"] / "repro.py"
         result = subprocess.run([sys.executable, script], capture_output=True, text=True)
         assert (result.returncode, "expected" in result.stdout) == (1, True)
+
+
+def test_a_lowered_case_of_format_1():
+    case = load_case(FORMATS / "case-1" / "lowered.fzr")
+    assert (case.expect, case.passes, check_case(case).status) == ("accept", (), "pass")

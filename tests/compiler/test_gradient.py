@@ -36,6 +36,8 @@ def through_kernel(store):
     kernel = f"""
 @T.prim_func
 def k(x: T.Buffer((6,), "float64"), out: T.Buffer((6,), "float64")):
+    h = T.alloc_buffer((6,), "float64")
+    t = T.alloc_buffer((6, 6), "float64")
     for i in range(6):
         {store}
 """
@@ -53,9 +55,44 @@ def test_gradients_flow_through_floordiv_and_floormod_with_negative_terms():
     np.testing.assert_array_equal(run(module, x.detach().numpy(), dy.numpy())[0], expected)
 
 
-def test_a_kernel_that_is_no_tensor_expression_is_declined():
-    with pytest.raises(compiler.UnsupportedError, match="not a tensor expression"):
-        run(through_kernel("out[5 - i] = x[i]"), *[ramp(6, dtype="f8")] * 2)
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["out[5 - i] = x[i]"],
+        ["out[i] = T.if_then_else(i > 0, T.if_then_else(3 // i < 2, x[i], 0.0), 0.0)"],
+        [
+            'with T.block("b", spatial=[i]):',
+            "    h[i] = T.if_then_else(i > 0, out[i - 1], x[i])",
+            "    out[i] = h[i]",
+        ],
+        [
+            "for j in range(i + 1):",
+            "    t[i, j] = T.if_then_else(j > 0, t[i, j - 1], x[j])",
+            "@",
+            "out[i] = t[i, i]",
+        ],
+        [
+            "for r in range(6):",
+            '    with T.block("b", spatial=[i], reduce=[r]):',
+            "        with T.init():",
+            "            h[i] = 1.0",
+            "            out[i] = 0.0",
+            "        out[i] *= x[r]",
+            "        h[i] += x[r]",
+        ],
+    ],
+    ids=["scatter", "guarded divisor", "mutual scan", "triangular scan", "swapped inits"],
+)
+def test_a_kernel_that_is_no_tensor_expression_is_declined(lines):
+    body = "\n        ".join(lines).replace("    @", "for i in range(6):")
+    with pytest.raises(compiler.UnsupportedError, match="cannot differentiate"):
+        run(through_kernel(body), *[ramp(6, dtype="f8")] * 2)
+
+
+def test_a_power_is_flat_where_either_operand_is_zero():
+    zero, inputs = 'R.const((), "float64", [0])', (np.float64([0, 1, 2, 3, 4, 5]), np.ones(6))
+    assert not run(gradient_of(f"R.power(x, {zero})"), *inputs)[0].any()
+    assert not run(gradient_of(f"R.power({zero}, x)"), *inputs)[0][1:].any()
 
 
 @pytest.mark.parametrize(

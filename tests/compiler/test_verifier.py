@@ -3,7 +3,7 @@ from hypothesis import given
 
 import fuzzir_compiler as compiler
 from fuzzir import load_case, strategies
-from support import FOUNDING, parse
+from support import FOUNDING, ROOT, parse
 
 
 def problems(module):
@@ -63,3 +63,14 @@ def test_each_mistake_is_named(store, call, cause):
 @given(strategies.broken_cases())
 def test_broken_modules_are_refused(case):
     assert problems(case.module)
+
+
+@pytest.mark.parametrize(("old", "new"), [(", in_place=True", ""), ("return t", "return a, b")])
+def test_a_slot_holds_one_live_tensor(old, new):
+    text = compiler.format_module(load_case(ROOT / "tests/formats/case-1/lowered.fzr").module)
+    assert "b takes slot 0 while a is still needed" in problems(parse(text.replace(old, new)))[0]
+
+
+def test_an_index_that_would_wrap_before_a_min_is_refused():
+    wrapping = "out[i] = x[min((i % 4) * 4611686018427400000, i)]"
+    assert "may not fit in 64 bits" in problems(with_kernel(wrapping))[0]

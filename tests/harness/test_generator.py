@@ -27,11 +27,11 @@ def test_cases_are_valid_and_defined(case):
     assert expect(case.module, case.arrays()).problem is None
 
 
-def test_a_strategy_shrinks_to_one_operator():
+def test_a_strategy_shrinks_to_the_least_that_will_do():
     found = find(
-        strategies.modules(), lambda m: "sum" in m.operators(), settings=settings(max_examples=2000)
+        strategies.modules(max_ops=4), lambda m: len(m.operators()) > 1, settings=settings()
     )
-    assert len(found.operators()) <= 2
+    assert (len(found.operators()), len(found.functions), found.kernels) == (2, 1, ())
 
 
 @pytest.mark.parametrize("ops", [1, 2, 10, 60])

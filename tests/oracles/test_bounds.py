@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fuzzir.generate.draw import SeededDraw
 from fuzzir_compiler import ir
 from fuzzir_oracles import Bounded, Contract, InvalidModuleError, Reference, UndefinedError
 from fuzzir_oracles.numerics import arithmetic, folds
@@ -54,9 +55,9 @@ def test_an_interval_holds_the_result_at_each_of_its_points(op, dtype):
         )
     spans = list(itertools.combinations_with_replacement(range(len(points)), 2))
     checked = 0
-    for chosen in list(itertools.product(spans, repeat=len(op.operands)))[
-        :: 1 + 36 * (len(op.operands) > 1 and len(spans) > 9)
-    ]:
+    draw = SeededDraw(0)
+    for _ in range(400):
+        chosen = [draw.choice(spans) for _ in op.operands]
         inside = np.meshgrid(*(points[a : b + 1] for a, b in chosen))
         try:
             whole = apply(op.name, *(between(points[a], points[b], dtype) for a, b in chosen))

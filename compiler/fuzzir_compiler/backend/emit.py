@@ -104,7 +104,7 @@ class _Emitter:
         extent = loop.extent
         if not isinstance(extent, int) or (extent > 1 and loop.kind == ir.LoopKind.SERIAL):
             self._counted_loop(loop)
-        elif extent > 1 and loop.kind == ir.LoopKind.VECTORIZED:
+        elif extent > 1 and loop.kind == ir.LoopKind.VECTORIZED and not self._may_collide(loop):
             self._variables[loop.variable], self._lane = "0", loop.variable
             with self._code.mode(extent, ""):
                 self._statements(loop.body)
@@ -133,9 +133,18 @@ class _Emitter:
             code.lines[phi_at] = f"{counter} = phi i64 [0, %{before}], [{following}, %{code.label}]"
         code.start(f"{name}.end")
 
-    def _lane_stride(self, access: ir.Load | ir.Store) -> ir.Index:
+    def _may_collide(self, loop: ir.For) -> bool:
+        """Whether one lane may read what another writes. Such a loop is unrolled instead."""
+        accesses = ir.accesses_in(loop.body)
+        read = {access.buffer for access in accesses if isinstance(access, ir.Load)}
+        updates = (a for a in accesses if isinstance(a, ir.Store) and a.buffer in read)
+        strides = (self._lane_stride(store, loop.variable) for store in updates)
+        return any(stride == 0 or loop.variable in ir.variables(stride) for stride in strides)
+
+    def _lane_stride(self, access: ir.Load | ir.Store, lane: str = "") -> ir.Index:
+        lane = lane or self._lane
         offset = flat_index(access.indices, self._buffers[access.buffer].shape)
-        return ir.substitute(offset, {self._lane: ir.var(self._lane) + 1}) - offset
+        return ir.substitute(offset, {lane: ir.var(lane) + 1}) - offset
 
     def _address(self, access: ir.Load | ir.Store) -> str:
         """In vector code, one for each lane."""

@@ -8,37 +8,15 @@ from dataclasses import replace
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.context import Context
+from fuzzir_compiler.ir.lifetimes import Output, byte_count, last_uses, sharing
 from fuzzir_compiler.kernel.definitions import as_definition
 
 REUSE, IN_PLACE = "plan_memory.reuse", "plan_memory.in_place"
 _SLOTS_SEARCHED = 32
 
-# A kernel call's binding, and which of its outputs.
-_Tensor = tuple[str, int]
-
 
 def plan_memory(module: ir.Module, context: Context) -> ir.Module:
     return replace(module, functions=tuple(_plan(f, module, context) for f in module.functions))
-
-
-def _sharing(function: ir.Function) -> dict[str, set[_Tensor]]:
-    """For each name, the outputs whose memory it may hold."""
-    held: dict[str, set[_Tensor]] = {param.name: set() for param in function.params}
-    calls = set()
-    for binding in function.body:
-        name, value = binding.name, binding.value
-        if isinstance(value, ir.CallTIR):
-            calls.add(name)
-            held[name] = {(name, index) for index in range(len(ir.outputs_of(value.out)))}
-        elif isinstance(value, ir.GetItem) and value.args[0] in calls:
-            held[name] = {(value.args[0], value.index)}
-        else:
-            held[name] = {tensor for arg in value.args for tensor in held[arg]}
-    return held
-
-
-def _bytes(type_: ir.TensorType) -> ir.Index:
-    return ir.product(type_.shape) * (ir.bit_width(type_.dtype) // 8)
 
 
 def _overwritable(call: ir.CallTIR, kernel: ir.Kernel) -> set[int]:
@@ -56,17 +34,13 @@ def _overwritable(call: ir.CallTIR, kernel: ir.Kernel) -> set[int]:
 
 
 def _plan(function: ir.Function, module: ir.Module, context: Context) -> ir.Function:
-    held = _sharing(function)
-    last_use: dict[_Tensor, int] = {}
-    for position, binding in enumerate(function.body):
-        for name in (binding.name, *binding.value.args):
-            last_use |= dict.fromkeys(held[name], position)
-    last_use |= dict.fromkeys(held[function.result], len(function.body))
-    dying: dict[int, list[_Tensor]] = {}
+    held = sharing(function)
+    last_use = last_uses(function, held)
+    dying: dict[int, list[Output]] = {}
     for tensor, position in sorted(last_use.items()):
         dying.setdefault(position, []).append(tensor)
 
-    slot_of: dict[_Tensor, int] = {}
+    slot_of: dict[Output, int] = {}
     capacities: list[ir.Index] = []
     free: list[int] = []
 
@@ -94,7 +68,9 @@ def _plan(function: ir.Function, module: ir.Module, context: Context) -> ir.Func
         if isinstance(call := binding.value, ir.CallTIR) and (outputs := ir.tensors_in(call.out)):
             shared = slot_to_overwrite(call, position)
             slots = (
-                [take_slot(_bytes(output)) for output in outputs] if shared is None else [shared]
+                [take_slot(byte_count(output)) for output in outputs]
+                if shared is None
+                else [shared]
             )
             slot_of |= {(binding.name, index): slot for index, slot in enumerate(slots)}
             binding = replace(

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from fuzzir_compiler.ir import symbolic
 from fuzzir_compiler.ir.symbolic import Index, Shape, Sym
-from fuzzir_compiler.ir.types import TensorData, Type, size_variables, substitute_type
+from fuzzir_compiler.ir.types import TensorData, TensorType, Type, size_variables, substitute_type
 
 AttrValue: TypeAlias = bool | int | float | str | tuple[Index | None, ...] | None
 
@@ -179,7 +179,10 @@ def substitute_binding(binding: Binding, sizes: Mapping[str, Index]) -> Binding:
 
     value = binding.value
     match value:
-        case OpCall(attrs=attrs):
+        case OpCall(op=op, attrs=attrs):
+            if op == "reshape" and sizes and isinstance(binding.type, TensorType):
+                # Beside a size that becomes 0, a -1 would no longer say what is left.
+                attrs = (("shape", binding.type.shape),)
             value = replace(value, attrs=tuple((key, substitute_attr(a)) for key, a in attrs))
         case Call():
             value = replace(value, sizes=symbolic.substitute_all(value.sizes, sizes))

@@ -12,7 +12,7 @@ from fuzzir_compiler import ir
 from fuzzir_compiler.context import Rules
 from fuzzir_compiler.errors import UnsupportedError
 from fuzzir_compiler.ir import Buffer, Expr, prim
-from fuzzir_compiler.ir.verifier.declarations import sizes_in_scope
+from fuzzir_compiler.ir.verifier.declarations import check_divisors, sizes_in_scope
 from fuzzir_compiler.kernel.derivatives import Contribution, contributions
 from fuzzir_compiler.kernel.folds import folds_of, identity, target_of, terms_of
 
@@ -127,15 +127,12 @@ class _Builder:
             and writers.count(store.buffer) == 1
             for store in block.body
         )
-        folds = folds_of(block) if block.reduce else []
-        starts = [store.value for store in block.init]
-        neutral = [identity(op, term.dtype) for op, term in folds or []]
         if (
             others
             or block.guards
             or not is_plain
-            or folds is None
-            or not _are_equal(starts, neutral)
+            or not _starts_afresh(block)
+            or not _runs_forward(loops, block)
         ):
             raise UnsupportedError(
                 f"cannot differentiate kernel {self._kernel.name}: "
@@ -178,6 +175,11 @@ class _Builder:
         return gradient
 
     def _adding(self, part: Contribution, loops: ir.Loops) -> ir.Block:
+        # Guards are all evaluated at once, so one cannot vouch for another's divisor.
+        if any(
+            problem for guard in part.guards for problem in check_divisors(guard, ir.Ranges(loops))
+        ):
+            raise UnsupportedError(f"cannot differentiate {self._kernel.name}: a condition divides")
         target = self.gradient(part.load.buffer)[part.load.indices]
         plain = set(map(ir.as_variable, target.indices))
         spatial = tuple(name for name, _ in loops if name in plain)
@@ -186,8 +188,23 @@ class _Builder:
         return ir.Block(target.buffer, spatial, reduce, (), (store,), part.guards)
 
 
-def _are_equal(starts: Sequence[Expr], neutral: Sequence[ir.Literal]) -> bool:
-    """As numbers, so that -0.0 starts a sum as well as 0.0 does."""
-    return [start.value if isinstance(start, ir.Literal) else None for start in starts] == [
-        n.value for n in neutral
-    ]
+def _starts_afresh(block: ir.Block) -> bool:
+    """Whether a reduction is all folds from their identities. -0.0 starts a sum as 0.0 does."""
+    folds = folds_of(block) if block.reduce else []
+    starts = {
+        target_of(s): s.value.value if isinstance(s.value, ir.Literal) else None for s in block.init
+    }
+    pairs = zip(block.body, folds or [], strict=False)
+    return folds is not None and starts == {
+        target_of(s): identity(op, t.dtype).value for s, (op, t) in pairs
+    }
+
+
+def _runs_forward(loops: ir.Loops, block: ir.Block) -> bool:
+    """No store reads a later one's buffer, and a scan's loops can each be reversed alone."""
+    is_box = ir.variables(*(extent for _, extent in loops)).isdisjoint(dict(loops))
+    for position, (_, term) in enumerate(terms_of(block)):
+        unready = {store.buffer for store in block.body[position + is_box :]}
+        if any(load.buffer in unready for load in ir.loads_in(term)):
+            return False
+    return True

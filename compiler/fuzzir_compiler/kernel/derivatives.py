@@ -23,6 +23,13 @@ def _by_side(condition: Expr, g: Expr) -> tuple[Expr, Expr]:
     return ir.Select(condition, g, zero), ir.Select(condition, zero, g)
 
 
+def _power(g: Expr, y: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """a ** 0 is flat in a, and 0 ** b in b, where the formulas would give 0 * inf."""
+    along_base, _ = _by_side(prim("not_equal", b, 0), g * b * prim("power", a, b - 1))
+    along_exponent, _ = _by_side(prim("not_equal", y, 0), g * y * prim("log", a))
+    return along_base, along_exponent
+
+
 # From the result's gradient `g`, the result `y` and the operands, the gradient of each operand.
 # An operation that is not here is constant between its jumps.
 _DERIVATIVES: Mapping[str, Callable[..., tuple[Expr, ...]]] = {
@@ -50,7 +57,7 @@ _DERIVATIVES: Mapping[str, Callable[..., tuple[Expr, ...]]] = {
     "subtract": lambda g, y, a, b: (g, _minus(g)),
     "multiply": lambda g, y, a, b: (g * b, g * a),
     "divide": lambda g, y, a, b: (g / b, _minus(g * y / b)),
-    "power": lambda g, y, a, b: (g * b * prim("power", a, b - 1), g * y * prim("log", a)),
+    "power": _power,
     "maximum": lambda g, y, a, b: _by_side(prim("greater", a, b), g),
     "minimum": lambda g, y, a, b: _by_side(prim("less", a, b), g),
 }

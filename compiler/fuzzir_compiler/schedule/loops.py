@@ -66,6 +66,8 @@ def fuse(schedule: Schedule, block: str, variable: str) -> str:
         require(
             (variable in each.reduce) == (inner.variable in each.reduce), "the axes differ in kind"
         )
+        # The inner variable would vanish, and a guard on it would start to bind the init.
+        require(inner.extent != 1 or not (each.init and each.guards), "a guard would change")
     fused = ir.var(name := schedule.variables.fresh("fused"))
     values = {variable: fused // inner.extent, inner.variable: fused % inner.extent}
     body = _reindexed(inner.body, {variable: [name], inner.variable: []}, values)

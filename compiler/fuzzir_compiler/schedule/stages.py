@@ -148,6 +148,9 @@ def rfactor(schedule: Schedule, block: str, variable: str) -> str:
     require(
         all(ir.variables(*s.indices).isdisjoint(whole.reduce) for s in whole.body), "it scatters"
     )
+    started = {store.buffer for store in whole.init}
+    loads = (load for _, term in folds or [] for load in ir.loads_in(term))
+    require(all(load.buffer not in started for load in loads), "a term needs the init")
 
     axes = (*(name for name in extents if name in whole.spatial), variable)
     rest = tuple(name for name in whole.reduce if name != variable)

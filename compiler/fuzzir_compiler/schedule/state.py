@@ -114,10 +114,18 @@ def _freedom(block: ir.Block) -> Freedom:
     )
     folds = folds_of(block)
     scatters = any(not ir.variables(*at).isdisjoint(block.reduce) for at in written.values())
+    is_plain = not block.guards and all(
+        set(block.spatial) <= set(map(ir.as_variable, at)) for at in written.values()
+    )
+
+    def has_free_order(op: str, dtype: str) -> bool:
+        """As the kernel IR defines it: see docs/oracles.md."""
+        if ir.is_float(dtype) and op == "add":
+            return True
+        return not scatters and (is_plain or not (ir.is_float(dtype) and op == "multiply"))
+
     return Freedom(
-        independent,
-        folds is not None
-        and not (scatters and any(op != "add" or not ir.is_float(t.dtype) for op, t in folds)),
+        independent, folds is not None and all(has_free_order(op, t.dtype) for op, t in folds)
     )
 
 

@@ -13,6 +13,7 @@ Checks = Mapping[str, Callable[..., Any]]
 CHECKS: Checks = {
     "verify.module": graph.check_module,
     "verify.function": graph.check_function,
+    "verify.slots": graph.check_slots,
     "verify.kernel": kernel.check_kernel,
     "verify.param_bounds": bounds.check_param_bounds,
     "verify.scratch_bounds": bounds.check_scratch_bounds,
@@ -41,7 +42,9 @@ def verify(module: Module, checks: Checks = CHECKS, *, since: Module | None = No
         problems += _placed(f"kernel {each.name}", found)
     for function in module.functions:
         if not settled.issuperset([function.name, *callees(function)]):
-            found = checks["verify.function"](function, module)
+            found = list(checks["verify.function"](function, module)) or list(
+                checks["verify.slots"](function)
+            )
             problems += _placed(f"function {function.name}", found)
     if problems:
         raise DiagnosticError(problems)

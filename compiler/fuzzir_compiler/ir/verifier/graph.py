@@ -7,8 +7,11 @@ from fuzzir_compiler.ir.errors import DiagnosticError
 from fuzzir_compiler.ir.graph import CallTIR, Function, sizes_used
 from fuzzir_compiler.ir.infer import infer_type
 from fuzzir_compiler.ir.kernel import Kernel, stores_in
+from fuzzir_compiler.ir.lifetimes import Output, byte_count, last_uses, sharing
 from fuzzir_compiler.ir.module import Module, callees
-from fuzzir_compiler.ir.types import same_type
+from fuzzir_compiler.ir.ranges import Ranges
+from fuzzir_compiler.ir.symbolic import Index
+from fuzzir_compiler.ir.types import same_type, tensors_in
 from fuzzir_compiler.ir.verifier.declarations import check_names, check_type, sizes_in_scope
 
 MAX_CALL_DEPTH = 32
@@ -66,3 +69,26 @@ def _check_writes(kernel: Kernel, inputs: int) -> Iterator[str]:
             yield f"{kernel.name} writes to its input {buffer.name}"
         elif position >= inputs and buffer.name not in written:
             yield f"{kernel.name} never writes its output {buffer.name}"
+
+
+def check_slots(function: Function) -> Iterator[str]:
+    """For a function that is otherwise valid."""
+    calls = [
+        (n, b.name, b.value)
+        for n, b in enumerate(function.body)
+        if isinstance(b.value, CallTIR) and b.value.slots
+    ]
+    last_use = last_uses(function, sharing(function)) if calls else {}
+    capacities: dict[int, Index] = {}
+    tenants: dict[int, Output] = {}
+    for position, name, call in calls:
+        for index, (slot, type_) in enumerate(zip(call.slots, tensors_in(call.out), strict=True)):
+            if not Ranges().proves(
+                capacities.setdefault(slot, byte_count(type_)) - byte_count(type_)
+            ):
+                yield f"{name} may not fit in slot {slot}"
+            if slot in tenants and (
+                last_use[tenants[slot]] >= position + call.in_place or tenants[slot][0] == name
+            ):
+                yield f"{name} takes slot {slot} while {tenants[slot][0]} is still needed"
+            tenants[slot] = name, index

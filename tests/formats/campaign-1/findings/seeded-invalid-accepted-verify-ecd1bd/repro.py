@@ -10,27 +10,25 @@ from fuzzir_compiler.faults import rules_with
 
 module = compiler.parse_module("""
 @T.prim_func
-def kernel0(out1: T.Buffer((1, 1, 1, 1), "float32")):
-    tmp1 = T.alloc_buffer((1, 1, 1), "float32")
-    for i0, i1 in T.grid(1, 1):
-        for i2, k3 in T.grid(1, 1):
-            with T.block("tmp1", spatial=[i0, i1, i2], reduce=[k3]):
-                with T.init():
-                    tmp1[i0, i1, i2 + 2] = T.float32(2.0)
-                tmp1[i0, i1, i2 + 2] = T.float32(1.0)
-        for i2, i3 in T.grid(1, 1):
-            with T.block("out0", spatial=[i0, i1, i2, i3]):
-                out1[i0, i1, i2, i3] = T.float32(1.0)
+def kernel1(out0: T.Buffer((6, 3, 1), "float64")):
+    tmp0 = T.alloc_buffer((3, 4, 2), "float64")
+    for i0 in range(6):
+        for i1, i2 in T.grid(3, 1):
+            with T.block("tmp0", spatial=[i0, i1, i2]):
+                tmp0[i0, i1, i2] = T.float64(1.0)
+        for i1, i2 in T.grid(3, 1):
+            with T.block("out0", spatial=[i0, i1, i2]):
+                out0[i0, i1, i2] = T.float64(1.0)
 
 
 @R.function
 def main():
-    v0 = R.call_tir(kernel0, (), out=R.Tensor((1, 1, 1, 1), "float32"))
+    v0 = R.call_tir(kernel1, (), out=R.Tensor((6, 3, 1), "float64"))
     return v0
 """)
 settings = dict(
     passes=[],
-    options=compiler.Options(**{'llvm_opt': 0}),
+    options=compiler.Options(**{'llvm_opt': 0, 'verify_each': True}),
     rules=rules_with(['layernorm-one-pass-variance', 'kernel-scratch-out-of-bounds']),  # Seeded faults.
 )
 input_sets = [

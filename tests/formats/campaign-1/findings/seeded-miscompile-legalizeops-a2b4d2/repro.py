@@ -10,24 +10,25 @@ from fuzzir_compiler.faults import rules_with
 
 module = compiler.parse_module("""
 @R.function
-def main(x0: R.Tensor((2,), "float32")):
-    v0: R.Tensor((2,), "float32") = R.layer_norm(x0)
+def main(x0: R.Tensor((3,), "float16"), x1: R.Tensor((3,), "float16")):
+    v0: R.Tensor((3,), "float16") = R.layer_norm(x0, weight=x1)
     return v0
 """)
 settings = dict(
     passes=['LegalizeOps'],
-    options=compiler.Options(**{'llvm_opt': 0}),
+    options=compiler.Options(**{'llvm_opt': 0, 'verify_each': True}),
     rules=rules_with(['layernorm-one-pass-variance', 'kernel-scratch-out-of-bounds']),  # Seeded faults.
 )
 input_sets = [
     [
-        np.array([-150555.0, -150562.0], "float32").reshape((2,)),
+        np.array([133.0, 130.0, 135.0], "float16").reshape((3,)),
+        np.array([0.0, 0.238037109375, 0.0], "float16").reshape((3,)),
     ],
 ]
 # For each output: its dtype, and the least and the greatest right values.
 bounds = [
     [
-        ("float32", np.array([0.9822993874549866, -1.0180187225341797], "float64").reshape((2,)), np.array([1.0180187225341797, -0.9822993874549866], "float64").reshape((2,))),
+        ("float16", np.array([-0.0, -0.308837890625, -0.0], "float64").reshape((3,)), np.array([0.0, -0.308837890625, 0.0], "float64").reshape((3,))),
     ],
 ]
 
