@@ -9,10 +9,12 @@ from fuzzir.checker import Checker
 from fuzzir.triage.cause import is_same_failure
 from fuzzir.triage.shrink import GRAPH, SHAPES, VALUES, Shrinker, cost, input_elements
 from fuzzir.triage.shrink.names import with_plain_names
+from fuzzir.triage.shrink.values import exaggerations
 from fuzzir_oracles.judge import Verdict
 
 # Past this many input elements each trial is slow, and the shapes go first.
 _LARGE = 20_000
+_PLAIN_ERROR = 0.05
 
 
 class Reducer:
@@ -27,6 +29,7 @@ class Reducer:
     ) -> None:
         self._checker, self._must_stop = checker, must_stop
         self._tried: set[int] = set()
+        self._least_error = 0.0
         self.case = replace(case, expect="refuse") if verdict.defect else case
         self.verdict = verdict
         self.blame = self._blame(self.case, verdict)
@@ -41,8 +44,18 @@ class Reducer:
         if input_elements(self.case) > _LARGE:
             self._fixpoint(SHAPES)
         self._fixpoint([settings, *GRAPH, *SHAPES, *VALUES])
+        self._make_plain()
         self.finished = not self._must_stop()
         self._try(with_plain_names(self.case))
+
+    def _make_plain(self) -> None:
+        """A result just outside its bound reads as noise, so seek inputs that leave no doubt."""
+        if self.verdict.failure and self.verdict.failure.error < _PLAIN_ERROR:
+            self._least_error = _PLAIN_ERROR
+            if any(map(self._try, exaggerations(self.case))):
+                self._fixpoint(VALUES)
+            else:
+                self._least_error = 0.0
 
     def _fixpoint(self, shrinkers: Sequence[Shrinker]) -> None:
         while any([self._exhaust(shrinker) for shrinker in shrinkers]):  # noqa: C419
@@ -78,7 +91,11 @@ class Reducer:
         if not allowed:
             return False
         verdict = self._checker.check(candidate, expectation)
-        if not is_same_failure(self.verdict, verdict):
+        if (
+            not verdict.failure
+            or verdict.failure.error < self._least_error
+            or not is_same_failure(self.verdict, verdict)
+        ):
             return False
         # A gradient takes the blame for all that it lowers, until it turns out not to matter.
         blame, had_gradients = self._blame(candidate, verdict), self.case.module.has_gradients()

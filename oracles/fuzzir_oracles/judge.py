@@ -168,7 +168,12 @@ def _mismatch(bounds: Bounded, actual: Array, wrong: Array, label: str) -> Failu
         for at in np.argwhere(shown)[:_ELEMENTS_SHOWN]
     ]
     message = f"{label}: {int(wrong.sum())} of {wrong.size} elements are wrong; {lines[0]}"
-    return Failure(kind, message, details="\n".join(lines))
+    with np.errstate(all="ignore"):
+        values = actual.astype(np.float64)
+        errors = np.maximum(bounds.lo - values, values - bounds.hi) / bounds.magnitude
+    # A NaN, or the wrong zero, is wrong without a size.
+    error = float(np.where(errors > 0, errors, np.inf)[wrong].max())
+    return Failure(kind, message, details="\n".join(lines), error=error)
 
 
 def describe(bounds: Bounded, at: tuple[int, ...]) -> str:

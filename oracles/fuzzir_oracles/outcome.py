@@ -1,6 +1,7 @@
 """What a target did with a case, and the ways in which that can be wrong."""
 
 import enum
+import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -39,6 +40,8 @@ class Failure:
     signature: str = ""
     # A stack, or the elements that differ.
     details: str = ""
+    # For wrong numbers, the largest relative distance from a bound.
+    error: float = math.inf
 
 
 @dataclass(frozen=True)

@@ -229,3 +229,25 @@ def test_a_users_mistake_is_no_finding(tmp_path, expect, body, status):
     text = f'format = 1\nexpect = "{expect}"\n{module}\ninputs(tensor((0,), "float32", []))'
     (tmp_path / "case.fzr").write_text(text)
     assert fuzzir("replay", tmp_path / "case.fzr").returncode == status
+
+
+def test_an_interrupt_during_triage_keeps_the_failure(tmp_path):
+    script = """
+import os, signal
+from fuzzir.cli import main
+from fuzzir.triage.reducer import Reducer
+
+coordinator = os.getpid()
+
+def interrupted(reducer):
+    os.kill(coordinator, signal.SIGINT)
+    while not reducer._must_stop():
+        pass
+
+Reducer.reduce_fully = interrupted
+main()
+"""
+    flags = "run", "--jobs", "1", "--fault", "layernorm-has-no-lowering", "--out", tmp_path
+    assert subprocess.run([sys.executable, "-c", script, *flags], timeout=100).returncode == 1
+    (finding,) = summary(tmp_path)["findings"]
+    assert (finding["reduced"], (tmp_path / finding["path"] / "case.fzr").exists()) == (False, True)

@@ -181,3 +181,11 @@ def test_a_schedule_shrinks_to_the_steps_that_matter():
     with planted({"schedule.split": split_without_its_tail}) as checker:
         reducer = reduced(checker, case_of(TWO_OPERATORS, ramp(3, 4), schedule=steps))
     assert (reducer.blame, reducer.case.schedule) == ("ApplySchedule", (Step("split", 0, 0, 2),))
+
+
+def test_a_marginal_mismatch_is_made_plain():
+    text = '@R.function\ndef main(x: R.Tensor((2,), "float32")):\n    return R.layer_norm(x)'
+    case = case_of(text, np.float32([56.0, 49.74581]))
+    with Checker(MiniTarget(["layernorm-one-pass-variance"])) as checker:
+        assert checker.check(case).failure.error < 1e-4
+        assert reduced(checker, case).verdict.failure.error >= 0.05

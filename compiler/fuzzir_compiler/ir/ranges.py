@@ -37,9 +37,6 @@ class Ranges:
     loops: tuple[tuple[str, Index], ...] = ()
     facts: tuple[Index, ...] = ()
 
-    def inside(self, variable: str, extent: Index) -> Ranges:
-        return Ranges((*self.loops, (variable, extent)), self.facts)
-
     def given(self, *facts: Index) -> Ranges:
         return Ranges(self.loops, self.facts + facts)
 

@@ -71,3 +71,16 @@ def simplify_element(case: Case) -> Iterator[Case]:
                 with np.errstate(all="ignore"):
                     changed[position] = np.array(value).astype(flat.dtype)
                 yield _with_values(case, tensor, changed)
+
+
+def exaggerations(case: Case) -> Iterator[Case]:
+    """Not smaller: one float tensor moved or scaled by a power of ten, the mildest first."""
+    floats = [
+        t for t in tensors_of(case) if ir.is_float(t.dtype) and math.prod(t.shape) <= _SPELLED
+    ]
+    for power in (1, 2, 3, 4, 5, 6, 8, 10, 12):
+        for tensor in floats:
+            values, factor = tensor.array().astype(np.float64), 10.0**power
+            with np.errstate(all="ignore"):
+                changed = values + factor, values * factor, values / factor
+            yield from (_with_values(case, tensor, each) for each in changed)
