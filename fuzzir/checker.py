@@ -6,7 +6,7 @@ from typing import Self
 from fuzzir.case import Case
 from fuzzir.sandbox import Limits, Sandbox
 from fuzzir.targets import load_target
-from fuzzir.targets.protocol import Target
+from fuzzir.targets.protocol import Adapter
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Expectation, Verdict, expect, judge
 from fuzzir_oracles.outcome import Outcome
@@ -17,7 +17,7 @@ class Checker:
 
     def __init__(
         self,
-        target: Target,
+        target: Adapter,
         limits: Limits | None = None,
         on_run: Callable[[], object] = lambda: None,
     ) -> None:

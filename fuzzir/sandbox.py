@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fuzzir.case import Case
-from fuzzir.targets.protocol import Target
+from fuzzir.targets.protocol import Adapter
 from fuzzir_oracles.outcome import Failure, Kind
 
 # JIT code and LLVM's caches grow by the case.
@@ -44,6 +44,10 @@ class _Breadcrumb:
 
     def __init__(self) -> None:
         self._page = mmap.mmap(-1, 256)
+
+    @property
+    def stage(self) -> str:
+        return self.read()[0]
 
     def compiling(self, stage: str) -> None:
         self._write(f"{stage}\n")
@@ -72,7 +76,7 @@ class _Worker:
 
 
 class Sandbox:
-    def __init__(self, target: Target, limits: Limits) -> None:
+    def __init__(self, target: Adapter, limits: Limits) -> None:
         self._target, self._limits = target, limits
         self._breadcrumb = _Breadcrumb()
         self._worker: _Worker | None = None

@@ -1,17 +1,79 @@
 """The compilers under test. Each is imported only when it is asked for."""
 
+import importlib
+import importlib.metadata
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from fuzzir.errors import UsageError
-from fuzzir.targets.protocol import Target
-from fuzzir_compiler.ir.text.source import unknown
+from fuzzir.errors import MissingTargetError, UsageError
 
-TARGETS = {"mini": "the mini compiler that comes with fuzzir"}
+if TYPE_CHECKING:
+    from fuzzir.targets.protocol import Adapter
+
+ENTRY_POINTS = "fuzzir.targets"
 
 
-def load_target(name: str, faults: Sequence[str] = ()) -> Target:
+class BuiltIn(NamedTuple):
+    description: str
+    # The adapter's module under this package, and its class.
+    home: str
+    packages: tuple[str, ...] = ()
+
+
+TARGETS = {
+    "mini": BuiltIn("the mini compiler that comes with fuzzir", "mini:MiniTarget"),
+    "tvm": BuiltIn("Apache TVM, through Relax", "tvm.adapter:Tvm", ("apache-tvm",)),
+    "onnxruntime": BuiltIn(
+        "ONNX Runtime on the CPU", "onnxruntime.adapter:OnnxRuntime", ("onnxruntime", "onnx")
+    ),
+    "inductor": BuiltIn("torch.compile on the CPU", "torch.inductor:Inductor", ("torch",)),
+    "iree": BuiltIn(
+        "IREE on the CPU, through torch-mlir",
+        "torch.iree:Iree",
+        ("iree-base-compiler", "iree-base-runtime", "torch-mlir", "torch"),
+    ),
+}
+
+
+def is_installed(package: str) -> bool:
+    try:
+        importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return False
+    return True
+
+
+def install_command(name: str) -> str:
+    """Empty if the built-in target has all that it needs."""
+    return "" if all(map(is_installed, TARGETS[name].packages)) else f"pip install 'fuzzir[{name}]'"
+
+
+def plug_ins() -> dict[str, str]:
+    """The targets that installed packages offer, each as module:Class."""
+    points = importlib.metadata.entry_points(group=ENTRY_POINTS)
+    return {point.name: point.value for point in points if point.name not in TARGETS}
+
+
+def check_named_by_case(name: str) -> None:
+    """A case file may choose among the installed targets, and never a module to import."""
+    if ":" in name:
+        raise UsageError(f"a case cannot load code: if you trust it, pass --target {name}")
+
+
+def load_target(name: str, faults: Sequence[str] = ()) -> "Adapter":
+    from fuzzir_compiler.ir.text.source import unknown
+
+    if name not in TARGETS and ":" not in name and name not in plug_ins():
+        raise UsageError(unknown("target", name, [*TARGETS, *plug_ins()]))
+    if faults and name != "mini":
+        raise UsageError(f"seeded faults are for the mini compiler, not for {name}")
     if name not in TARGETS:
-        raise UsageError(unknown("target", name, TARGETS))
-    from fuzzir.targets.mini import MiniTarget
+        from fuzzir.targets.custom import load_custom
 
-    return MiniTarget(faults)
+        return load_custom(name, plug_ins().get(name, name))
+    if command := install_command(name):
+        raise MissingTargetError(f"the target {name} is not installed: {command}")
+    module, _, class_name = TARGETS[name].home.partition(":")
+    make = getattr(importlib.import_module(f"{__name__}.{module}"), class_name)
+    adapter: Adapter = make(faults) if faults else make()
+    return adapter

@@ -1,6 +1,7 @@
 """The mini compiler as a target."""
 
 import dataclasses
+import importlib.metadata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
+from fuzzir.generate.scope import EVERYTHING
 from fuzzir.targets.mini_repro import write_reproducer
 from fuzzir.targets.protocol import Bench, Progress
 from fuzzir_compiler import errors, ir, pipeline
@@ -36,7 +38,9 @@ _T = TypeVar("_T")
 class MiniTarget:
     name = "mini"
     contract = STRICT
-    per_operator_stages = frozenset({GRADIENT, LEGALIZE, CODEGEN})
+    scope = EVERYTHING
+    is_external = is_probed = False
+    cases_per_worker = 1000
     counted_rules = pipeline.COUNTED_RULES
 
     def __init__(self, faults: Sequence[str] = ()) -> None:
@@ -46,6 +50,16 @@ class MiniTarget:
         except errors.SettingsError as error:
             raise UsageError(str(error)) from None
         self._memory: GuardedMemory | None = None
+
+    @property
+    def version(self) -> str:
+        return ", ".join(f"{n} {importlib.metadata.version(n)}" for n in ("fuzzir", "llvmlite"))
+
+    def load(self) -> None:
+        """Importing this module has done it."""
+
+    def is_per_operator(self, stage: str) -> bool:
+        return stage in (GRADIENT, LEGALIZE, CODEGEN)
 
     def check_settings(self, case: Case) -> None:
         try:

@@ -1,9 +1,10 @@
-"""What the harness needs from a compiler."""
+"""What the harness needs from a compiler. Users write the smaller `fuzzir.Target` instead."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
 from fuzzir.case import Case
+from fuzzir.generate.scope import Scope
 from fuzzir_compiler import ir
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.judge import Expectation, Verdict
@@ -12,6 +13,10 @@ from fuzzir_oracles.outcome import Failure, Outcome
 
 class Progress(Protocol):
     """Leaves word of where the target is, in a place that outlives a crash."""
+
+    @property
+    def stage(self) -> str:
+        """Empty once compiled code runs."""
 
     def compiling(self, stage: str) -> None: ...
 
@@ -26,16 +31,31 @@ class Bench(Protocol):
     def lower(self, case: Case) -> ir.Module | None: ...
 
 
-class Target(Protocol):
+class Adapter(Protocol):
     """`run` and `lower` are called in a worker, and may crash, hang or raise."""
 
     name: str
     contract: Contract
     faults: tuple[str, ...]
-    # Stages with separate code for each operator, where two operators mean two bugs.
-    per_operator_stages: frozenset[str]
+    # A compiler whose runs are dear, and whose bugs stay all night.
+    is_external: bool
+    is_probed: bool
+    # Compiled code and caches grow by the case, so workers are replaced.
+    cases_per_worker: int
     # Every name that `Returned.fired` may hold.
     counted_rules: tuple[str, ...]
+
+    @property
+    def version(self) -> str: ...
+
+    @property
+    def scope(self) -> Scope: ...
+
+    def load(self) -> None:
+        """Do the slow imports, so that no case's time limit pays for them."""
+
+    def is_per_operator(self, stage: str) -> bool:
+        """Whether it has separate code for each operator, so that two operators mean two bugs."""
 
     def check_settings(self, case: Case) -> None:
         """Raise `UsageError` for passes or options that the target does not have."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from fuzzir.case import Case
-from fuzzir.targets.protocol import Target
+from fuzzir.targets.protocol import Adapter
 from fuzzir_oracles.judge import Verdict
 from fuzzir_oracles.outcome import Failure, Kind
 
@@ -55,17 +55,13 @@ def is_miscompile(failure: Failure) -> bool:
     return failure.kind == Kind.INVALID_IR or not (failure.stage or failure.kind in stated)
 
 
-def depends_on_operators(target: Target, verdict: Verdict, blame: str) -> bool:
+def depends_on_operators(target: Adapter, verdict: Verdict, blame: str) -> bool:
     """Whether the case must be reduced before its cause is known."""
     assert verdict.failure
-    return (
-        not verdict.defect
-        and is_miscompile(verdict.failure)
-        and blame in target.per_operator_stages
-    )
+    return not verdict.defect and is_miscompile(verdict.failure) and target.is_per_operator(blame)
 
 
-def cause_of(target: Target, case: Case, verdict: Verdict, blame: str, *, seeded: bool) -> Cause:
+def cause_of(target: Adapter, case: Case, verdict: Verdict, blame: str, *, seeded: bool) -> Cause:
     failure = verdict.failure
     assert failure
     if verdict.defect and failure.stage != blame:

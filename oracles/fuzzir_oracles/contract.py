@@ -1,6 +1,9 @@
 """The freedoms that a target takes with floating point, and that the bounds must allow for."""
 
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from fuzzir_compiler import ir
 
@@ -14,14 +17,38 @@ class Contract:
     # IEEE 754 asks for 0, and some vector libraries do not give it.
     sqrt_ulps: float = 0.0
     # The dtype in which operators on 16-bit floats accumulate and work out compound formulas.
+    # "own" is the operands' dtype.
     half_accumulator: str = "float32"
     # Further error, in the 16-bit float's own ulps, where such a formula rounds on the way.
     half_formula_ulps: float = 0.0
     # Whether a zero must have the sign that IEEE 754 gives it.
     signed_zeros: bool = True
+    # Operators that may be off by `function_ulps` of 1, however small their result is.
+    approximated: frozenset[str] = frozenset()
+    # The error of a division, as when it is done by a reciprocal.
+    division_ulps: float = 0.0
+    # Whether subnormal operands and results are kept, and not flushed to zero.
+    subnormals: bool = True
+    # Whether a 16-bit result, or a narrowing cast, may reach the next operator unrounded.
+    excess_precision: bool = False
+    # Whether a product may reach the next sum unrounded.
+    fused_multiply_add: bool = False
+    # Whether sums, products and quotients may be regrouped across operators.
+    reassociation: bool = False
+    # Operators whose result is unspecified where an operand is NaN.
+    loses_nan: frozenset[str] = frozenset()
+    # By field, the document or the source file that the value rests on.
+    sources: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def working_dtype(self, dtype: str) -> str:
-        return self.half_accumulator if dtype in ir.HALVES else dtype
+        is_widened = dtype in ir.HALVES and self.half_accumulator != "own"
+        return self.half_accumulator if is_widened else dtype
+
+    def liberties(self) -> dict[str, Any]:
+        """The fields that differ from the strict contract."""
+        compared = (each for each in dataclasses.fields(self) if each.compare)
+        values = ((each.name, getattr(self, each.name), each.default) for each in compared)
+        return {name: value for name, value, strict in values if value != strict}
 
 
 STRICT = Contract()

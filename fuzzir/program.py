@@ -1,0 +1,176 @@
+"""A module as one straight line of operator calls: no functions, no tuples and no defaults."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from fuzzir.errors import UnsupportedError
+from fuzzir_compiler import ir
+
+_MAX_STEPS = 100_000
+_MAX_DEPTH = 40
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """`name` is an identifier of fuzzir's making, never text from a case file."""
+
+    name: str
+    shape: ir.Shape
+    dtype: str
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def type(self) -> ir.TensorType:
+        return ir.TensorType(self.shape, self.dtype)
+
+
+@dataclass(frozen=True)
+class Step:
+    """`attributes` has every attribute, and each optional operand as a `Tensor` or None.
+
+    concat has an operand for each part, and split a result for each.
+    """
+
+    operator: str
+    operands: tuple[Tensor, ...]
+    attributes: Mapping[str, Any]
+    results: tuple[Tensor, ...]
+    # Which of the operator's dtypes this call is at.
+    dtype: str
+
+    @property
+    def result(self) -> Tensor:
+        return self.results[0]
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        """The operands, and then the optional ones that are given."""
+        return *self.operands, *(x for x in self.attributes.values() if isinstance(x, Tensor))
+
+
+@dataclass(frozen=True)
+class Program:
+    """An output may be an input, a constant, or the same tensor as another output."""
+
+    inputs: tuple[Tensor, ...]
+    constants: Mapping[Tensor, ir.Array]
+    steps: tuple[Step, ...]
+    outputs: tuple[Tensor, ...]
+
+
+_Tree: TypeAlias = Tensor | tuple["_Tree", ...]
+
+
+def flatten(module: ir.Module, sizes: Mapping[str, int] | None = None) -> Program:
+    """For a valid module. Without `sizes`, the symbolic ones stay, renamed n0, n1 and so on."""
+    main, flattener = module.main, _Flattener(module)
+    names = sorted(ir.size_variables(*main.param_types))
+    bound: dict[str, ir.Index] = {
+        name: ir.var(f"n{number}") if sizes is None else sizes[name]
+        for number, name in enumerate(names)
+    }
+    inputs = tuple(
+        Tensor(f"x{number}", ir.substitute_all(type_.shape, bound), type_.dtype)
+        for number, type_ in enumerate(ir.tensors_in(*main.param_types))
+    )
+    outputs = tuple(_leaves(flattener.call(main, inputs, bound, 0)))
+    return Program(inputs, flattener.constants, tuple(flattener.steps), outputs)
+
+
+def sizes_in(main: ir.Function, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+    """What inputs of those shapes make of the symbolic sizes."""
+    given = ir.bind_sizes(main.param_types, [ir.TensorType(shape, "") for shape in shapes])
+    return {name: size for name, size in given.items() if isinstance(size, int)}
+
+
+def step_of(
+    binding: ir.Binding, types: Mapping[str, ir.Type], sizes: Mapping[str, ir.Index]
+) -> Step:
+    """One operator call on its own, with those sizes put in. Its tensors' names mean nothing."""
+    flattener = _Flattener(ir.Module())
+    args = [flattener.declare(ir.substitute_type(types[arg], sizes)) for arg in binding.value.args]
+    flattener.operator(ir.substitute_binding(binding, sizes), args)
+    return flattener.steps[0]
+
+
+def _leaves(tree: _Tree) -> Iterator[Tensor]:
+    if isinstance(tree, Tensor):
+        yield tree
+    else:
+        for branch in tree:
+            yield from _leaves(branch)
+
+
+def _type_of(tree: _Tree) -> ir.Type:
+    return tree.type if isinstance(tree, Tensor) else ir.TupleType(tuple(map(_type_of, tree)))
+
+
+@dataclass
+class _Flattener:
+    module: ir.Module
+    constants: dict[Tensor, ir.Array] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    tensor_count: int = 0
+    binding_count: int = 0
+
+    def declare(self, type_: ir.Type) -> _Tree:
+        if isinstance(type_, ir.TupleType):
+            return tuple(map(self.declare, type_.fields))
+        self.tensor_count += 1
+        return Tensor(f"v{self.tensor_count - 1}", type_.shape, type_.dtype)
+
+    def call(
+        self,
+        function: ir.Function,
+        args: Sequence[_Tree],
+        sizes: Mapping[str, ir.Index],
+        depth: int,
+    ) -> _Tree:
+        self.binding_count += len(function.body)
+        if self.binding_count > _MAX_STEPS or depth > _MAX_DEPTH:
+            raise UnsupportedError(f"more than {_MAX_STEPS} steps or {_MAX_DEPTH} nested calls")
+        values = {param.name: arg for param, arg in zip(function.params, args, strict=True)}
+        for binding in ir.substitute_function(function, sizes).body:
+            operands = [values[arg] for arg in binding.value.args]
+            values[binding.name] = self._value(binding, operands, depth)
+        return values[function.result]
+
+    def operator(self, binding: ir.Binding, args: Sequence[_Tree]) -> _Tree:
+        call, result = binding.value, self.declare(binding.type)
+        assert isinstance(call, ir.OpCall)
+        operator = ir.OPERATORS[call.op]
+        operands, attributes = operator.arguments(call, args)
+        dtype = operator.dtype_in(call, [_type_of(arg) for arg in args])
+        tensors = tuple(_leaves(tuple(operands)))
+        self.steps.append(Step(call.op, tensors, attributes, tuple(_leaves(result)), dtype))
+        return result
+
+    def _value(self, binding: ir.Binding, args: Sequence[_Tree], depth: int) -> _Tree:
+        match binding.value, args:
+            case ir.OpCall(), _:
+                return self.operator(binding, args)
+            case ir.View(args=names, shape=shape), _:
+                reshape = ir.op_call("reshape", names, {"shape": shape})
+                return self.operator(ir.Binding(binding.name, binding.type, reshape), args)
+            case ir.Constant(data=data), _:
+                tensor = Tensor(f"c{len(self.constants)}", data.shape, data.dtype)
+                self.constants[tensor] = data.array()
+                return tensor
+            case ir.Alias(), [arg]:
+                return arg
+            case ir.MakeTuple(), _:
+                return tuple(args)
+            case ir.GetItem(index=index), [tuple(fields)]:
+                return fields[index]
+            case ir.Call(callee=name, sizes=passed, gradient=False), _:
+                callee = self.module.function[name]
+                sizes = ir.bind_sizes(callee.param_types, [_type_of(arg) for arg in args])
+                sizes |= dict(zip(callee.size_params, passed, strict=True))
+                return self.call(callee, args, sizes, depth + 1)
+            case ir.Call(), _:
+                raise UnsupportedError("it takes no gradients")
+        raise UnsupportedError("it takes no hand-written kernels")

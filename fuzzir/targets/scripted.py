@@ -1,0 +1,86 @@
+"""Adapters that write a script for each case, so that repro.py is the program that really ran."""
+
+import abc
+import importlib.metadata
+import linecache
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fuzzir.case import Case
+from fuzzir.targets.external import Executable, External
+from fuzzir.targets.protocol import Progress
+from fuzzir.targets.repro import write_reproducer
+from fuzzir.targets.spelling import IMPORTS
+from fuzzir_compiler import ir
+from fuzzir_oracles.judge import Expectation
+
+# The stage in which compiled code runs.
+RUN = "run"
+SCRIPT_NAME = "repro.py"
+
+
+class Scripted(External):
+    """A script holds no text from the case: its names are made up, and its values are spelled."""
+
+    # The distributions whose versions a report gives.
+    packages: tuple[str, ...]
+    # Whether the script takes and gives bfloat16 as uint16, for want of ml_dtypes.
+    bfloat16_as_bits = False
+
+    def __init__(self) -> None:
+        self._last: tuple[str, Executable] | None = None
+
+    @abc.abstractmethod
+    def script(self, case: Case) -> str:
+        """Source that defines `build(stage=print)`, and may use the names of `IMPORTS`.
+
+        `build` gives a function from the input arrays to a list of the output arrays. Both call
+        `stage(name)` before each stage of the compiler, and `stage("run")` before its code runs.
+        """
+
+    @property
+    def version(self) -> str:
+        return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in self.packages)
+
+    def compile(self, case: Case, progress: Progress) -> Executable:
+        # Reduction often changes only the inputs.
+        source = IMPORTS + self.script(case)
+        if self._last is None or self._last[0] != source:
+            self._last = None
+            progress.compiling("export")
+            self._last = source, build(source, progress)
+        executable = self._last[1]
+        return with_bfloat16_as_bits(executable) if self.bfloat16_as_bits else executable
+
+    def reproducer(self, case: Case, expectation: Expectation) -> Mapping[str, str | bytes]:
+        return write_reproducer(
+            self.script(case), case, expectation, bfloat16_as_bits=self.bfloat16_as_bits
+        )
+
+
+def define(source: str) -> dict[str, Any]:
+    """Run a script's top level. Parsers that ask for a function's source find it."""
+    linecache.cache[SCRIPT_NAME] = len(source), None, source.splitlines(True), SCRIPT_NAME
+    names: dict[str, Any] = {"__name__": "repro", "__file__": SCRIPT_NAME}
+    exec(compile(source, SCRIPT_NAME, "exec"), names)
+    return names
+
+
+def build(source: str, progress: Progress) -> Executable:
+    def stage(name: str) -> None:
+        return progress.running("") if name == RUN else progress.compiling(name)
+
+    executable: Executable = define(source)["build"](stage)
+    return executable
+
+
+def with_bfloat16_as_bits(executable: Executable) -> Executable:
+    def run(*inputs: ir.Array) -> object:
+        outputs: Any = executable(
+            *(x.view("uint16") if x.dtype == "bfloat16" else x for x in inputs)
+        )
+        return [x.view("bfloat16") if x.dtype == "uint16" else x for x in map(np.asarray, outputs)]
+
+    return run
