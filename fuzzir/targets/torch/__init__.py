@@ -1,0 +1,1 @@
+"""The targets that take a torch model."""
