@@ -1,0 +1,1 @@
+"""ONNX Runtime on the CPU, given models in ONNX's own text syntax."""

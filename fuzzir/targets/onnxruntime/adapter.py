@@ -1,0 +1,130 @@
+"""Runs ONNX Runtime's CPU provider, and blames a kernel or an optimiser."""
+
+import bisect
+import importlib
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from fuzzir.case import Case, OptionValue
+from fuzzir.errors import UsageError
+from fuzzir.program import Step, flatten
+from fuzzir.targets.onnxruntime.contract import CONTRACT
+from fuzzir.targets.onnxruntime.diagnostics import is_missing_kernel, refusal, signature
+from fuzzir.targets.onnxruntime.limits import left_open
+from fuzzir.targets.onnxruntime.model import RULES, write_model
+from fuzzir.targets.onnxruntime.optimisers import LEVELS, OPTIMISERS
+from fuzzir.targets.protocol import Bench
+from fuzzir.targets.scripted import Scripted, define
+from fuzzir.targets.spelling import IMPORTS
+from fuzzir_compiler.ir.text.source import unknown
+from fuzzir_oracles.judge import Verdict
+from fuzzir_oracles.outcome import Failure, Kind, Unsupported
+
+_KERNEL = "kernel"
+_SCRIPT = '''\
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnx
+import onnxruntime as ort
+
+MODEL = """
+{model}
+"""
+
+
+def build(stage=print):
+    model = onnx.parser.parse_model(MODEL)
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = ort.GraphOptimizationLevel.{level}
+    stage("session")
+    providers = ["CPUExecutionProvider"]
+    session = ort.InferenceSession(model.SerializeToString(), options, providers{disabled})
+
+    def run(*inputs):
+        stage("run")
+        return session.run(None, {{x.name: array for x, array in zip(model.graph.input, inputs)}})
+
+    return run
+'''
+
+
+class OnnxRuntime(Scripted):
+    """A case's passes are the optimisers that stay on. The runtime keeps its own order."""
+
+    name = "onnxruntime"
+    packages = ("onnxruntime", "onnx")
+    contract = CONTRACT
+    options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {
+        "level": {"all": 10, "layout": 1, "extended": 3, "basic": 3, "off": 3}
+    }
+    is_probed = True
+    bfloat16_as_bits = True
+    cases_per_worker = 20_000
+
+    def load(self) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        importlib.import_module("onnx")
+        # Whatever it would log, it also raises.
+        importlib.import_module("onnxruntime").set_default_logger_severity(4)
+
+    def supports(self, operator: str, dtype: str) -> bool:
+        return operator in RULES
+
+    def declines(self, step: Step) -> str:
+        return left_open(step)
+
+    def check_passes(self, passes: Sequence[str]) -> None:
+        for name in passes:
+            if name not in OPTIMISERS:
+                raise UsageError(unknown(f"optimiser of {self.name}", name, OPTIMISERS))
+
+    def script(self, case: Case) -> str:
+        kept = OPTIMISERS if case.passes is None else case.passes
+        disabled = [name for name in OPTIMISERS if name not in kept]
+        return _SCRIPT.format(
+            model=write_model(flatten(case.module)),
+            level=LEVELS[str(self.settings(case)["level"])],
+            disabled=f", disabled_optimizers={disabled}" if disabled else "",
+        )
+
+    def explain(self, error: Exception, case: Case, stage: str) -> Unsupported | Failure:
+        if stage == "export":
+            raise error
+        kind, message = Kind.INTERNAL_ERROR, str(error).strip()
+        if reason := refusal(message):
+            # If the model as it was written is fine, the node is of the runtime's own making.
+            if not stage or not self._loads_unoptimised(case):
+                return Unsupported(f"{self.name}: {reason}")
+            kind = Kind.MISSING_LOWERING if is_missing_kernel(message) else Kind.INVALID_IR
+        return Failure(kind, message, stage, signature(message))
+
+    def blame(
+        self, case: Case, failure: Failure, bench: Bench, is_same: Callable[[Verdict], bool]
+    ) -> str:
+        def fails(level: str, passes: tuple[str, ...] | None) -> bool:
+            return is_same(bench.check(replace(case.with_options({"level": level}), passes=passes)))
+
+        own = str(self.settings(case)["level"])
+        level = next(each for each in LEVELS if each == own or fails(each, case.passes))
+        if level == "off":
+            return _KERNEL
+        names = tuple(name for name in OPTIMISERS if case.passes is None or name in case.passes)
+        count = bisect.bisect_left(range(len(names)), True, key=lambda n: fails(level, names[:n]))
+        return f"{level}/{names[count - 1]}" if count else level
+
+    def is_per_operator(self, stage: str) -> bool:
+        # Folding runs the kernels, and transposes are pushed through each operator by its own code.
+        return not re.search("Fusion|Fuse|Elimina", stage)
+
+    def _loads_unoptimised(self, case: Case) -> bool:
+        build = define(IMPORTS + self.script(case.with_options({"level": "off"})))["build"]
+        try:
+            build(lambda stage: None)
+        except Exception:
+            return False
+        return True

@@ -1,0 +1,36 @@
+"""Reads ONNX Runtime's error messages."""
+
+import re
+
+from fuzzir_oracles.judge import without_particulars
+
+_MISSING_KERNEL = re.compile(
+    r"Could not find an implementation for \w+|Failed to find kernel for [\w.]+"
+)
+_FORBIDDEN_DTYPE = re.compile(
+    r"Type 'tensor\((\w+)\)' of input .* of operator \((\w+)\) .* invalid"
+)
+_NOISE = re.compile(
+    r"^\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|Non-zero status code returned while running |Name:'[^']*' Status Message: "
+    # A source location, and the C++ signature that follows it.
+    r"|\S+\.(?:cc|h|cpp):\d+ (?:[^(]*::[^(]*\([^()]*\)(?: const)?(?: \[with [^]]*\])? )?"
+    r"|\{[^}]*\}|\([^()]*\)"
+)
+
+
+def is_missing_kernel(message: str) -> bool:
+    return bool(_MISSING_KERNEL.search(message))
+
+
+def refusal(message: str) -> str:
+    """Why the runtime has no such operator at such a dtype, or "" if it says something else."""
+    if missing := _MISSING_KERNEL.search(message):
+        return f"it has no kernel for {missing[0].split()[-1]} at that dtype"
+    if forbidden := _FORBIDDEN_DTYPE.search(message):
+        return f"the schema of {forbidden[2]} forbids {forbidden[1]}"
+    return ""
+
+
+def signature(message: str) -> str:
+    return " ".join(without_particulars(_NOISE.sub("", message)).split())
