@@ -1,0 +1,158 @@
+"""torch.compile with the Inductor backend, on the CPU."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from typing import ClassVar
+
+from fuzzir.case import Case, OptionValue
+from fuzzir.program import Step, flatten
+from fuzzir.targets.external import Executable
+from fuzzir.targets.protocol import Bench, Progress
+from fuzzir.targets.scripted import Scripted
+from fuzzir.targets.torch import export
+from fuzzir.targets.torch.inductor_cache import use_private_cache
+from fuzzir.targets.torch.inductor_contract import CONTRACT
+from fuzzir.targets.torch.inductor_errors import COMPILE, EAGER, explain_error
+from fuzzir_oracles.judge import Status, Verdict
+from fuzzir_oracles.outcome import Failure, Unsupported
+
+# Each backend does what the one before it does, and one stage more.
+_STAGE_OF_BACKEND = {
+    "none": EAGER,
+    "eager": "dynamo",
+    "aot_eager": "aot_autograd",
+    "aot_eager_decomp_partition": "decomposition",
+}
+# Groups of graph passes, and the settings that run them. Parts come before the whole.
+_SWITCH_OF_PASSES = {
+    "constant_folding": "joint_graph_constant_folding",
+    "joint_graph_passes": "use_joint_graph_passes",
+    "post_grad_passes": "use_post_grad_passes",
+    "pre_grad_passes": "use_pre_grad_passes",
+}
+_ALL_PASSES = "graph_passes"
+_RECOMPILE_LIMIT = 8
+
+_BUILD = """
+
+def build(stage=print):
+    # Called with {calls}.
+    torch.compiler.reset()
+    torch.set_num_threads({threads}){limit}
+    model = Model()
+    compiled = {compiled}
+
+    @torch.no_grad()
+    def run(*inputs):
+        stage("eager")
+        print("eager gives", model(*(to_torch(x.copy()) for x in inputs)))
+        stage("run")
+        return [to_numpy(x) for x in compiled(*map(to_torch, inputs))]
+
+    return run
+"""
+
+
+class Inductor(Scripted):
+    name = "inductor"
+    packages = ("torch",)
+    contract = CONTRACT
+    bfloat16_as_bits = True
+    cases_per_worker = 300
+    # The values that are never drawn are for blame.
+    options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {
+        "dynamic": {"auto": 5, True: 3, False: 1},
+        "freezing": {False: 4, True: 1},
+        "vectorize": {True: 7, False: 1},
+        "threads": {1: 7, 2: 1},
+        "backend": {"inductor": 1, **dict.fromkeys(_STAGE_OF_BACKEND, 0)},
+        "without": {"nothing": 1, **dict.fromkeys([*_SWITCH_OF_PASSES, _ALL_PASSES], 0)},
+    }
+
+    def load(self) -> None:
+        importlib.import_module("torch._inductor.compile_fx")
+        inductor = importlib.import_module("torch._inductor.config")
+        inductor.compile_threads = 1  # type: ignore[attr-defined]
+        # A graph seldom comes twice. The cache of compiled kernels stays on.
+        inductor.fx_graph_cache = False  # type: ignore[attr-defined]
+        autograd = importlib.import_module("torch._functorch.config")
+        autograd.enable_autograd_cache = False  # type: ignore[attr-defined]
+
+    def supports(self, operator: str, dtype: str) -> bool:
+        return export.supports(operator, dtype)
+
+    def declines(self, step: Step) -> str:
+        return export.declines(step)
+
+    def script(self, case: Case) -> str:
+        """It names the inputs' types, since what dynamo compiles depends on those seen before."""
+        settings = self.settings(case)
+        calls = [", ".join(f"{x.dtype}{list(x.shape)}" for x in each) for each in case.inputs]
+        limit = f"\n    torch._dynamo.config.recompile_limit = {len(calls)}"
+        return export.model_source(flatten(case.module)) + _BUILD.format(
+            calls=";\n    # then with ".join(call or "nothing" for call in calls),
+            threads=settings["threads"],
+            limit=limit * (len(calls) > _RECOMPILE_LIMIT),
+            compiled=_compiled(settings),
+        )
+
+    def compile(self, case: Case, progress: Progress) -> Executable:
+        use_private_cache()
+        executable = super().compile(case, progress)
+        # Compilation waits for the first call with each shape.
+        callbacks = importlib.import_module("torch._dynamo.callback").callback_handler
+        callbacks.clear()
+        callbacks.register_start_callback(lambda _: progress.compiling(COMPILE))
+        callbacks.register_end_callback(lambda _: progress.running(""))
+        return executable
+
+    def explain(self, error: Exception, case: Case, stage: str) -> Unsupported | Failure:
+        return explain_error(error, stage)
+
+    def blame(
+        self, case: Case, failure: Failure, bench: Bench, is_same: Callable[[Verdict], bool]
+    ) -> str:
+        if failure.stage not in ("", COMPILE):
+            return failure.stage
+
+        def check(**options: OptionValue) -> Verdict:
+            return bench.check(case.with_options(options))
+
+        def is_cured(**options: OptionValue) -> bool:
+            return check(**options).status is Status.PASS
+
+        # These need no C++ compiler, and cost a tenth of what Inductor does.
+        for backend, stage in _STAGE_OF_BACKEND.items():
+            if is_same(check(backend=backend)):
+                return stage
+        settings = self.settings(case)
+        if settings["freezing"] and is_cured(freezing=False):
+            return "freezing"
+        if is_cured(without=_ALL_PASSES):
+            return next((each for each in _SWITCH_OF_PASSES if is_cured(without=each)), _ALL_PASSES)
+        if settings["vectorize"] and is_cured(vectorize=False):
+            return "vector_codegen"
+        return "lowering_or_codegen"
+
+
+def _compiled(settings: Mapping[str, OptionValue]) -> str:
+    backend, without = settings["backend"], settings["without"]
+    if backend == "none":
+        return "model"
+    options: dict[str, OptionValue] = {
+        switch: False
+        for passes, switch in _SWITCH_OF_PASSES.items()
+        if without in (passes, _ALL_PASSES)
+    }
+    if settings["freezing"]:
+        options["freezing"] = True
+    if not settings["vectorize"]:
+        options["cpp.simdlen"] = 1
+    arguments = ["model", "fullgraph=True"]
+    if settings["dynamic"] != "auto":
+        arguments.append(f"dynamic={settings['dynamic']}")
+    if backend != "inductor":
+        arguments.append(f'backend="{backend}"')
+    elif options:
+        arguments.append(f"options={options}".replace("'", '"'))
+    return f"torch.compile({', '.join(arguments)})"
