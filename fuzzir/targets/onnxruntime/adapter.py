@@ -60,7 +60,8 @@ class OnnxRuntime(Scripted):
     packages = ("onnxruntime", "onnx")
     contract = CONTRACT
     options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {
-        "level": {"all": 10, "layout": 1, "extended": 3, "basic": 3, "off": 3}
+        "level": {"all": 10, "layout": 1, "extended": 3, "basic": 3, "off": 3},
+        "opset": {21: 2, 28: 1},
     }
     is_probed = True
     bfloat16_as_bits = True
@@ -87,7 +88,7 @@ class OnnxRuntime(Scripted):
         kept = OPTIMISERS if case.passes is None else case.passes
         disabled = [name for name in OPTIMISERS if name not in kept]
         return _SCRIPT.format(
-            model=write_model(flatten(case.module)),
+            model=write_model(flatten(case.module), int(self.settings(case)["opset"])),
             level=LEVELS[str(self.settings(case)["level"])],
             disabled=f", disabled_optimizers={disabled}" if disabled else "",
         )

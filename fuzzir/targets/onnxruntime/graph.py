@@ -79,7 +79,8 @@ def _spell_attribute(name: str, value: Attribute) -> str:
 
 
 class Graph:
-    def __init__(self, inputs: Sequence[Tensor]) -> None:
+    def __init__(self, inputs: Sequence[Tensor], opset: int) -> None:
+        self.opset = opset
         self.nodes: list[Node] = []
         self.initialisers: dict[str, ir.Array] = {}
         # The program's tensors, by the names that they have in the graph.

@@ -7,9 +7,8 @@ from fuzzir.targets.onnxruntime import elementwise, image, network, reduction, s
 from fuzzir.targets.onnxruntime.graph import ELEMENTS, Graph, Rule, spell_type, spell_values
 from fuzzir_compiler import ir
 
-# The latest that the runtime takes. Opset 21 lacks Attention, RMSNormalization, BitCast and
-# shifts of signed integers.
-OPSET, IR_VERSION = 28, 13
+# By opset. 28 is the latest that the runtime takes, and some of its rewrites stop short of that.
+IR_VERSIONS = {21: 10, 28: 13}
 _LONGEST_COMMENT = 16
 
 RULES: Mapping[str, Rule] = {
@@ -21,9 +20,9 @@ RULES: Mapping[str, Rule] = {
 }
 
 
-def write_model(program: Program) -> str:
+def write_model(program: Program, opset: int) -> str:
     """The runtime's Python API has no bfloat16, so inputs and outputs hold its bits as uint16."""
-    graph = Graph(program.inputs)
+    graph = Graph(program.inputs, max(IR_VERSIONS) if _needs_latest(program) else opset)
     for x in program.inputs:
         if x.dtype == "bfloat16":
             graph.names[x] = graph.op("BitCast", x, to=ELEMENTS["bfloat16"].code)
@@ -46,7 +45,7 @@ def write_model(program: Program) -> str:
         outputs[name] = x
 
     lines = [
-        f'<ir_version: {IR_VERSION}, opset_import: ["": {OPSET}]>',
+        f'<ir_version: {IR_VERSIONS[graph.opset]}, opset_import: ["": {graph.opset}]>',
         f"main ({_declared({x.name: x for x in program.inputs})}) => ({_declared(outputs)})",
         *_initialisers(graph.initialisers),
         "{",
@@ -54,6 +53,13 @@ def write_model(program: Program) -> str:
         "}",
     ]
     return "\n".join(lines)
+
+
+def _needs_latest(program: Program) -> bool:
+    """Opset 21 has no BitCast, and shifts no signed integers."""
+    return any(x.dtype == "bfloat16" for x in program.inputs + program.outputs) or any(
+        step.operator.endswith("_shift") and step.dtype != "uint8" for step in program.steps
+    )
 
 
 def _declared(tensors: Mapping[str, Tensor]) -> str:

@@ -1,7 +1,7 @@
 """The neural-network operators in ONNX.
 
-The norms' and attention's own operators work in float32 where they are given a float attribute,
-so on float64 they are spelled out, as exporters do for older opsets.
+A norm or attention is spelled out, as exporters do, where the opset lacks it. So it is on float64,
+for which the operator's own attributes and statistics are too coarse.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,16 +13,23 @@ from fuzzir_compiler import ir
 from fuzzir_compiler.ir import symbolic
 
 _HEADS_FIRST = (0, 2, 1, 3)
+_FIRST_OPSETS = {"rms_norm": 23, "attention": 23}
 
 
-def _standardized(
-    graph: Graph, x: Value, axes: Sequence[int], epsilon: float, *, is_centred: bool = True
-) -> str:
-    over = graph.integers(axes)
-    if is_centred:
+def _is_spelled_out(graph: Graph, step: Step) -> bool:
+    return step.dtype == "float64" or graph.opset < _FIRST_OPSETS.get(step.operator, 0)
+
+
+def _working_dtype(step: Step) -> str:
+    return "float32" if step.dtype in ir.HALVES else step.dtype
+
+
+def _standardized(graph: Graph, step: Step, x: Value, axes: Sequence[int], epsilon: float) -> str:
+    over, dtype = graph.integers(axes), _working_dtype(step)
+    if step.operator != "rms_norm":
         x = graph.op("Sub", x, graph.op("ReduceMean", x, over))
-    variance = graph.op("ReduceMean", graph.op("Pow", x, graph.scalar(2, "float64")), over)
-    padded = graph.op("Add", variance, graph.scalar(epsilon, "float64"))
+    variance = graph.op("ReduceMean", graph.op("Pow", x, graph.scalar(2, dtype)), over)
+    padded = graph.op("Add", variance, graph.scalar(epsilon, dtype))
     return graph.op("Div", x, graph.op("Sqrt", padded))
 
 
@@ -45,14 +52,14 @@ def _over_axes(
     """ONNX normalises only the last axes."""
     chosen = [axis % x.rank for axis in axes]
     order = [*(axis for axis in range(x.rank) if axis not in chosen), *chosen]
-    moved = graph.transposed(x, order)
-    if x.dtype == "float64":
-        last, is_centred = range(-len(axes), 0), step.operator == "layer_norm"
-        standard = _standardized(graph, moved, last, epsilon, is_centred=is_centred)
-        result = _affine(graph, standard, weight, bias)
+    if _is_spelled_out(graph, step):
+        moved = graph.transposed(graph.widened(x), order)
+        standard = _standardized(graph, step, moved, range(-len(axes), 0), epsilon)
+        scaled = _affine(graph, standard, *(p and graph.widened(p) for p in (weight, bias)))
+        result = graph.narrowed(scaled, x.dtype)
     else:
         scale = weight or graph.filled(tuple(x.shape[axis] for axis in chosen), 1, x.dtype)
-        operands = [moved, scale, bias] if bias else [moved, scale]
+        operands = graph.transposed(x, order), scale, *([bias] if bias else [])
         result = graph.op(op, *operands, axis=-len(axes), epsilon=float(epsilon))
     return graph.transposed(result, [order.index(axis) for axis in range(x.rank)])
 
@@ -77,16 +84,16 @@ def _by_channels(
     groups: int | None = None,
 ) -> str:
     """Without `groups`, each channel is its own."""
-    if x.dtype != "float64":
+    if not _is_spelled_out(graph, step):
         operands = x, *_per_channel(graph, x, weight, bias)
         if groups is None:
             return graph.op("InstanceNormalization", *operands, epsilon=float(epsilon))
         return graph.op("GroupNormalization", *operands, epsilon=float(epsilon), num_groups=groups)
     if groups is None:
-        standard = _standardized(graph, x, range(2, x.rank), epsilon)
+        standard = _standardized(graph, step, x, range(2, x.rank), epsilon)
     else:
         rows = graph.reshaped(x, (x.shape[0], groups, symbolic.product(x.shape[1:]) // groups))
-        standard = graph.reshaped(_standardized(graph, rows, [-1], epsilon), x.shape)
+        standard = graph.reshaped(_standardized(graph, step, rows, [-1], epsilon), x.shape)
     column = x.shape[1], *[1] * (x.rank - 2)
     return _affine(graph, standard, *(p and graph.reshaped(p, column) for p in (weight, bias)))
 
@@ -114,8 +121,8 @@ def _attention(
     query, key, _ = operands
     q, k, v = (graph.transposed(graph.widened(x), _HEADS_FIRST) for x in operands)
     # Attention is defined with the root of its scale.
-    if step.dtype == "float64" or (scale is not None and scale <= 0):
-        mixed = graph.op("MatMul", _attention_weights(graph, query, q, k, mask, scale), v)
+    if _is_spelled_out(graph, step) or (scale is not None and scale <= 0):
+        mixed = graph.op("MatMul", _attention_weights(graph, step, q, k, mask, scale), v)
     else:
         # A mask whose last axis is short is padded, not broadcast.
         seen = mask and graph.expanded(mask, (*mask.shape[:-2], query.shape[1], key.shape[1]))
@@ -125,12 +132,12 @@ def _attention(
 
 
 def _attention_weights(
-    graph: Graph, query: Tensor, q: str, k: str, mask: Tensor | None, scale: float | None
+    graph: Graph, step: Step, q: str, k: str, mask: Tensor | None, scale: float | None
 ) -> str:
-    dtype = "float32" if query.dtype in ir.HALVES else query.dtype
+    dtype = _working_dtype(step)
     dots = graph.op("MatMul", q, graph.transposed(k, (0, 1, 3, 2)))
     if scale is None:
-        features = graph.cast(graph.integers(query.shape[-1:]), dtype)
+        features = graph.cast(graph.integers(step.operands[0].shape[-1:]), dtype)
         scores = graph.op("Div", dots, graph.op("Sqrt", features))
     else:
         scores = graph.op("Mul", dots, graph.scalar(scale, dtype))

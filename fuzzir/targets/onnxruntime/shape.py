@@ -82,10 +82,18 @@ def _pad(
 ) -> str:
     if not x.rank:
         return graph.op("Identity", x)
-    pads = graph.integers([*widths[::2], *widths[1::2]])
+    pads = [*widths[::2], *widths[1::2]]
     if mode == "constant":
-        return graph.op("Pad", x, pads, graph.scalar(value, x.dtype))
-    return graph.op("Pad", x, pads, mode="edge" if mode == "replicate" else mode)
+        return graph.op("Pad", x, graph.integers(pads), graph.scalar(value, x.dtype))
+    mode = "edge" if mode == "replicate" else mode
+    if all(Ranges().proves(size - 1) for size in x.shape):
+        return graph.op("Pad", x, graph.integers(pads), mode=mode)
+    # An axis that may be empty has nothing to repeat, even zero times, so it is left out.
+    axes = [axis for axis in range(x.rank) if any(pads[axis :: x.rank])]
+    if not axes:
+        return graph.op("Identity", x)
+    chosen = [pads[axis + end] for end in (0, x.rank) for axis in axes]
+    return graph.op("Pad", x, graph.integers(chosen), "", graph.integers(axes), mode=mode)
 
 
 def _tile(graph: Graph, step: Step, x: Tensor, *, repeats: Sequence[int]) -> str:
