@@ -38,6 +38,8 @@ def declines(step: Step) -> str:
             return "torch pads an empty tensor only with a constant"
         case "instance_norm" if all(size == 1 for size in shape[2:]):
             return "torch needs more than one element in each channel"
+        case "instance_norm" if 0 in shape[:2] and len(step.reads) > 1:
+            return "torch takes no weight or bias where there are no instances"
     return ""
 
 

@@ -245,6 +245,8 @@ _RENAMED = {
     "clip": "torch.clamp",
     "trunc_mod": "torch.fmod",
     "power": "torch.pow",
+    "left_shift": "torch.bitwise_left_shift",
+    "right_shift": "torch.bitwise_right_shift",
 }
 _FORMS = {
     "negative": "-{}",
@@ -257,8 +259,6 @@ _FORMS = {
     "floor_divide": "{} // {}",
     "floor_mod": "{} % {}",
     "trunc_divide": 'torch.div({}, {}, rounding_mode="trunc")',
-    "left_shift": "{} << {}",
-    "right_shift": "{} >> {}",
     "bitwise_and": "{} & {}",
     "bitwise_or": "{} | {}",
     "bitwise_xor": "{} ^ {}",
