@@ -1,0 +1,94 @@
+"""What the exceptions of torch.export, torch-mlir and iree-compile mean."""
+
+import importlib
+import re
+import signal
+import subprocess
+import tempfile
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fuzzir_oracles.outcome import Failure, Kind, Unsupported
+
+INPUT = "iree:input"
+_CODEGEN, _LINK = "iree:codegen", "iree:link"
+# By the last phase that iree-compile finished, the stage that it was then in.
+_STAGE_AFTER = {
+    "input": "iree:global-optimization",
+    "global-optimization": "iree:dispatch-creation",
+    "dispatch-creation": "iree:flow",
+    "flow": "iree:stream",
+    "stream": _CODEGEN,
+    "executable-targets": "iree:hal",
+    "hal": "iree:vm",
+}
+_DETAILS_KEPT = 3000
+_LINE_KEPT = 300
+
+_DECLINED = re.compile(r"(?i)\b(unimplemented|unsupported|not (yet )?supported|only support)")
+_NOT_LOWERED = re.compile(r"failed to legalize operation '([\w.]+)'")
+# The second is LLVM's own, and the third a failed check in any of them.
+_COMPLAINT = re.compile(r"(?:error: |LLVM ERROR: |(?=Assertion `)|(?=UNREACHABLE))(.*)")
+_FOLDERS = re.compile(r"(?<![\w.])(?:/[\w.+-]+)+/")
+_PARTICULARS = re.compile(
+    r"#hal\..*|\"[^\"]*\"|(?<=symbol: )\w+|'[^']*[<%][^']*'|<.*>|\[[^]]*\]|-?\b\w*\d[\w.]*"
+)
+
+
+def explain_error(error: Exception, stage: str) -> Unsupported | Failure | None:
+    """None for an exception that is neither MLIR's nor IREE's."""
+    name, text = type(error).__name__, _FOLDERS.sub("", str(error))
+    if name == "CompilerToolError":
+        text = text.partition("\nInvoked with:")[0]
+        stage = _phase(error, text)
+    elif name == "TorchMlirCompilerError":
+        text = _FOLDERS.sub("", _diagnostics(str(error)))
+    else:
+        return None
+    complaint = found[1] if (found := _COMPLAINT.search(text)) else ""
+    complaint = re.sub(r'^(unknown|"[^"]*"\S*|\S+:\d+:\d+): ', "", complaint)[:_LINE_KEPT]
+    kind, signature = Kind.INTERNAL_ERROR, _PARTICULARS.sub("_", complaint)
+    if died := re.search(r"^Error code: -(\d+)", text, re.MULTILINE):
+        cause = signal.Signals(int(died[1])).name
+        kind, signature, complaint = Kind.CRASH, signature or cause, f"{cause} {complaint}".strip()
+    elif _DECLINED.search(complaint):
+        return Unsupported(f"{stage}: {complaint}")
+    elif missing := _NOT_LOWERED.match(complaint):
+        kind, signature = Kind.MISSING_LOWERING, missing[0]
+    elif "undefined symbol" in complaint:
+        kind = Kind.MISSING_LOWERING
+    details = "\n".join(line[:_LINE_KEPT] for line in text.strip().splitlines())[:_DETAILS_KEPT]
+    return Failure(kind, f"{stage}: {complaint}", stage, signature, details)
+
+
+def _diagnostics(message: str) -> str:
+    """torch-mlir's go to the process's stderr, but its message says how to get them again."""
+    command = re.search(r"torch-mlir-opt -pass-pipeline='(.*)' (.*)", message)
+    assert command
+    tool = Path(importlib.import_module("torch_mlir._mlir_libs").__path__[0], "torch-mlir-opt")
+    arguments = [str(tool), f"-pass-pipeline={command[1]}", command[2]]
+    return subprocess.run(arguments, capture_output=True, text=True, check=False).stderr or message
+
+
+def _phase(error: Exception, text: str) -> str:
+    if "undefined symbol" in text:
+        return _LINK
+    if "failed to run translation of source executable" in text:
+        return _CODEGEN
+    # The script's `load` still holds what it gave to the compiler.
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    load = next(frame for frame in frames if "mlir" in frame.f_locals)
+    finished = _finished_phases(load.f_locals["mlir"], load.f_globals["FLAGS"])
+    return next((_STAGE_AFTER[each] for each in reversed(_STAGE_AFTER) if each in finished), INPUT)
+
+
+def _finished_phases(mlir: str, flags: Sequence[str]) -> set[str]:
+    """Compiles again, and has each phase leave a file."""
+    tools = importlib.import_module("iree.compiler.tools")
+    with tempfile.TemporaryDirectory() as folder:
+        with suppress(tools.CompilerToolError):
+            dump = f"--dump-compilation-phases-to={folder}"
+            tools.compile_str(mlir, target_backends=["llvm-cpu"], extra_args=[*flags, dump])
+        return {path.name.split(".")[-2] for path in Path(folder).iterdir()}
