@@ -8,14 +8,23 @@ if TYPE_CHECKING:
     from fuzzir.case_reader import load_case, parse_case
     from fuzzir.case_writer import format_case, save_case
     from fuzzir.checker import check_case
-    from fuzzir.errors import CaseError, UsageError
+    from fuzzir.conformance import check_target
+    from fuzzir.errors import CaseError, UnsupportedError, UsageError
     from fuzzir.generate.cases import generate_case
+    from fuzzir.program import Program, Step, Tensor
+    from fuzzir.targets.custom import Target
 
 __all__ = [
     "Case",
     "CaseError",
+    "Program",
+    "Step",
+    "Target",
+    "Tensor",
+    "UnsupportedError",
     "UsageError",
     "check_case",
+    "check_target",
     "format_case",
     "generate_case",
     "load_case",
@@ -24,7 +33,17 @@ __all__ = [
 ]
 
 # Imported on first use, so that the command line starts without NumPy and LLVM.
-_HOMES = "errors", "case", "case_reader", "case_writer", "generate.cases", "checker"
+_HOMES = (
+    "errors",
+    "program",
+    "case",
+    "case_reader",
+    "case_writer",
+    "generate.cases",
+    "checker",
+    "targets.custom",
+    "conformance",
+)
 
 
 def __getattr__(name: str) -> object:

@@ -50,9 +50,17 @@ class Case:
     expect: Literal["pass", "accept", "refuse"] = "pass"
     note: str = ""
     schedule: tuple[Step, ...] = ()
+    # The kind of failure that it is known to meet until the target is mended.
+    open_bug: str = ""
 
     def arrays(self) -> list[list[ir.Array]]:
         return [[tensor.array() for tensor in tensors] for tensors in self.inputs]
+
+    def for_target(self, name: str) -> "Case":
+        """Another target has no use for this one's settings, nor does it share its bugs."""
+        if name == self.target:
+            return self
+        return replace(self, target=name, passes=None, options=(), schedule=(), open_bug="")
 
     def with_options(self, options: Mapping[str, OptionValue]) -> "Case":
         """A copy in which these options take the place of any of the same names."""

@@ -18,6 +18,7 @@ from fuzzir_compiler.ir.text.parser import read_module
 from fuzzir_compiler.ir.text.source import fail
 from fuzzir_oracles.bounded import Bounded, format_of
 from fuzzir_oracles.errors import InvalidModuleError
+from fuzzir_oracles.outcome import Kind
 from fuzzir_oracles.reference.sizes import bind_call
 
 FORMAT = 1
@@ -25,7 +26,7 @@ MAX_INPUT_SETS = 64
 # Over all the inputs of a case, since each recipe is a few bytes of text.
 MAX_INPUT_ELEMENTS = 2 * ir.MAX_ELEMENTS
 
-_SETTINGS = ("format", "target", "expect", "passes", "options", "schedule")
+_SETTINGS = ("format", "target", "expect", "open_bug", "passes", "options", "schedule")
 
 
 def load_case(path: str | os.PathLike[str]) -> Case:
@@ -111,6 +112,10 @@ def _read_setting(key: str, node: ast.expr, statement: ast.stmt) -> object:
             if (verdict := source.read_string(node)) not in ("pass", "accept", "refuse"):
                 fail(node, 'expect must be "pass", "accept" or "refuse"')
             return verdict
+        case "open_bug":
+            if (kind := source.read_string(node)) not in (kinds := [k.value for k in Kind]):
+                fail(node, source.unknown("kind of failure", kind, kinds))
+            return kind
         case "passes":
             return tuple(map(source.read_string, source.read_items(node)))
         case "schedule":

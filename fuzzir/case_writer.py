@@ -50,6 +50,8 @@ def _format(case: Case, files: Mapping[Input, str]) -> str:
     lines = [quoted(case.note + "\n" * ("\n" in case.note)), ""] if case.note else []
     lines += [f"format = {FORMAT}", f"target = {format_string(case.target)}"]
     lines += [f'expect = "{case.expect}"']
+    if case.open_bug:
+        lines.append(f"open_bug = {format_string(case.open_bug)}")
     if case.passes is not None:
         lines.append(f"passes = [{', '.join(map(format_string, case.passes))}]")
     if case.options:

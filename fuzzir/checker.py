@@ -1,15 +1,17 @@
 """Checks cases: the target in its sandbox, against the reference."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Self
 
 from fuzzir.case import Case
 from fuzzir.sandbox import Limits, Sandbox
-from fuzzir.targets import load_target
+from fuzzir.targets import check_named_by_case, load_target
 from fuzzir.targets.protocol import Adapter
 from fuzzir_compiler import ir
+from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.judge import Expectation, Verdict, expect, judge
-from fuzzir_oracles.outcome import Outcome
+from fuzzir_oracles.outcome import Failure, Kind, Outcome
 
 
 class Checker:
@@ -28,10 +30,11 @@ class Checker:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.sandbox.close()
+        self.sandbox.dispose()
 
-    def expectation(self, case: Case) -> Expectation:
-        return expect(case.module, case.arrays(), self.target.contract)
+    def expectation(self, case: Case, contract: Contract | None = None) -> Expectation:
+        """By default under the target's contract."""
+        return expect(case.module, case.arrays(), contract or self.target.contract)
 
     def run(self, case: Case) -> Outcome:
         self.target.check_settings(case)
@@ -39,10 +42,33 @@ class Checker:
         self._on_run()
         return outcome
 
-    def check(self, case: Case, expectation: Expectation | None = None) -> Verdict:
-        outcome = self.run(case)
-        expectation = expectation or self.expectation(case)
-        return judge(expectation, outcome, must_refuse=case.expect == "refuse")
+    def check(self, case: Case, strict: Expectation | None = None) -> Verdict:
+        return self.judge(case, self.run(case), strict)
+
+    def judge(
+        self,
+        case: Case,
+        outcome: Outcome,
+        strict: Expectation | None = None,
+        *,
+        naming_liberty: bool = False,
+    ) -> Verdict:
+        """A result fails if both the strict contract and the target's own rule it out."""
+
+        def under(expectation: Expectation) -> Verdict:
+            return judge(expectation, outcome, must_refuse=case.expect == "refuse")
+
+        verdict = under(strict or self.expectation(case, STRICT))
+        failure, liberties = verdict.failure, self.target.contract.liberties()
+        if failure is None or failure.stage or verdict.defect or not liberties:
+            return verdict
+        allowed = under(self.expectation(case))
+        if allowed.failure or isinstance(outcome, Failure):
+            return allowed
+        alone = ((name, replace(STRICT, **{name: value})) for name, value in liberties.items())
+        enough = (name for name, each in alone if not under(self.expectation(case, each)).failure)
+        liberty = next(enough, "several") if naming_liberty else ""
+        return replace(allowed, difference=replace(failure, kind=Kind.CONTRACT, signature=liberty))
 
     def lower(self, case: Case) -> ir.Module | None:
         lowered = self.sandbox.call("lower", case)
@@ -51,5 +77,7 @@ class Checker:
 
 def check_case(case: Case, *, target: str | None = None, faults: Sequence[str] = ()) -> Verdict:
     """Run one case in a worker process, and judge it. `target=None` is the case's own."""
+    if target is None:
+        check_named_by_case(case.target)
     with Checker(load_target(target or case.target, faults)) as checker:
-        return checker.check(case)
+        return checker.check(case.for_target(target or case.target))

@@ -10,23 +10,27 @@ import mmap
 import os
 import re
 import resource
+import shutil
 import signal
+import tempfile
 import time
 import traceback
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any, NoReturn
 
 from fuzzir.case import Case
+from fuzzir.errors import HarnessError
+from fuzzir.scripts import children_cpu_seconds, run_script
 from fuzzir.targets.protocol import Adapter
 from fuzzir_oracles.outcome import Failure, Kind
 
-# JIT code and LLVM's caches grow by the case.
-_CASES_PER_WORKER = 1000
 _OUTPUT_KEPT = 8192
 # A limit on CPU time is fair on a busy machine. This looser one catches a worker that sleeps.
 _WALL_FACTOR = 4
+_LOADING_SECONDS, _STARTING_SECONDS = 300.0, 30.0
 _ASLEEP = "asleep"
 _TIMERS = {signal.ITIMER_PROF: signal.SIGPROF, signal.ITIMER_REAL: signal.SIGALRM}
 
@@ -81,6 +85,7 @@ class Sandbox:
         self._breadcrumb = _Breadcrumb()
         self._worker: _Worker | None = None
         self._past_cpu_seconds = 0.0
+        self._scratch: str | None = None
 
     @property
     def cpu_seconds(self) -> float:
@@ -95,7 +100,7 @@ class Sandbox:
         return result
 
     def _call(self, method: str, case: Case) -> Any:
-        worker = self._worker = self._worker or self._start()
+        worker = self._worker or self._start()
         self._breadcrumb.running("")
         deadline = time.monotonic() + (_WALL_FACTOR + 1) * self._limits.seconds
         output = b""
@@ -108,7 +113,8 @@ class Sandbox:
                 if worker.connection in ready:
                     result, worker.cpu_seconds = worker.connection.recv()
                     worker.cases += 1
-                    if worker.cases >= _CASES_PER_WORKER or _may_have_corrupted(result):
+                    is_spent = worker.cases >= self._target.cases_per_worker
+                    if is_spent or _may_have_corrupted(result):
                         self.close()
                     return result
         except (EOFError, ConnectionError):
@@ -126,20 +132,62 @@ class Sandbox:
         if worker := self._worker:
             self._reap(worker)
 
+    def dispose(self) -> None:
+        """End the worker, and remove whatever files the target left."""
+        self.close()
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            self._scratch = None
+
+    def run_script(self, files: Mapping[str, str | bytes]) -> tuple[int, str]:
+        """The exit status and the output of repro.py, in an interpreter of its own."""
+        before = children_cpu_seconds()
+        seconds = _WALL_FACTOR * self._limits.seconds + _STARTING_SECONDS
+        status, output = run_script(files, self._scratch_folder(), seconds)
+        self._past_cpu_seconds += children_cpu_seconds() - before
+        return status, without_folders(output)[-_OUTPUT_KEPT:]
+
+    def _scratch_folder(self) -> str:
+        self._scratch = self._scratch or tempfile.mkdtemp(prefix="fuzzir-")
+        return self._scratch
+
     def _start(self) -> _Worker:
+        scratch = self._scratch_folder() if self._target.is_external else None
         ours, theirs = Pipe()
         output, sink = os.pipe()
         if (pid := os.fork()) == 0:
             ours.close()
             os.close(output)
-            self._serve(theirs, sink)
+            self._serve(theirs, sink, scratch)
         theirs.close()
         os.close(sink)
         os.set_blocking(output, False)
-        return _Worker(pid, ours, output)
+        self._worker = worker = _Worker(pid, ours, output)
+        try:
+            self._await_loading(worker)
+        except BaseException:
+            self.close()
+            raise
+        return worker
+
+    def _await_loading(self, worker: _Worker) -> None:
+        """A compiler that cannot even be imported is no finding."""
+        deadline, output = time.monotonic() + _LOADING_SECONDS, b""
+        with contextlib.suppress(EOFError, ConnectionError):
+            while (left := deadline - time.monotonic()) > 0:
+                ready = wait([worker.connection, worker.output], left)
+                if worker.output in ready:
+                    output = (output + os.read(worker.output, 2**16))[-_OUTPUT_KEPT:]
+                if worker.connection in ready:
+                    worker.connection.recv()
+                    return
+        last_line = output.decode(errors="replace").strip().rpartition("\n")[2]
+        raise HarnessError(f"{self._target.name} did not load: {last_line or 'it gave no reason'}")
 
     def _reap(self, worker: _Worker) -> int:
-        # A worker that is already on its way out keeps its own status.
+        # With its children, such as a C++ compiler. One already on its way out keeps its status.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(worker.pid, signal.SIGKILL)
         os.kill(worker.pid, signal.SIGKILL)
         _, status, usage = os.wait4(worker.pid, 0)
         self._worker = None
@@ -150,7 +198,7 @@ class Sandbox:
 
     def _death(self, code: int, output: bytes) -> Failure:
         stage, place = self._breadcrumb.read()
-        details = _without_folders(output.decode(errors="replace")).strip()
+        details = without_folders(output.decode(errors="replace")).strip()
         if -code == signal.SIGALRM:
             message = (
                 f"no result after {_WALL_FACTOR * self._limits.seconds:g} idle seconds, {place}"
@@ -166,9 +214,16 @@ class Sandbox:
         cause = names.get(-code, f"signal {-code}") if code < 0 else f"exit status {code}"
         return Failure(Kind.CRASH, f"{cause} {place}", stage, cause, details)
 
-    def _serve(self, connection: Connection, sink: int) -> NoReturn:
+    def _serve(self, connection: Connection, sink: int, scratch: str | None) -> NoReturn:
         try:
-            _confine(sink, self._limits)
+            os.setpgid(0, 0)
+            os.dup2(sink, 1)
+            os.dup2(sink, 2)
+            if scratch:
+                os.environ["TMPDIR"] = tempfile.tempdir = scratch
+            self._target.load()
+            _confine(self._limits)
+            connection.send(None)
             while True:
                 method, case = connection.recv()
                 signal.setitimer(signal.ITIMER_PROF, self._limits.seconds)
@@ -179,7 +234,7 @@ class Sandbox:
                     result = self._raised(error)
                 for timer in _TIMERS:
                     signal.setitimer(timer, 0)
-                connection.send((result, time.process_time()))
+                connection.send((_public(result), time.process_time() + children_cpu_seconds()))
         except EOFError:
             os._exit(0)
         except BaseException:
@@ -189,7 +244,7 @@ class Sandbox:
 
     def _raised(self, error: Exception) -> Failure:
         stage, place = self._breadcrumb.read()
-        details = _without_folders("".join(traceback.format_exception(error)))[-_OUTPUT_KEPT:]
+        details = "".join(traceback.format_exception(error))
         if isinstance(error, MemoryError):
             return Failure(Kind.OUT_OF_MEMORY, f"out of memory {place}", stage, details=details)
         frame, name = traceback.extract_tb(error.__traceback__)[-1], type(error).__name__
@@ -198,9 +253,7 @@ class Sandbox:
         return Failure(Kind.INTERNAL_ERROR, message, stage, signature, details)
 
 
-def _confine(sink: int, limits: Limits) -> None:
-    os.dup2(sink, 1)
-    os.dup2(sink, 2)
+def _confine(limits: Limits) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     faulthandler.disable()
@@ -220,6 +273,15 @@ def _may_have_corrupted(result: object) -> bool:
     return isinstance(result, Failure) and result.kind in (Kind.OUT_OF_BOUNDS, Kind.OUT_OF_MEMORY)
 
 
-def _without_folders(stack: str) -> str:
+def _public(result: object) -> object:
+    if not isinstance(result, Failure):
+        return result
+    message, details = without_folders(result.message), without_folders(result.details)
+    return replace(result, message=message, details=details[-_OUTPUT_KEPT:])
+
+
+def without_folders(text: str) -> str:
     """Reports get pasted in public, and say nothing of the machine's folders."""
-    return re.sub(r'File "[^"]*/([^"/]+/[^"/]+)"', r'File "\1"', stack)
+    start = r"(?<![\w.:/)\]])/(?:[\w.+-]+/)*"
+    text = re.sub(start + r"(?:(?:site|dist)-packages|fuzzir-\w{8}(?:/repro-\w+)?)/", "", text)
+    return re.sub(start + r"([\w.+-]+/[\w.+-]+)", r"\1", text)

@@ -7,14 +7,18 @@ import os
 import signal
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from typing import Protocol, cast
 
 from fuzzir.campaign.driver import Batch, Report, Shared, drive
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.tally import Entry, Tally
+from fuzzir.case import Case
 from fuzzir.errors import HarnessError, UsageError
 from fuzzir.targets import load_target
+from fuzzir.targets.probe import scope_of
+from fuzzir_compiler import ir
 
 _BATCH = 8
 # The share of the time by which a reduction may overrun it.
@@ -30,12 +34,23 @@ class Display(Protocol):
     def announce(self, entry: Entry) -> None: ...
 
 
-def prepare(settings: Settings) -> None:
-    """Refuse bad settings before anything is written, and then claim the folder."""
-    load_target(settings.target, settings.faults).check_settings(settings.case(0)[0])
+def prepare(settings: Settings) -> Settings:
+    """Refuse bad settings before anything is written, learn the scope, and claim the folder."""
+    target = load_target(settings.target, settings.faults)
+    target.check_settings(Case(ir.Module(), ()).with_options(settings.options))
     if settings.out.exists() and (not settings.out.is_dir() or any(settings.out.iterdir())):
         raise UsageError(f"{settings.out}: exists already, and a campaign overwrites nothing")
+    # Here, so that no worker has to, however often it crashes.
+    try:
+        target.load()
+    except (ImportError, OSError) as error:
+        raise HarnessError(f"{target.name} did not load: {error}") from None
+    settings = replace(settings, scope=scope_of(target))
+    if not settings.scope.calls:
+        raise UsageError(f"{target.name} takes no operator")
+    settings.case(0)
     (settings.out / "findings").mkdir(parents=True)
+    return settings
 
 
 def run_campaign(settings: Settings, display: Display) -> Tally:
@@ -58,7 +73,7 @@ class _Coordinator:
         self._next_index = 0
         self._context = multiprocessing.get_context("fork")
         self._shared = Shared(settings.jobs)
-        self.tally.cpu_seconds["startup"] = self._shared.clocks[-1] = time.process_time()
+        self.tally.cpu_seconds["startup"] = self._shared.clocks[-1] = sum(os.times()[:4])
 
     @contextlib.contextmanager
     def drivers(self) -> Iterator[list[Connection]]:
@@ -104,7 +119,7 @@ class _Coordinator:
                 elif not self._must_stop() and (entry := self.tally.add(report)):
                     self.write_summary()
                     self._display.announce(entry)
-            now, self._shared.clocks[-1] = time.monotonic(), time.process_time()
+            now, self._shared.clocks[-1] = time.monotonic(), sum(os.times()[:4])
             self._display.update(self.tally, now - self._started)
             if now - written > _SUMMARY_INTERVAL:
                 written = now
@@ -123,7 +138,8 @@ class _Coordinator:
             return False
         self._next_index = last
         ends = self._started + seconds, self._started + seconds * (1 + _GRACE)
-        connection.send(Batch(range(first, last), self.tally.known(), *ends))
+        known = self.tally.known(), list(self.tally.sightings)
+        connection.send(Batch(range(first, last), *known, *ends))
         return True
 
     def _must_stop(self) -> bool:
@@ -132,7 +148,7 @@ class _Coordinator:
         return (
             time.monotonic() >= self._give_up_at
             or is_broken
-            or (wanted is not None and len(tally.entries) >= wanted)
+            or (wanted is not None and len(tally.findings) >= wanted)
         )
 
 

@@ -6,22 +6,35 @@ import signal
 import sys
 import time
 import traceback
+from collections import Counter
 from collections.abc import Iterator, MutableSequence
 from dataclasses import dataclass, field, replace
 from multiprocessing import sharedctypes
 from multiprocessing.connection import Connection
 from typing import cast
 
+from fuzzir.campaign.backlog import Backlog, Waiting
 from fuzzir.campaign.settings import Settings
+from fuzzir.campaign.steering import Steering
+from fuzzir.case import Case
 from fuzzir.checker import Checker
+from fuzzir.generate.draw import SeededDraw
 from fuzzir.targets import load_target
 from fuzzir.triage.cause import Cause, gravity
 from fuzzir.triage.finding import Finding, triage
+from fuzzir.triage.grouping import Sighting, stated_cause, triage_grouped
+from fuzzir.triage.trigger import Survey, Trigger
+from fuzzir.triage.vetting import second_opinion, vetted
 from fuzzir_compiler import ir
-from fuzzir_oracles.judge import Verdict, judge
+from fuzzir_oracles.judge import Expectation, Verdict
 from fuzzir_oracles.outcome import Returned
 
 _LONGEST_TRIAGE = 120.0
+# Of a driver's CPU time: the share below which a triage may start, and that at which it must stop.
+_TRIAGE_STARTS, _TRIAGE_STOPS = 0.26, 0.31
+# A short campaign is given the triage of one this long, or it could not finish its first finding.
+_LEAST_BUDGETED = 500.0
+_MOST_REDRAWS = 8
 
 
 class Shared:
@@ -37,6 +50,7 @@ class Shared:
 class Batch:
     indices: range
     known: dict[Cause, int]
+    sightings: list[Sighting]
     # On the monotonic clock: when to start no more cases, and when to give up reducing.
     stop_at: float
     triage_until: float
@@ -44,7 +58,7 @@ class Batch:
 
 @dataclass
 class Report:
-    """On one case. With an `error`, the harness failed on it."""
+    """On the run of one case, or on its triage. With an `error`, the harness failed on it."""
 
     index: int
     verdict: Verdict | None = None
@@ -52,7 +66,12 @@ class Report:
     # Of a case that ran: each operator with its dtype, and the compiler's rules that fired.
     calls: list[tuple[str, str]] = field(default_factory=list)
     fired: tuple[str, ...] = ()
+    # How many cases were drawn and passed over, for holding a known trigger.
+    avoided: int = 0
+    # Given if it shows a contract difference, or if it failed and must wait for its triage.
+    case: Case | None = None
     triaged: Finding | Cause | None = None
+    sighting: Sighting | None = None
     # Over all processes, when the case was seen to fail.
     failed_at_cpu_seconds: float = 0.0
     cpu_seconds: dict[str, float] = field(default_factory=dict)
@@ -66,7 +85,7 @@ def drive(
     shared: Shared,
     slot: int,
 ) -> None:
-    """Sends a `Report` for each case and None after each batch."""
+    """Sends `Report`s, and None after each batch."""
     for other in inherited:
         other.close()  # Or the coordinator's death would go unnoticed.
     # The terminal signals the whole group, and it is for the coordinator to answer.
@@ -76,58 +95,122 @@ def drive(
     # Cases make many short-lived objects and few cycles, so collecting often is wasted.
     gc.freeze()
     gc.set_threshold(50_000)
-    driver = _Driver(settings, shared, slot)
-    with driver.checker, driver.faultless, contextlib.suppress(EOFError, ConnectionError):
+    with _Driver(settings, shared, slot) as driver, contextlib.suppress(EOFError, ConnectionError):
         while True:
             batch: Batch = connection.recv()
             for index in batch.indices:
-                if time.monotonic() < batch.stop_at and not shared.stop.value:
-                    connection.send(driver.report(index, batch))
+                for report in driver.reports(index, batch):
+                    connection.send(report)
             connection.send(None)
 
 
-class _Driver:
+class _Driver(contextlib.ExitStack):
     def __init__(self, settings: Settings, shared: Shared, slot: int) -> None:
+        super().__init__()
         self._settings, self._shared, self._slot = settings, shared, slot
-        self.checker = Checker(
-            load_target(settings.target, settings.faults), settings.limits, self._tick
+        self._checker, self._faultless = (
+            Checker(load_target(settings.target, faults), settings.limits, self._tick)
+            for faults in (settings.faults, ())
         )
-        self.faultless = Checker(load_target(settings.target), settings.limits, self._tick)
+        self._torch = second_opinion()
+        checkers = filter(None, (self._checker, self._faultless, self._torch))
+        self._sandboxes = [self.enter_context(checker).sandbox for checker in checkers]
+        self._backlog, self._steering = Backlog(), Steering()
+        self._stated: Counter[Cause] = Counter()
+        self._triage_seconds = 0.0
 
-    def report(self, index: int, batch: Batch) -> Report:
-        report = Report(index)
-        try:
+    def reports(self, index: int, batch: Batch) -> Iterator[Report]:
+        if not self._may_start(batch):
+            return
+        with _reporting(Report(index)) as report:
             self._examine(report, batch)
-        except Exception:
-            report.error = traceback.format_exc()
-        return report
+        yield report
+        # A case's own triage may start late, so that the last failure of a campaign gets one.
+        is_fresh = bool(report.verdict and report.verdict.failure)
+        while self._backlog and self._has_budget() and (is_fresh or self._may_start(batch)):
+            waiting, is_fresh = self._backlog.pop(), False
+            with _reporting(Report(waiting.index)) as later:
+                self._triage(later, waiting, batch)
+            yield later
+
+    def _may_start(self, batch: Batch) -> bool:
+        return time.monotonic() < batch.stop_at and not self._shared.stop.value
+
+    def _has_budget(self, share: float = _TRIAGE_STARTS, running: float = 0.0) -> bool:
+        return self._triage_seconds + running < share * max(self._tick(), _LEAST_BUDGETED)
 
     def _examine(self, report: Report, batch: Batch) -> None:
         with self._charging(report, "generate"):
-            case, expectation = self._settings.case(report.index)
+            case, expectation, held = self._steered_case(report, batch)
         report.operators = case.module.operators()
-        before = self.checker.sandbox.cpu_seconds
-        outcome = self.checker.run(case)
-        report.cpu_seconds["target"] = self.checker.sandbox.cpu_seconds - before
+        before = self._checker.sandbox.cpu_seconds
+        outcome = self._checker.run(case)
+        report.cpu_seconds["target"] = self._checker.sandbox.cpu_seconds - before
         with self._charging(report, "judge"):
-            verdict = judge(expectation, outcome, must_refuse=case.expect == "refuse")
+            verdict = self._checker.judge(case, outcome, expectation, naming_liberty=True)
         report.verdict = verdict
+        self._steering.record(held, failed=verdict.failure is not None)
         if isinstance(outcome, Returned) and not verdict.defect:
             report.calls, report.fired = _live_calls(case.module), outcome.fired
+        if verdict.difference:
+            report.case = case
         if verdict.failure is None:
             return
         report.failed_at_cpu_seconds = sum(self._shared.clocks)
-        deadline = min(batch.triage_until, time.monotonic() + _LONGEST_TRIAGE)
+        if cause := stated_cause(verdict, batch.sightings):
+            self._stated[cause] += not held
+            # An error that keeps coming has triggers that are not known yet.
+            if held or self._stated[cause].bit_count() > 1 or self._stated[cause] == 1:
+                report.triaged = cause
+                return
+        self._backlog.push(
+            Waiting(report.index, case, verdict, report.failed_at_cpu_seconds),
+            is_suspected=bool(held or cause),
+        )
+        report.case = case
+
+    def _steered_case(
+        self, report: Report, batch: Batch
+    ) -> tuple[Case, Expectation, list[Trigger]]:
+        triggers = [sighting.trigger for sighting in batch.sightings]
+        draw = SeededDraw(report.index)
+        while True:
+            case, expectation = self._settings.case(report.index, report.avoided)
+            held = self._steering.held(Survey(case), triggers) if triggers else []
+            if report.avoided == _MOST_REDRAWS or not (held and self._steering.avoids(held, draw)):
+                return case, expectation, held
+            report.avoided += 1
+
+    def _triage(self, report: Report, waiting: Waiting, batch: Batch) -> None:
+        report.failed_at_cpu_seconds, started = waiting.failed_at_cpu_seconds, self._tick()
 
         def must_stop() -> bool:
-            return bool(self._shared.stop.value) or time.monotonic() >= deadline
-
-        with self._charging(report, "triage"):
-            report.triaged = triage(
-                self.checker, self.faultless, case, verdict, batch.known, must_stop
+            running = self._tick() - started
+            return (
+                bool(self._shared.stop.value)
+                or time.monotonic() >= batch.triage_until
+                or running > _LONGEST_TRIAGE
+                or not self._has_budget(_TRIAGE_STOPS, running)
             )
-        if isinstance(found := report.triaged, Finding):
-            batch.known[found.early_cause] = gravity(found.failure.kind)
+
+        try:
+            case, verdict, checker = waiting.case, waiting.verdict, self._checker
+            if not checker.target.is_external:
+                report.triaged = triage(
+                    checker, self._faultless, case, verdict, batch.known, must_stop
+                )
+            elif grouped := triage_grouped(checker, case, verdict, batch.sightings, must_stop):
+                report.sighting, report.triaged = grouped[0], grouped[1] or grouped[0].cause
+                batch.sightings.append(report.sighting)
+            if isinstance(found := report.triaged, Finding):
+                batch.known[found.early_cause] = gravity(found.failure.kind)
+                if not self._shared.stop.value:
+                    runner = checker if found.faults else self._faultless
+                    runner = checker if checker.target.is_external else runner
+                    report.triaged = vetted(found, runner, self._torch)
+        finally:
+            report.cpu_seconds["triage"] = self._tick() - started
+            self._triage_seconds += report.cpu_seconds["triage"]
 
     @contextlib.contextmanager
     def _charging(self, report: Report, account: str) -> Iterator[None]:
@@ -136,9 +219,17 @@ class _Driver:
         report.cpu_seconds[account] = self._tick() - before
 
     def _tick(self) -> float:
-        sandboxes = self.checker.sandbox.cpu_seconds + self.faultless.sandbox.cpu_seconds
-        self._shared.clocks[self._slot] = used = time.process_time() + sandboxes
+        used = time.process_time() + sum(sandbox.cpu_seconds for sandbox in self._sandboxes)
+        self._shared.clocks[self._slot] = used
         return used
+
+
+@contextlib.contextmanager
+def _reporting(report: Report) -> Iterator[Report]:
+    try:
+        yield report
+    except Exception:
+        report.error = traceback.format_exc()
 
 
 def _live_calls(module: ir.Module) -> list[tuple[str, str]]:
@@ -146,15 +237,5 @@ def _live_calls(module: ir.Module) -> list[tuple[str, str]]:
     live = replace(
         module, functions=tuple(replace(f, body=ir.live_bindings(f)) for f in module.functions)
     )
-    calls = []
-    for function in live.reachable_from([ir.ENTRY]).functions:
-        types = function.types()
-        for call in (binding.value for binding in function.body):
-            if isinstance(call, ir.OpCall):
-                calls.append(
-                    (
-                        call.op,
-                        ir.OPERATORS[call.op].dtype_in(call, [types[arg] for arg in call.args]),
-                    )
-                )
-    return calls
+    sites = Survey(Case(live.reachable_from([ir.ENTRY]), ())).sites
+    return [site.call for site in sites if site.call.operator in ir.OPERATORS]

@@ -1,23 +1,27 @@
 """The running totals of a campaign, and summary.json."""
 
 import json
+import shutil
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fuzzir.campaign.driver import Report
+from fuzzir.campaign.leftovers import Differences, Untriaged
 from fuzzir.campaign.settings import Settings
 from fuzzir.files import write_whole
 from fuzzir.report.finding_folder import write_finding
 from fuzzir.targets import load_target
 from fuzzir.triage.cause import Cause, gravity
 from fuzzir.triage.finding import Finding
+from fuzzir.triage.grouping import Sighting
 from fuzzir_compiler import ir
-from fuzzir_oracles.judge import Status
+from fuzzir_oracles.judge import Status, without_particulars
 
 SUMMARY_FORMAT = 1
 _ACCOUNTS = ("total", "startup", "generate", "target", "judge", "triage")
 _ERRORS_KEPT = 10
+_REASONS_KEPT = 20
 
 
 @dataclass
@@ -30,7 +34,7 @@ class Entry:
 
     @property
     def path(self) -> str:
-        return f"findings/{self.finding.cause.id}"
+        return f"{'doubts' if self.finding.doubt else 'findings'}/{self.finding.cause.id}"
 
 
 class Tally:
@@ -39,7 +43,14 @@ class Tally:
         self.verdicts: Counter[Status] = Counter()
         self.operators: Counter[str] = Counter()
         self._calls: Counter[tuple[str, str]] = Counter()
-        self._fired = Counter(dict.fromkeys(load_target(settings.target).counted_rules, 0))
+        target = load_target(settings.target)
+        self._version = target.version
+        self._fired = Counter(dict.fromkeys(target.counted_rules, 0))
+        self.sightings: dict[Sighting, None] = {}
+        self.differences = Differences(settings.out)
+        self.untriaged = Untriaged(settings.out)
+        self._declined: Counter[str] = Counter()
+        self._avoided = 0
         self.entries: dict[Cause, Entry] = {}
         self.cpu_seconds: defaultdict[str, float] = defaultdict(float)
         self.error_count = 0
@@ -50,6 +61,14 @@ class Tally:
     @property
     def cases(self) -> int:
         return self.verdicts.total()
+
+    @property
+    def findings(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if not entry.finding.doubt]
+
+    @property
+    def doubts(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.finding.doubt]
 
     @property
     def tight_share(self) -> float:
@@ -75,8 +94,18 @@ class Tally:
             self._fired.update(report.fired)
             self._elements += report.verdict.elements
             self._tight += report.verdict.tight
+            self._avoided += report.avoided
+            if report.verdict.status == Status.UNSUPPORTED:
+                self._declined[without_particulars(report.verdict.reason)] += 1
+            if report.case and report.verdict.difference:
+                self.differences.add(report.case, report.verdict.difference)
+            elif report.case:
+                self.untriaged.add(report.index, report.case)
+        if report.sighting:
+            self.sightings[report.sighting] = None
         if report.triaged is None:
             return None
+        self.untriaged.remove(report.index)
         is_new = isinstance(report.triaged, Finding) and self._keep(report.triaged, report)
         cause = report.triaged.cause if isinstance(report.triaged, Finding) else report.triaged
         if (entry := self.entries.get(self._aliases.get(cause, cause))) is None:
@@ -90,14 +119,19 @@ class Tally:
         is_new = cause not in self.entries
         if is_new or _rank(finding) < _rank(self.entries[cause].finding):
             entry = self.entries.get(cause, Entry(finding, report.failed_at_cpu_seconds))
-            write_finding(finding, self.settings.out / entry.path)
-            entry.finding, self.entries[cause] = finding, entry
+            better = replace(entry, finding=finding)
+            write_finding(finding, self.settings.out / better.path)
+            if better.path != entry.path:
+                shutil.rmtree(self.settings.out / entry.path)
+            self.entries[cause] = better
         self._aliases[cause] = cause
         self._aliases.setdefault(finding.early_cause, cause)
         return is_new
 
     def write_summary(self, wall_seconds: float) -> None:
-        settings, entries = self.settings, self.entries.values()
+        self.untriaged.save()
+        self.differences.save()
+        settings, entries = self.settings, self.findings
         seeded = sum(entry.finding.cause.seeded for entry in entries)
         by_dtype = {
             name: {dtype: self._calls[name, dtype] for dtype in each.dtypes}
@@ -106,6 +140,7 @@ class Tally:
         summary = {
             "format": SUMMARY_FORMAT,
             "target": settings.target,
+            "version": self._version,
             "seed": settings.seed,
             "faults": list(settings.faults),
             "options": settings.options,
@@ -117,6 +152,11 @@ class Tally:
             "verdicts": {status.value: self.verdicts[status] for status in Status},
             "finding_counts": {"real": len(entries) - seeded, "seeded": seeded},
             "findings": [_describe(entry) for entry in entries],
+            "doubts": [{**_describe(e), "reason": e.finding.doubt} for e in self.doubts],
+            "contract_differences": self.differences.describe(),
+            "untriaged_count": len(self.untriaged),
+            "avoided_cases": self._avoided,
+            "unsupported_reasons": dict(self._declined.most_common(_REASONS_KEPT)),
             "operator_counts": dict(sorted(self.operators.items())),
             "operator_dtype_counts": by_dtype,
             "rule_counts": dict(sorted(self._fired.items())),
@@ -125,7 +165,7 @@ class Tally:
                     f"{op} {dtype}"
                     for op, counts in by_dtype.items()
                     for dtype, n in counts.items()
-                    if not n
+                    if not n and (op, dtype) in settings.scope.calls
                 ),
                 *(rule for rule, count in self._fired.items() if not count),
             ],
@@ -136,7 +176,8 @@ class Tally:
 
 
 def _rank(finding: Finding) -> tuple[int, ...]:
-    return -gravity(finding.failure.kind), not finding.reduced, len(finding.case.module.operators())
+    size = len(finding.case.module.operators())
+    return bool(finding.doubt), -gravity(finding.failure.kind), not finding.reduced, size
 
 
 def _describe(entry: Entry) -> dict[str, Any]:

@@ -10,20 +10,27 @@ from fuzzir.cli import options as shared
 
 @click.command()
 @click.option("--seed", type=shared.SEED, required=True, metavar="S")
+@click.option("--target", default="mini", show_default=True, metavar="T", help="The compiler.")
 @shared.ops
 @shared.target_options
-def gen(seed: int, ops: int | None, options: dict[str, Any]) -> None:
+def gen(seed: int, target: str, ops: int | None, options: dict[str, Any]) -> None:
     """Print the case that a seed gives.
 
     \b
     Example: fuzzir gen --seed 7 --ops 5 > case.fzr
     """
-    from fuzzir.case_writer import format_case
-    from fuzzir.generate.cases import generate_case
-    from fuzzir.targets import load_target
+    from dataclasses import replace
 
-    case = generate_case(seed, ops=ops).with_options(options)
-    load_target(case.target).check_settings(case)
+    from fuzzir.case_writer import format_case
+    from fuzzir.generate.cases import draw_case
+    from fuzzir.generate.draw import SeededDraw
+    from fuzzir.targets import load_target
+    from fuzzir.targets.probe import scope_of
+
+    adapter = load_target(target)
+    case, _ = draw_case(SeededDraw(seed), ops=ops, scope=scope_of(adapter))
+    case = replace(case, target=target).with_options(options)
+    adapter.check_settings(case)
     click.echo(format_case(case), nl=False)
 
 
@@ -32,9 +39,10 @@ def gen(seed: int, ops: int | None, options: dict[str, Any]) -> None:
 @shared.case_target
 @shared.faults
 @shared.target_options
+@shared.strict
 @shared.timeout
 @shared.memory
-def replay(paths: tuple[Path, ...], **given: Any) -> int:
+def replay(paths: tuple[Path, ...], strict: bool, **given: Any) -> int:
     """Check that case files, or all those under a folder, behave as they expect.
 
     \b
@@ -43,7 +51,7 @@ def replay(paths: tuple[Path, ...], **given: Any) -> int:
     from fuzzir.cli.workbench import Workbench
 
     with Workbench(**given) as workbench:
-        return workbench.replay(paths)
+        return workbench.replay(paths, strict=strict)
 
 
 @click.command()
@@ -52,6 +60,7 @@ def replay(paths: tuple[Path, ...], **given: Any) -> int:
 @shared.faults
 @shared.target_options
 @click.option("-o", "--output", type=shared.PATH, metavar="FILE", help="[default: print it]")
+@click.option("--report", type=shared.PATH, metavar="DIR", help="Also write a finding's folder.")
 @click.option(
     "--time",
     "seconds",
@@ -63,7 +72,9 @@ def replay(paths: tuple[Path, ...], **given: Any) -> int:
 )
 @shared.timeout
 @shared.memory
-def reduce(path: Path, output: Path | None, seconds: float, **given: Any) -> int:
+def reduce(
+    path: Path, output: Path | None, report: Path | None, seconds: float, **given: Any
+) -> int:
     """Shrink a failing case while it fails in the same way, and blame a pass.
 
     \b
@@ -72,7 +83,7 @@ def reduce(path: Path, output: Path | None, seconds: float, **given: Any) -> int
     from fuzzir.cli.workbench import Workbench
 
     with Workbench(**given) as workbench:
-        return workbench.reduce(path, output, seconds)
+        return workbench.reduce(path, output, report, seconds)
 
 
 @click.command("exec")

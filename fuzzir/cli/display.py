@@ -60,6 +60,7 @@ class Display:
         finding = entry.finding
         operators = ", ".join(finding.case.module.operators()) or "no operator"
         label = "seeded finding" if finding.cause.seeded else "finding"
+        label = f"the harness's doubt, since {finding.doubt}" if finding.doubt else label
         for line in (
             f"{label}: {finding.failure.kind} in {finding.cause.blame} ({operators})",
             f"  {finding.failure.message}",
@@ -71,10 +72,17 @@ class Display:
         verdicts = ", ".join(f"{tally.verdicts[status]:,} {status}" for status in Status)
         used = f"{tally.cpu_seconds['total']:.1f} CPU seconds"
         say(f"{counted(tally.cases, 'case')} in {used}: {verdicts}")
+        if counts := tally.differences.counts:
+            fields = ", ".join(f"{count:,} {field}" for field, count in counts.most_common())
+            say(f"contract differences, which are not bugs: {fields}")
+        if tally.doubts:
+            say(f"{counted(len(tally.doubts), 'doubt')} about the harness itself; see doubts/")
+        if tally.untriaged:
+            say(f"{counted(len(tally.untriaged), 'failing case')} left unreduced; see untriaged/")
         say(f"{_findings(tally)}; see {self._settings.out / 'summary.json'}")
 
 
 def _findings(tally: Tally) -> str:
-    seeded = sum(cause.seeded for cause in tally.entries)
-    real = counted(len(tally.entries) - seeded, "real finding")
+    seeded = sum(entry.finding.cause.seeded for entry in tally.findings)
+    real = counted(len(tally.findings) - seeded, "real finding")
     return f"{real}, {seeded} seeded" if tally.settings.faults else real

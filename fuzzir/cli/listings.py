@@ -1,4 +1,4 @@
-"""`fuzzir targets`, `faults` and `ops`."""
+"""`fuzzir faults` and `ops`, and the tables that listings print."""
 
 import json
 from collections.abc import Sequence
@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-_as_json = click.option("--json", "as_json", is_flag=True, help="Print a JSON list of objects.")
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print a JSON list of objects.")
 
 
-def _show(rows: Sequence[dict[str, Any]], columns: Sequence[str], *, as_json: bool) -> None:
+def show(rows: Sequence[dict[str, Any]], columns: Sequence[str], *, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(rows, indent=2))
         return
@@ -23,21 +23,7 @@ def _show(rows: Sequence[dict[str, Any]], columns: Sequence[str], *, as_json: bo
 
 
 @click.command()
-@_as_json
-def targets(as_json: bool) -> None:
-    """List the compilers that can be fuzzed.
-
-    \b
-    Example: fuzzir targets --json
-    """
-    from fuzzir.targets import TARGETS
-
-    rows = [{"name": name, "description": text} for name, text in TARGETS.items()]
-    _show(rows, ["name", "description"], as_json=as_json)
-
-
-@click.command()
-@_as_json
+@json_flag
 def faults(as_json: bool) -> None:
     """List the historic bugs that --fault switches on in the mini compiler.
 
@@ -48,11 +34,11 @@ def faults(as_json: bool) -> None:
 
     keys = "name", "blame", "description", "source"
     rows = [{key: getattr(fault, key) for key in keys} for fault in FAULTS.values()]
-    _show(rows, keys[:3], as_json=as_json)
+    show(rows, keys[:3], as_json=as_json)
 
 
 @click.command()
-@_as_json
+@json_flag
 def ops(as_json: bool) -> None:
     """List the operators, with their arguments and dtypes.
 
@@ -70,7 +56,7 @@ def ops(as_json: bool) -> None:
         }
         for operator in OPERATORS.values()
     ]
-    _show(rows, ["name", "family", "dtypes", "signature"], as_json=as_json)
+    show(rows, ["name", "family", "dtypes", "signature"], as_json=as_json)
 
 
-COMMANDS = targets, faults, ops
+COMMANDS = faults, ops

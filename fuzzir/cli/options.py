@@ -52,6 +52,9 @@ target_options = click.option(
 ops = click.option(
     "--ops", type=click.IntRange(1), metavar="N", help="Operators in a module. [default: 1 to 17]"
 )
+strict = click.option(
+    "--strict", is_flag=True, help="Also fail on results that only the target's contract allows."
+)
 timeout = click.option(
     "--timeout",
     metavar="TIME",

@@ -17,7 +17,13 @@ _DEFAULT_SECONDS = 60.0
 
 
 @click.command()
-@click.option("--target", default="mini", show_default=True, metavar="T", help="The compiler.")
+@click.option(
+    "--target",
+    default="mini",
+    show_default=True,
+    metavar="T",
+    help="A name that `fuzzir targets` lists, or module:Class.",
+)
 @click.option(
     "--time",
     "seconds",
@@ -33,6 +39,7 @@ _DEFAULT_SECONDS = 60.0
 @shared.faults
 @shared.target_options
 @click.option("--max-findings", type=click.IntRange(1), metavar="N", help="Stop at this many.")
+@shared.strict
 @shared.timeout
 @shared.memory
 def run(
@@ -62,7 +69,7 @@ def run(
         limits=Limits(timeout, memory),
         **given,
     )
-    prepare(settings)
+    settings = prepare(settings)
     with Display(settings) as display:
         tally = run_campaign(settings, display)
     display.conclude(tally)
@@ -70,7 +77,8 @@ def run(
         raise HarnessError(f"the harness failed on {tally.error_count} cases; see summary.json")
     if not tally.cases:
         raise HarnessError("the campaign checked no case")
-    return FOUND if tally.entries else CLEAN
+    differs = settings.strict and tally.differences.counts
+    return FOUND if tally.findings or tally.untriaged or differs else CLEAN
 
 
 def _cores() -> int:

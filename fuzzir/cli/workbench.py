@@ -18,15 +18,20 @@ from fuzzir.checker import Checker
 from fuzzir.cli.output import BAD_USAGE, CLEAN, FOUND, complain, counted, printable, say
 from fuzzir.errors import CaseError, UsageError
 from fuzzir.files import write_whole
+from fuzzir.report.finding_folder import write_finding
 from fuzzir.sandbox import Limits
-from fuzzir.targets import load_target
+from fuzzir.targets import TARGETS, check_named_by_case, install_command, load_target
+from fuzzir.triage.cause import Cause, is_same_kind
+from fuzzir.triage.finding import make_finding
 from fuzzir.triage.reducer import Reducer
+from fuzzir.triage.vetting import second_opinion, vetted
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_oracles.bounded import leaves
+from fuzzir_oracles.contract import STRICT
 from fuzzir_oracles.errors import TooLargeError
-from fuzzir_oracles.judge import Status, Verdict, expect, judge
-from fuzzir_oracles.outcome import Failure, Outcome, Refused, Returned, arrays_in
+from fuzzir_oracles.judge import Status, Verdict, expect
+from fuzzir_oracles.outcome import Failure, Kind, Outcome, Refused, Returned, arrays_in
 
 _REFERENCE = "reference"
 
@@ -47,23 +52,21 @@ class Workbench(contextlib.ExitStack):
         self._limits = Limits(timeout, memory)
         self._checkers: dict[str, Checker] = {}
 
-    def replay(self, paths: Sequence[Path]) -> int:
+    def replay(self, paths: Sequence[Path], *, strict: bool) -> int:
         # A wrong flag is one error, not one for each file.
-        blank = Case(ir.Module(), ()).with_options(self._options)
-        self._checker(self._target or "mini").target.check_settings(blank)
+        if self._target or self._faults:
+            blank = Case(ir.Module(), ()).with_options(self._options)
+            self._checker(self._target or "mini").target.check_settings(blank)
         counts: Counter[str] = Counter()
         for path in _case_files(paths):
             try:
-                verdict = self._judge(path, *self._open(path))
+                status, reason = self._replayed(path, strict=strict)
             except CaseError as error:
                 complain(str(error))
                 counts["bad"] += 1
                 continue
-            counts[verdict.status] += 1
-            failure = verdict.failure
-            reason = f"{failure.kind}: {failure.message}" if failure else verdict.reason
-            refused = "refused, as expected: " * (verdict.status == Status.PASS and bool(reason))
-            say(f"{verdict.status.upper()} {path}" + f": {refused}{reason}" * bool(reason))
+            counts[status] += 1
+            say(f"{status.upper()} {path}" + f": {reason}" * bool(reason))
         if counts.total() > 1:
             say(
                 f"{counted(counts.total(), 'case')}: "
@@ -71,9 +74,31 @@ class Workbench(contextlib.ExitStack):
             )
         if counts["bad"]:
             return BAD_USAGE
-        return FOUND if counts[Status.FAIL] or counts[Status.INCONCLUSIVE] else CLEAN
+        unexpected = Status.FAIL, Status.INCONCLUSIVE, "fixed"
+        return FOUND if any(counts[each] for each in unexpected) else CLEAN
 
-    def reduce(self, path: Path, output: Path | None, seconds: float) -> int:
+    def _replayed(self, path: Path, *, strict: bool) -> tuple[str, str]:
+        """A word for the result, and the reason."""
+        case = load_case(path)
+        is_optional = case.open_bug and not self._target and case.target in TARGETS
+        if is_optional and (command := install_command(case.target)):
+            return "skipped", f"an open bug of a target that is not installed: {command}"
+        case, checker = self._prepared(path, case)
+        verdict = self._judge(path, case, checker)
+        if failure := verdict.failure:
+            is_known = bool(case.open_bug) and is_same_kind(Kind(case.open_bug), failure.kind)
+            return "open" if is_known else Status.FAIL, f"{failure.kind}: {failure.message}"
+        if case.open_bug and verdict.status == Status.PASS:
+            return "fixed", "it passes now, so remove its open_bug line"
+        if difference := verdict.difference:
+            reason = f"contract: {difference.signature}: {difference.message}"
+            return Status.FAIL if strict else verdict.status, reason
+        is_refused = verdict.status == Status.PASS and bool(verdict.reason)
+        return verdict.status, "refused, as expected: " * is_refused + verdict.reason
+
+    def reduce(self, path: Path, output: Path | None, report: Path | None, seconds: float) -> int:
+        if report is not None and report.exists():
+            raise UsageError(f"{report}: exists already, and a report overwrites nothing")
         if output is not None and (output.is_dir() or not output.parent.is_dir()):
             raise UsageError(f"{output}: cannot write a file there")
         case, checker = self._open(path)
@@ -92,11 +117,23 @@ class Workbench(contextlib.ExitStack):
             click.echo(format_case(reduced), nl=False)
         else:
             save_case(reduced, output)
+        if report is not None:
+            self._report(checker, reducer, case, report)
         sizes = len(case.module.operators()), len(reduced.module.operators())
         early = ", stopped early" * (not reducer.finished)
         line = f"{reduced.note}, from {counted(sizes[0], 'operator')} to {sizes[1]}{early}"
         click.echo(printable(f"{line}: {failure.message}"), err=output is None)
         return CLEAN
+
+    def _report(self, checker: Checker, reducer: Reducer, original: Case, folder: Path) -> None:
+        reducer.case = replace(reducer.case, open_bug="")
+        cause = Cause("", reducer.blame, "", bool(self._faults))
+        finding = make_finding(checker, reducer, original, cause, cause, flaky=False)
+        torch = second_opinion()
+        finding = vetted(finding, checker, self.enter_context(torch) if torch else None)
+        write_finding(finding, folder)
+        if finding.doubt:
+            complain(f"this may be the harness's mistake, since {finding.doubt}")
 
     def execute(self, path: Path, save: Path | None, dump_after: str | None) -> int:
         if self._target == _REFERENCE:
@@ -156,16 +193,21 @@ class Workbench(contextlib.ExitStack):
         return self._checkers[name]
 
     def _open(self, path: Path) -> tuple[Case, Checker]:
-        case = load_case(path).with_options(self._options)
+        return self._prepared(path, load_case(path))
+
+    def _prepared(self, path: Path, case: Case) -> tuple[Case, Checker]:
+        case = case.for_target(self._target or case.target).with_options(self._options)
         try:
-            checker = self._checker(self._target or case.target)
+            if not self._target:
+                check_named_by_case(case.target)
+            checker = self._checker(case.target)
             checker.target.check_settings(case)
         except UsageError as error:
             raise CaseError(f"{path}: {error}") from None
         return case, checker
 
     def _judge(self, path: Path, case: Case, checker: Checker) -> Verdict:
-        outcome, expectation = checker.run(case), checker.expectation(case)
+        outcome, expectation = checker.run(case), checker.expectation(case, STRICT)
         # The reference sees only these inputs, so it cannot vouch for a module that is refused.
         if isinstance(outcome, Refused) and (
             case.expect == "pass" or (case.expect == "accept" and expectation.defect)
@@ -173,12 +215,13 @@ class Workbench(contextlib.ExitStack):
             raise CaseError(f"{path}: the module is invalid: {outcome.diagnostic}")
         if isinstance(expectation.problem, TooLargeError) and case.expect != "refuse":
             raise CaseError(f"{path}: too large to judge: {expectation.problem}")
-        verdict = judge(expectation, outcome, must_refuse=case.expect == "refuse")
+        verdict = checker.judge(case, outcome, expectation, naming_liberty=True)
         # Empty outputs of the right types are all that such a case can ask for.
         is_empty = (
             verdict.status == Status.INCONCLUSIVE
             and not expectation.problem
             and not verdict.elements
+            and not verdict.difference
         )
         return Verdict(Status.PASS) if is_empty else verdict
 

@@ -6,6 +6,7 @@ With few features on, those few meet each other often, as they seldom would amon
 from dataclasses import dataclass
 
 from fuzzir.generate.draw import Draw
+from fuzzir.generate.scope import EVERYTHING, Scope
 from fuzzir.generate.values import VALUE_CLASSES
 from fuzzir_compiler import ir
 
@@ -47,12 +48,13 @@ class Features:
     gradients: bool
 
 
-def draw_features(draw: Draw) -> Features:
+def draw_features(draw: Draw, scope: Scope = EVERYTHING) -> Features:
     dtypes = [d for d in ir.DTYPES if draw.chance(_DTYPE_CHANCES.get(d, _OTHER_DTYPE_CHANCE))]
-    dtypes = dtypes or ["float32"]
+    usual = "float32" if "float32" in scope.dtypes else min(scope.dtypes)
+    dtypes = [dtype for dtype in dtypes if dtype in scope.dtypes] or [usual]
     families: dict[str, list[ir.Operator]] = {}
     for operator in ir.OPERATORS.values():
-        if not set(dtypes).isdisjoint(operator.dtypes):
+        if any((operator.name, dtype) in scope.calls for dtype in dtypes):
             families.setdefault(operator.family, []).append(operator)
             if operator.name in _COMMON:
                 families.setdefault("common", []).append(operator)
@@ -65,15 +67,17 @@ def draw_features(draw: Draw) -> Features:
         value_classes=tuple(draw.some(list(VALUE_CLASSES), draw.choice((0.1, 0.3, 0.6)))),
         max_rank=draw.weighted({1: 1, 2: 3, 3: 3, 4: 2, 5: 1}),
         max_elements=draw.weighted({32: 5, 128: 4, 512: 1}),
-        symbolic=draw.chance(0.3),
-        empty_axes=draw.chance(0.08),
+        symbolic=draw.chance(0.3) and "symbolic" in scope.features,
+        empty_axes=draw.chance(0.08) and "empty_axes" in scope.features,
         constants=draw.chance(0.5),
-        kernels=draw.chance(0.3),
+        kernels=draw.chance(0.3) and "kernels" in scope.features,
         helpers=draw.chance(0.3),
         tuples=draw.chance(0.35),
         diamonds=draw.chance(0.4),
         repeated_operands=draw.chance(0.3),
         dead_code=draw.chance(0.2),
         echoes=draw.chance(0.3),
-        gradients=draw.chance(0.1) and not {"float32", "float64"}.isdisjoint(dtypes),
+        gradients=draw.chance(0.1)
+        and "gradients" in scope.features
+        and not {"float32", "float64"}.isdisjoint(dtypes),
     )

@@ -10,6 +10,8 @@ import numpy as np
 
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import Features
+from fuzzir.generate.scope import EVERYTHING, Scope
+from fuzzir.program import step_of
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, Tree, leaves
 from fuzzir_oracles.errors import InvalidModuleError, NoResultError
@@ -56,8 +58,15 @@ class State:
 class Graph:
     """`sizes` gives the symbolic sizes' values, one mapping for each input set."""
 
-    def __init__(self, draw: Draw, features: Features, sizes: Sequence[dict[str, int]]) -> None:
+    def __init__(
+        self,
+        draw: Draw,
+        features: Features,
+        sizes: Sequence[dict[str, int]],
+        scope: Scope = EVERYTHING,
+    ) -> None:
         self.draw, self.features, self.sizes = draw, features, sizes
+        self.scope = scope
         self.state = State()
         self.types: dict[str, ir.Type] = {}
         self.values: dict[str, list[Tree]] = {}
@@ -110,6 +119,8 @@ class Graph:
         except ir.DiagnosticError:
             raise RejectedError from None
         binding = ir.Binding(f"{hint}{len(state.body)}", type_, value)
+        if self.scope is not EVERYTHING and isinstance(value, ir.OpCall):
+            self._check_scope(binding)
         results = results or self._evaluate(binding)
         state.operator_count += isinstance(value, ir.OpCall | ir.CallTIR)
         state.body.append(binding)
@@ -135,6 +146,16 @@ class Graph:
             or self.element_count(shape) > _GROWTH * self.features.max_elements
             or (0 in self.shapes(shape)[0] and not self.features.empty_axes)
         ):
+            raise RejectedError
+
+    def _check_scope(self, binding: ir.Binding) -> None:
+        step, declines = step_of(binding, self.types, {}), self.scope.declines
+        if (step.operator, step.dtype) not in self.scope.calls:
+            raise RejectedError
+        if step.operator == "cast" and step.result.dtype not in self.scope.dtypes:
+            raise RejectedError
+        fixed = (step_of(binding, self.types, sizes) for sizes in self.sizes if sizes)
+        if declines and (declines(step) or any(map(declines, fixed))):
             raise RejectedError
 
     def _evaluate(self, binding: ir.Binding) -> list[Tree]:

@@ -1,6 +1,9 @@
 """Grows a module step by step, undoing each step whose values turn out badly."""
 
+import contextlib
+
 from fuzzir.case import Case
+from fuzzir.errors import UsageError
 from fuzzir.generate import structure
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import draw_features
@@ -8,10 +11,12 @@ from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.kernels import add_kernel
 from fuzzir.generate.operands import fresh
 from fuzzir.generate.operators import add_operator
+from fuzzir.generate.scope import EVERYTHING, Scope
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Tree
 
 _ATTEMPTS = 12
+_RESTARTS = 200
 _MAX_NESTING = 2
 # Between an even share for each family, and one for each operator.
 _FAMILY_WEIGHTS = {
@@ -24,15 +29,24 @@ _FAMILY_WEIGHTS = {
 }
 
 
-def draw_module(draw: Draw, operators: int) -> tuple[Case, list[Tree]]:
+def draw_module(draw: Draw, operators: int, scope: Scope = EVERYTHING) -> tuple[Case, list[Tree]]:
     """A valid module with that many operators and kernel calls, inputs for it, and its results."""
-    features = draw_features(draw)
+    for _ in range(_RESTARTS):
+        with contextlib.suppress(RejectedError):
+            return _draw_module(draw, operators, scope)
+    raise UsageError(f"the target takes too little to make a module of {operators} operators")
+
+
+def _draw_module(draw: Draw, operators: int, scope: Scope) -> tuple[Case, list[Tree]]:
+    features = draw_features(draw, scope)
+    if not features.families:
+        raise RejectedError
     # The first set has ordinary sizes. One compilation then also serves the awkward ones.
     names = ("n", "m")[: draw.integer(1, 2)] if features.symbolic else ()
     sizes = [{name: draw.integer(2, 6) for name in names}]
     for _ in range(draw.integer(1, 2) if names else draw.weighted({0: 4, 1: 1})):
         sizes.append({name: draw.weighted({1: 3, 0: 2, 2: 1, 3: 1, 5: 1, 8: 1}) for name in names})
-    graph = Graph(draw, features, sizes)
+    graph = Graph(draw, features, sizes, scope)
     _grow(graph, operators, 0)
     result = structure.add_result(graph, list(graph.state.pool))
     state = graph.state
@@ -52,7 +66,7 @@ def _grow(graph: Graph, goal: int, nesting: int) -> None:
             if graph.state.operator_count > count:
                 break
         else:
-            # The features allow nothing here, as when all values are NaN. This always works.
+            # Nothing fits here, as when all values are NaN. This works if it is in scope.
             graph.add_operator("logical_not", fresh(graph, (2,), "bool"))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from fuzzir.case import Case
 from fuzzir.generate.draw import Draw
@@ -25,7 +26,7 @@ class Scope:
     declines: Callable[[Step], str] | None = None
     with_settings: Callable[[Draw, Case], Case] = with_settings
 
-    @property
+    @cached_property
     def dtypes(self) -> frozenset[str]:
         return frozenset(dtype for _, dtype in self.calls)
 

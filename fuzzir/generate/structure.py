@@ -9,16 +9,21 @@ from fuzzir.generate.operators import add_operator
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import leaves
 
+_ELEMENTWISE = [each for each in ir.OPERATORS.values() if each.family == "elementwise"]
+
 
 def add_diamond(graph: Graph) -> None:
     """Two branches from one tensor, joined again."""
     draw, x = graph.draw, operand(graph, ir.NUMBERS)
     dtype = graph.tensor_type(x).dtype
-    fitting = [o for o in ir.OPERATORS.values() if o.family == "elementwise" and dtype in o.dtypes]
+    fitting = [o for o in _ELEMENTWISE if (o.name, dtype) in graph.scope.calls]
     unary = [o.name for o in fitting if len(o.operands) == 1 and not o.attrs]
+    binary = [o.name for o in fitting if len(o.operands) == 2]
+    if not unary or not binary:
+        raise RejectedError
     left = graph.add_operator(draw.choice(unary), x)
     right = graph.add_operator(draw.choice(unary), x) if draw.chance(0.6) else x
-    graph.add_operator(draw.choice([o.name for o in fitting if len(o.operands) == 2]), left, right)
+    graph.add_operator(draw.choice(binary), left, right)
 
 
 def add_tuple(graph: Graph) -> None:

@@ -189,7 +189,7 @@ class InvalidCaseError(Exception):
 
 
 def _nested(outputs: object, main: ir.Function) -> Result:
-    """As `main` declares its result. Too many or too few outputs stay flat, for the judge to see."""
+    """As `main` declares its result. A wrong number of outputs stays flat, for the judge."""
 
     def copied(value: object) -> Result:
         return tuple(map(copied, value)) if isinstance(value, tuple | list) else np.array(value)

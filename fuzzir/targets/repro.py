@@ -104,7 +104,7 @@ def write_reproducer(
     if case.expect == "refuse":
         return {"repro.py": "\n".join([*parts, _REFUSE]), **files}
     parts += [
-        "# For each output: its dtype, and the least and the greatest value that rounding explains.",
+        "# For each output: its dtype, and the least and greatest values that rounding explains.",
         f"expected = {_table([list(map(bounds, leaves(each))) for each in expectation.results])}",
     ]
     floats = any(x.is_float for x in tensors)

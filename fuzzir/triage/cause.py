@@ -13,12 +13,16 @@ from fuzzir_oracles.outcome import Failure, Kind
 # Whether an overrun meets a canary or a guard page is a matter of its length.
 _OVERRUNS = frozenset({Kind.CRASH, Kind.OUT_OF_BOUNDS})
 # A NaN becomes a wrong number once a later operator compares or casts it.
-_WRONG_NUMBERS = frozenset({Kind.WRONG_VALUE, Kind.NON_FINITE})
+WRONG_NUMBERS = frozenset({Kind.WRONG_VALUE, Kind.NON_FINITE})
 
 
 def gravity(kind: Kind) -> int:
     """Of the failures with one cause, the gravest is the one reported."""
     return 2 if kind in _OVERRUNS else 0 if kind == Kind.INVALID_ACCEPTED else 1
+
+
+def is_same_kind(a: Kind, b: Kind) -> bool:
+    return a == b or {a, b} <= WRONG_NUMBERS or {a, b} <= _OVERRUNS
 
 
 def is_same_failure(first: Verdict, second: Verdict) -> bool:
@@ -28,7 +32,7 @@ def is_same_failure(first: Verdict, second: Verdict) -> bool:
     if b.kind in _OVERRUNS and not a.stage and not b.stage:
         # An invalid module that was merely accepted may go on to do harm.
         return a.kind in _OVERRUNS or a.kind == Kind.INVALID_ACCEPTED
-    if {a.kind, b.kind} <= _WRONG_NUMBERS:
+    if {a.kind, b.kind} <= WRONG_NUMBERS:
         return True
     return (a.kind, a.stage, a.signature) == (b.kind, b.stage, b.signature)
 
@@ -47,6 +51,19 @@ class Cause:
         digest = hashlib.sha256(repr((self.family, self.blame, self.detail)).encode()).hexdigest()
         words = re.sub(r"[^a-z0-9]+", "-", f"{self.family} {self.blame}".lower()).strip("-")
         return f"{'seeded-' * self.seeded}{words}-{digest[:6]}"
+
+
+def is_stated(failure: Failure) -> bool:
+    """Whether the compiler said what went wrong, in words that tell one bug from another."""
+    errors = Kind.INTERNAL_ERROR, Kind.MISSING_LOWERING, Kind.INVALID_IR, Kind.VALID_REFUSED
+    return failure.kind in errors and bool(failure.signature)
+
+
+def symptom_of(failure: Failure) -> tuple[str, ...]:
+    """First the family. Failures of one cause on an external target have the same symptom."""
+    if failure.kind in WRONG_NUMBERS:
+        return ("miscompile",)
+    return failure.kind.value, failure.stage, failure.signature
 
 
 def is_miscompile(failure: Failure) -> bool:

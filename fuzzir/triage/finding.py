@@ -30,6 +30,14 @@ class Finding:
     reproducer: Mapping[str, str | bytes]
     reduced: bool
     flaky: bool
+    version: str = ""
+    # Why the harness may be the one at fault, if it may.
+    doubt: str = ""
+    # What torch says of a wrong element.
+    cross_check: str = ""
+    # None until repro.py has been run.
+    repro_status: int | None = None
+    repro_output: str = ""
 
 
 def triage(
@@ -69,26 +77,42 @@ def triage(
     if known.get(early_cause, -1) >= gravity(verdict.failure.kind):
         return early_cause
 
-    # A fresh worker, in case an earlier case damaged this one.
-    checker.sandbox.close()
-    flaky = not is_same_failure(verdict, checker.check(case))
-    if flaky:
+    if flaky := is_flaky(checker, case, verdict):
         early_cause = Cause("flaky", "unknown", verdict.failure.kind.value, bool(target.faults))
     else:
         reducer.reduce_fully()
-    assert reducer.verdict.failure
-    if verdict.failure.kind == Kind.VALID_REFUSED:
-        original, reducer.case = (
-            replace(each, expect="accept") for each in (original, reducer.case)
-        )
+    cause = early_cause if flaky or is_cut_short else current_cause()
+    return make_finding(checker, reducer, original, cause, early_cause, flaky=flaky)
+
+
+def is_flaky(checker: Checker, case: Case, verdict: Verdict) -> bool:
+    # A fresh worker, in case an earlier case damaged this one.
+    checker.sandbox.close()
+    return not is_same_failure(verdict, checker.check(case))
+
+
+def make_finding(
+    checker: Checker,
+    reducer: Reducer,
+    original: Case,
+    cause: Cause,
+    early_cause: Cause,
+    *,
+    flaky: bool,
+) -> Finding:
+    target, case, failure = checker.target, reducer.case, reducer.verdict.failure
+    assert failure
+    if failure.kind == Kind.VALID_REFUSED:
+        original, case = (replace(each, expect="accept") for each in (original, case))
     return Finding(
-        cause=early_cause if flaky or is_cut_short else current_cause(),
+        cause=cause,
         early_cause=early_cause,
-        case=reducer.case,
+        case=case,
         original=original,
-        failure=reducer.verdict.failure,
+        failure=failure,
         faults=target.faults,
-        reproducer=target.reproducer(reducer.case, checker.expectation(reducer.case)),
+        reproducer=target.reproducer(case, checker.expectation(case)),
         reduced=reducer.finished,
         flaky=flaky,
+        version=target.version,
     )

@@ -1,15 +1,17 @@
 """Greedy reduction: take any smaller case that fails in the same way, until there is none."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from fuzzir.case import Case
 from fuzzir.checker import Checker
 from fuzzir.triage.cause import is_same_failure
 from fuzzir.triage.shrink import GRAPH, SHAPES, VALUES, Shrinker, cost, input_elements
+from fuzzir.triage.shrink.excerpts import halves
 from fuzzir.triage.shrink.names import with_plain_names
 from fuzzir.triage.shrink.values import exaggerations
+from fuzzir_oracles.contract import STRICT
 from fuzzir_oracles.judge import Verdict
 
 # Past this many input elements each trial is slow, and the shapes go first.
@@ -32,18 +34,36 @@ class Reducer:
         self._least_error = 0.0
         self.case = replace(case, expect="refuse") if verdict.defect else case
         self.verdict = verdict
-        self.blame = self._blame(self.case, verdict)
+        # Blame costs several runs, so on an external target it is found only when asked for.
+        self._holds_blame = not checker.target.is_external
+        self._known_blame = self._blame(self.case, verdict) if self._holds_blame else None
         self.finished = False
+
+    @property
+    def blame(self) -> str:
+        self._known_blame = self._known_blame or self._blame(self.case, self.verdict)
+        return self._known_blame
+
+    def take_first(self, candidates: Iterable[Case | None]) -> bool:
+        """Whether one of them is smaller, and fails in the same way."""
+        limit = self._cost(self.case)
+        return any(each and self._cost(each) < limit and self._try(each) for each in candidates)
+
+    def bisect(self) -> None:
+        while not self.verdict.defect and self.take_first(halves(self.case)):
+            pass
 
     def reduce_graph(self) -> None:
         """Far enough to see which operators matter."""
-        self._fixpoint([self._checker.target.simpler_settings, *GRAPH])
+        self.shrink([self._checker.target.simpler_settings, *GRAPH])
 
     def reduce_fully(self) -> None:
         settings = self._checker.target.simpler_settings
+        if self._checker.target.is_external:
+            self.bisect()
         if input_elements(self.case) > _LARGE:
-            self._fixpoint(SHAPES)
-        self._fixpoint([settings, *GRAPH, *SHAPES, *VALUES])
+            self.shrink(SHAPES)
+        self.shrink([settings, *GRAPH, *SHAPES, *VALUES])
         self._make_plain()
         self.finished = not self._must_stop()
         self._try(with_plain_names(self.case))
@@ -53,11 +73,11 @@ class Reducer:
         if self.verdict.failure and self.verdict.failure.error < _PLAIN_ERROR:
             self._least_error = _PLAIN_ERROR
             if any(map(self._try, exaggerations(self.case))):
-                self._fixpoint(VALUES)
+                self.shrink(VALUES)
             else:
                 self._least_error = 0.0
 
-    def _fixpoint(self, shrinkers: Sequence[Shrinker]) -> None:
+    def shrink(self, shrinkers: Sequence[Shrinker]) -> None:
         while any([self._exhaust(shrinker) for shrinker in shrinkers]):  # noqa: C419
             pass
 
@@ -82,7 +102,7 @@ class Reducer:
         if (key := hash(candidate)) in self._tried or self._must_stop():
             return False
         self._tried.add(key)
-        expectation = self._checker.expectation(candidate)
+        expectation = self._checker.expectation(candidate, STRICT)
         if self.verdict.defect:
             allowed = expectation.defect == self.verdict.defect
         else:
@@ -97,11 +117,12 @@ class Reducer:
             or not is_same_failure(self.verdict, verdict)
         ):
             return False
+        blame = self._blame(candidate, verdict) if self._holds_blame else None
         # A gradient takes the blame for all that it lowers, until it turns out not to matter.
-        blame, had_gradients = self._blame(candidate, verdict), self.case.module.has_gradients()
-        if blame != self.blame and candidate.module.has_gradients() == had_gradients:
+        same_gradients = candidate.module.has_gradients() == self.case.module.has_gradients()
+        if self._holds_blame and blame != self.blame and same_gradients:
             return False
-        self.case, self.verdict, self.blame = candidate, verdict, blame
+        self.case, self.verdict, self._known_blame = candidate, verdict, blame
         return True
 
     def _is_undefined(self) -> bool:

@@ -37,6 +37,8 @@ class Contract:
     reassociation: bool = False
     # Operators whose result is unspecified where an operand is NaN.
     loses_nan: frozenset[str] = frozenset()
+    # Of sum and prod, those that may add up integers in float64, and so neither wrap nor be exact.
+    loses_overflow: frozenset[str] = frozenset()
     # By field, the document or the source file that the value rests on.
     sources: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 

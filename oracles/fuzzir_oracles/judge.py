@@ -63,6 +63,8 @@ class Verdict:
     tight: int = 0
     # The class of mistake, if the module is invalid.
     defect: str = ""
+    # How a result that keeps the target's contract breaks the strict one.
+    difference: Failure | None = None
 
 
 def expect(

@@ -25,6 +25,7 @@ class Kind(enum.StrEnum):
     WRONG_TYPE = "wrong-type"
     CHANGED_INPUT = "changed-input"
     ROUND_TRIP = "round-trip"
+    CONTRACT = "contract"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pytest
 
 from fuzzir import generate_case, load_case
 from fuzzir.checker import Checker
-from fuzzir.report.finding_folder import fenced
+from fuzzir.report.issue import fenced
 from fuzzir.targets.mini import MiniTarget
 from fuzzir.triage.finding import Finding, triage
 from fuzzir.triage.reducer import Reducer

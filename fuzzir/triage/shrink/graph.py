@@ -1,6 +1,5 @@
 """Shrinkers that take bindings out of functions."""
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,11 +13,10 @@ from fuzzir.triage.shrink.edits import (
     with_function,
     without_unused_inputs,
 )
+from fuzzir.triage.shrink.excerpts import traces_of
 from fuzzir.triage.shrink.retype import retyped
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, Tree
-from fuzzir_oracles.errors import NoResultError
-from fuzzir_oracles.reference.graph import Reference
 
 
 def _bindings(case: Case) -> Iterator[tuple[ir.Function, ir.Binding]]:
@@ -61,12 +59,7 @@ def return_earlier_value(case: Case) -> Iterator[Case | None]:
 
 def replace_by_value(case: Case) -> Iterator[Case | None]:
     """Put what the reference computes in a binding's place: in `main` an input, else a constant."""
-    traces = []
-    for arrays in case.arrays():
-        reference = Reference(case.module, tracing=True)
-        with contextlib.suppress(NoResultError):
-            reference(*arrays)
-        traces.append(reference.trace)
+    traces = traces_of(case)
     for function, binding in _bindings(case):
         type_ = binding.type
         if not isinstance(type_, ir.TensorType) or type_.dtype not in ir.DTYPES:

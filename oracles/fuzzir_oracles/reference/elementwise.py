@@ -15,8 +15,10 @@ _Rule = Callable[..., Bounded]
 
 
 def _leaky(x: Bounded, alpha: Bounded) -> Bounded:
-    is_positive = arithmetic.less(Bounded.exactly(0, x.dtype), x)
-    return arithmetic.select(is_positive, x, arithmetic.multiply(x, alpha))
+    """At zero either side is right: torch asks x > 0, and ONNX x >= 0."""
+    zero = Bounded.exactly(0, x.dtype)
+    surely, possibly = arithmetic.less(zero, x).lo, arithmetic.less_equal(zero, x).hi
+    return arithmetic.select(Bounded(surely, possibly, "bool"), x, arithmetic.multiply(x, alpha))
 
 
 def _compound(formula: _Rule) -> _Rule:

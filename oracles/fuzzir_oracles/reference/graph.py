@@ -10,6 +10,7 @@ from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.errors import InvalidModuleError, NoResultError, TooLargeError, UndefinedError
 from fuzzir_oracles.reference.backward import Entry, pull_back
 from fuzzir_oracles.reference.kernel import run_kernel
+from fuzzir_oracles.reference.liberties import apply_rule
 from fuzzir_oracles.reference.rules import RULES
 from fuzzir_oracles.reference.sizes import (
     Variables,
@@ -151,7 +152,7 @@ class Reference:
         if call.op == "reshape" and isinstance(declared, ir.TensorType):
             named["shape"] = _resolved(named["shape"], shape_value(declared.shape, sizes))
         try:
-            result = RULES[call.op](self._contract, *operands, **named)
+            result = apply_rule(call.op, RULES[call.op], self._contract, operands, named)
         except (ValueError, OverflowError) as error:
             raise InvalidModuleError("shape", f"{call.op}: {error}") from None
         if self._tape is not None:

@@ -17,6 +17,7 @@ from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.errors import InvalidModuleError, TooLargeError, UndefinedError
 from fuzzir_oracles.numerics import arithmetic, folds
 from fuzzir_oracles.reference import elementwise
+from fuzzir_oracles.reference.liberties import apply_rule
 from fuzzir_oracles.reference.loops import as_fold, is_parallel, is_scatter
 from fuzzir_oracles.reference.shape import concatenate, places_in
 from fuzzir_oracles.reference.sizes import Variables, allocatable_shape, bind_call, index_value
@@ -200,13 +201,15 @@ class _Machine:
                     raise UndefinedError(f"buffer {name} is read before it is written")
                 return self._buffers[name].moved(lambda ends: ends[point])
             case ir.Cast(value=inner, dtype=dtype):
-                return arithmetic.cast(self._expr(inner, grid), dtype)
+                operands, rule = [self._expr(inner, grid)], elementwise.RULES["cast"]
+                return apply_rule("cast", rule, self._contract, operands, {"dtype": dtype})
             case ir.Prim(op=op, args=args):
                 arity, dtypes = ir.PRIMITIVES.get(op, (0, ()))
                 given = {arg.dtype for arg in args}
                 if len(args) != arity or len(given) != 1 or not given <= set(dtypes):
                     raise InvalidModuleError("dtype", f"{op} does not take these operands")
-                return elementwise.RULES[op](self._contract, *(self._expr(a, grid) for a in args))
+                operands = [self._expr(arg, grid) for arg in args]
+                return apply_rule(op, elementwise.RULES[op], self._contract, operands, {})
             case ir.Select():
                 return self._select(expr, grid)
 

@@ -31,6 +31,9 @@ class Standardized:
         if epsilon < 0:
             raise ValueError("epsilon may not be negative")
         padded = arithmetic.add(self.variance, Bounded.exactly(epsilon, self.variance.dtype))
+        if not contract.subnormals:
+            limits = format_of(padded.dtype)
+            padded = forget(padded, padded.lo < limits.smallest_normal / limits.roundoff)
         return functions.rsqrt(contract, widen(padded, 1))
 
 

@@ -1,0 +1,103 @@
+"""issue.md: a report that can be pasted into the compiler's tracker as it is."""
+
+import platform
+import re
+import shlex
+import signal
+from dataclasses import replace
+
+import numpy as np
+
+from fuzzir.case_writer import format_case
+from fuzzir.triage.cause import WRONG_NUMBERS
+from fuzzir.triage.finding import Finding
+
+_LONGEST_SHOWN = 20_000
+_LINES_SHOWN = 40
+
+
+def fenced(text: str, language: str = "text") -> str:
+    """A code block that the text cannot end."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def issue_text(finding: Finding) -> str:
+    case, failure = finding.case, finding.failure
+    operators = ", ".join(f"`{name}`" for name in dict.fromkeys(case.module.operators()))
+    title = _plain(f"{case.target}: {failure.kind} in {finding.cause.blame}")
+    parts = [f"# {title}" + f", with {operators}" * bool(operators), *_caveats(finding)]
+    parts += ["## What happens", fenced(failure.message)]
+    if case.expect == "refuse":
+        parts += ["The module is invalid, and should be refused with a diagnostic."]
+    if failure.kind in WRONG_NUMBERS:
+        parts += [
+            "The expected range is not a chosen tolerance. Interval arithmetic gives it, and it"
+            " holds every result that rounding and the order of summing can explain."
+        ]
+    if finding.cross_check:
+        parts += ["Cross-checked in float64:", fenced(finding.cross_check)]
+    parts += ["## To reproduce", *_steps(finding)]
+    is_shown = finding.repro_status is not None and (
+        failure.kind in WRONG_NUMBERS or _last_line(failure.details) in finding.repro_output
+    )
+    if failure.details and not is_shown:
+        parts += ["In the fuzzer's worker it gave:", fenced(_tail(failure.details))]
+    parts += ["## Environment", fenced(_environment(finding))]
+    parts += ["A fuzzer, fuzzir, found this case and reduced it."]
+    return "\n\n".join(parts) + "\n"
+
+
+def _caveats(finding: Finding) -> list[str]:
+    caveats = []
+    if finding.faults:
+        caveats += [f"This comes from a seeded fault, not a real bug: {', '.join(finding.faults)}."]
+    if finding.doubt:
+        caveats += [f"Do not file this yet. It may be fuzzir's mistake, since {finding.doubt}."]
+    if finding.flaky:
+        caveats += ["It is flaky: it did not happen again in a fresh process."]
+    elif not finding.reduced:
+        caveats += ["Time ran out before it was fully reduced. `fuzzir reduce case.fzr` goes on."]
+    return caveats
+
+
+def _steps(finding: Finding) -> list[str]:
+    case, script = finding.case, str(finding.reproducer["repro.py"])
+    if case.target == "mini":
+        flags = "".join(f" --fault {shlex.quote(name)}" for name in finding.faults)
+        steps = [fenced(f"fuzzir replay case.fzr{flags}\npython repro.py", "sh")]
+        script = format_case(replace(case, note=""))
+    else:
+        steps = [f"Run {' beside '.join(f'`{name}`' for name in finding.reproducer)}:"]
+    if len(script) <= _LONGEST_SHOWN:
+        steps += [fenced(script, "python")]
+    if (status := finding.repro_status) is not None:
+        name = {each.value: each.name for each in signal.Signals}.get(-status)
+        end = f"dies of {name}" if name else f"exits with status {status}"
+        output = finding.repro_output.strip()
+        steps += [f"The script {end}" + (", after printing:" if output else ".")]
+        steps += [fenced(_tail(output))] * bool(output)
+    return steps
+
+
+def _environment(finding: Finding) -> str:
+    case = finding.case
+    lines = [finding.version, f"Python {platform.python_version()}, NumPy {np.__version__}"]
+    lines += [f"{platform.system()} on {platform.machine()}, CPU"]
+    lines += [f"{name} = {value}" for name, value in case.options]
+    lines += [f"passes: {', '.join(case.passes or ())}"] * bool(case.passes)
+    return "\n".join(filter(None, lines))
+
+
+def _plain(text: str) -> str:
+    """For a heading, where a stage's name must not become markup."""
+    return re.sub(r"([\]\[\\`*<>#&])", r"\\\1", " ".join(text.split()))
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]
+
+
+def _tail(text: str) -> str:
+    lines = [line[:400] for line in text.strip().split("\n")]
+    return "\n".join(["...", *lines[-_LINES_SHOWN:]] if len(lines) > _LINES_SHOWN else lines)

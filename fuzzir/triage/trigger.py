@@ -1,0 +1,125 @@
+"""What a reduced case needs in order to fail, in terms that other cases can be searched for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fuzzir.case import Case, OptionValue
+from fuzzir.triage.shrink.excerpts import Trace, excerpt, traces_of
+from fuzzir_compiler import ir
+from fuzzir_oracles.bounded import leaves
+
+# The traits that tell two bugs of one operator apart.
+_TELLING = ("empty", "non-finite")
+
+
+class Call(NamedTuple):
+    """An operator, or call_tir, at a dtype."""
+
+    operator: str
+    dtype: str
+
+    @property
+    def general(self) -> tuple[str, str]:
+        return self.operator, "float" if ir.is_float(self.dtype) else "integer"
+
+
+class Site(NamedTuple):
+    call: Call
+    function: ir.Function
+    binding: ir.Binding
+
+
+@dataclass(frozen=True)
+class Trigger:
+    calls: frozenset[Call]
+    traits: frozenset[str]
+    options: frozenset[tuple[str, OptionValue]]
+    passes: frozenset[str]
+
+    @property
+    def detail(self) -> str:
+        """The operators first, and then what is special about their operands."""
+        operators, kinds = ({call.general[part] for call in self.calls} for part in (0, 1))
+        special = (trait for trait in _TELLING if trait in self.traits)
+        return " ".join([*sorted(operators), *(f"({each})" for each in [*sorted(kinds), *special])])
+
+
+class Survey:
+    """The calls of a case. Their operands' values are worked out only when they are asked for."""
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.sites = list(_sites(case.module))
+
+    @cached_property
+    def _traces(self) -> list[Trace]:
+        return traces_of(self.case)
+
+    @property
+    def trigger(self) -> Trigger:
+        return Trigger(
+            frozenset(site.call for site in self.sites),
+            self._traits(self.sites),
+            frozenset(self.case.options),
+            frozenset(self.case.passes or ()),
+        )
+
+    def matches(self, trigger: Trigger, *, any_width: bool = False) -> list[Site]:
+        """Where the case holds the trigger. With `any_width`, one float is as good as another."""
+        if not trigger.options <= set(self.case.options) or not trigger.passes <= set(
+            self.case.passes or ()
+        ):
+            return []
+
+        def key(call: Call) -> tuple[str, str]:
+            return call.general if any_width else call
+
+        wanted = set(map(key, trigger.calls))
+        sites = [site for site in self.sites if key(site.call) in wanted]
+        if {key(site.call) for site in sites} != wanted:
+            return []
+        if not trigger.traits:
+            return sites
+        if len(wanted) == 1:
+            return [site for site in sites if trigger.traits <= self._traits([site])] or (
+                sites if trigger.traits <= self._traits(sites) else []
+            )
+        return sites if trigger.traits <= self._traits(sites) else []
+
+    def excerpt(self, sites: Sequence[Site]) -> Case | None:
+        function = sites[0].function
+        names = [site.binding.name for site in sites if site.function is function]
+        return excerpt(self.case, self._traces, function, names)
+
+    def _traits(self, sites: Sequence[Site]) -> frozenset[str]:
+        traits = set()
+        for _, function, binding in sites:
+            types, args = function.types(), binding.value.args
+            if ir.size_variables(binding.type, *(types[arg] for arg in args)):
+                traits.add("symbolic")
+            if any(b.name in args and isinstance(b.value, ir.Constant) for b in function.body):
+                traits.add("constant")
+            for trace in self._traces:
+                for name in (*args, binding.name):
+                    for x in leaves(trace.get((function.name, name), ())):
+                        if not x.lo.size:
+                            traits.add("empty")
+                        elif name in args and not np.isfinite(x.lo).all():
+                            traits.add("non-finite")
+        return frozenset(traits)
+
+
+def _sites(module: ir.Module) -> Iterator[Site]:
+    for function in module.functions:
+        types = function.types()
+        for binding in function.body:
+            if isinstance(value := binding.value, ir.OpCall):
+                dtype = ir.OPERATORS[value.op].dtype_in(value, [types[arg] for arg in value.args])
+                yield Site(Call(value.op, dtype), function, binding)
+            elif isinstance(value, ir.CallTIR):
+                dtype = next((tensor.dtype for tensor in ir.tensors_in(value.out)), "")
+                yield Site(Call("call_tir", dtype), function, binding)

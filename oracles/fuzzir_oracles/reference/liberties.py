@@ -1,0 +1,174 @@
+"""Widens an operator's strict bound by what a contract allows around it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir import Array
+from fuzzir_oracles.bounded import Bounded, Tree, format_of
+from fuzzir_oracles.contract import STRICT, Contract
+from fuzzir_oracles.numerics import arithmetic, folds
+from fuzzir_oracles.numerics.rounding import either_zero, forget, rounded, settle, widen
+
+_T = TypeVar("_T", bound=Tree)
+
+_PRODUCTS = frozenset({"multiply", "square", "prelu", "leaky_relu"})
+_ARITHMETIC = _PRODUCTS | {"add", "subtract", "divide"}
+# Of the operators that move elements, these also make some.
+_MAKERS = frozenset({"pad", "full", "arange"})
+# Their approximations lose accuracy with the operand's size.
+_SCALED = frozenset({"sin", "cos", "tan", "gelu", "silu"})
+# The most steps inside one operator at which a flush is allowed for.
+_FLUSHES = 64
+
+
+def apply_rule(
+    op: str,
+    rule: Callable[..., _T],
+    contract: Contract,
+    operands: Sequence[Any],
+    named: Mapping[str, Any],
+) -> _T | Bounded:
+    family = "" if contract is STRICT else ir.OPERATORS[op].family
+    if not family or (family == "shape" and op not in _MAKERS):
+        return rule(contract, *operands, **named)
+
+    def evaluate(change: Callable[[Bounded], Bounded], **changed: Any) -> Bounded:
+        def seen(x: Any) -> Any:
+            return change(_as_seen(contract, x)) if isinstance(x, Bounded) and x.is_float else x
+
+        others = {key: seen(value) for key, value in {**named, **changed}.items()}
+        result = rule(contract, *map(seen, operands), **others)
+        assert isinstance(result, Bounded)
+        return result
+
+    result = evaluate(lambda x: x)
+    if op in contract.loses_nan:
+        result = forget(result, _meets_nan(op, result, operands, named))
+    if not result.is_float:
+        if op in contract.loses_overflow:
+            result = forget(result, _may_overflow(rule, operands[0], named))
+        return result
+    if _may_go_unrounded(op, contract, result.dtype):
+        result = _with_unrounded(op, result, operands, evaluate, has_dtype="dtype" in named)
+    if contract.reassociation and op in _ARITHMETIC:
+        result = arithmetic.pick(_is_small_integer(result), result, widen(result, 1))
+    if contract.division_ulps and op == "divide":
+        result = _by_reciprocal(result, operands[1], contract.division_ulps)
+    if op in contract.approximated:
+        result = _give_or_take(result, _approximation_error(op, contract, result, operands[0]))
+    if not contract.subnormals:
+        if family != "elementwise" or op in ("gelu", "silu", "softplus", "log_add_exp"):
+            limits = format_of(contract.working_dtype(result.dtype))
+            result = _give_or_take(result, _FLUSHES * limits.smallest_normal)
+        result = _flushable(result)
+    return result
+
+
+def _as_seen(contract: Contract, x: Bounded) -> Bounded:
+    if not contract.subnormals:
+        x = _flushable(x)
+    if contract.signed_zeros or (x.lo.all() and x.hi.all()):
+        return x
+    return Bounded(*either_zero(x.lo, x.hi), x.dtype, is_known=x.is_known)
+
+
+def _flushable(x: Bounded) -> Bounded:
+    least = format_of(x.dtype).smallest_normal
+    above, below = (x.lo > 0) & (x.lo < least), (x.hi < 0) & (x.hi > -least)
+    if not (above.any() or below.any()):
+        return x
+    return Bounded(np.where(above, 0.0, x.lo), np.where(below, -0.0, x.hi), x.dtype)
+
+
+def _meets_nan(
+    op: str, result: Bounded, operands: Sequence[Bounded], named: Mapping[str, Any]
+) -> Array:
+    nans = [np.isnan(x.lo) for x in operands]
+    if op in ("argmax", "argmin"):
+        rows = folds.rows_of(operands[0], [named["axis"] % operands[0].lo.ndim])
+        return np.asarray(np.isnan(rows.lo).any(-1).reshape(result.shape))
+    if ir.OPERATORS[op].family == "elementwise":
+        return np.asarray(np.any([np.broadcast_to(each, result.shape) for each in nans], axis=0))
+    return np.asarray(np.isnan(result.lo) & any(each.any() for each in nans))
+
+
+def _may_overflow(rule: Callable[..., Tree], x: Bounded, named: Mapping[str, Any]) -> Array:
+    # No partial sum or product is larger than that of these.
+    sizes = np.maximum(np.maximum(np.abs(x.lo.astype(float)), np.abs(x.hi.astype(float))), 1)
+    reach = rule(STRICT, Bounded.exactly(sizes), **named)
+    assert isinstance(reach, Bounded)
+    return np.asarray(~(reach.hi <= min(ir.extremes(x.dtype)[1], 2**53)))
+
+
+def _may_go_unrounded(op: str, contract: Contract, dtype: str) -> bool:
+    return (
+        (contract.excess_precision and (dtype in ir.HALVES or op == "cast"))
+        or (contract.fused_multiply_add and op in _PRODUCTS)
+        or (contract.reassociation and op in _ARITHMETIC)
+    )
+
+
+def _with_unrounded(
+    op: str,
+    result: Bounded,
+    operands: Sequence[Bounded],
+    evaluate: Callable[..., Bounded],
+    *,
+    has_dtype: bool,
+) -> Bounded:
+    """An interval that holds the wider result lets the next operator see that one too."""
+    dtype = result.dtype
+    if dtype == "float64":
+        if op == "cast":
+            return result
+        # Nothing wider is at hand, but the exact result is within half an ulp.
+        overflowed = np.isinf(result.lo)
+        for x in operands:
+            overflowed = overflowed & np.isfinite(x.lo) & (x.lo != 0)
+        loose = forget(widen(result, 1), overflowed)
+        return arithmetic.pick(_is_small_integer(result), result, loose)
+    wider = "float32" if dtype in ir.HALVES and op != "cast" else "float64"
+    wide = evaluate(
+        lambda x: Bounded(x.lo, x.hi, wider, is_known=x.is_known),
+        **({"dtype": wider} if has_dtype else {}),
+    )
+    return arithmetic.either(result, _rounded_outward(wide.lo, wide.hi, dtype))
+
+
+def _rounded_outward(lo: Array, hi: Array, dtype: str) -> Bounded:
+    def end(values: Array, towards: float) -> Array:
+        near = rounded(values, dtype)
+        further = np.nextafter(near.astype(dtype), np.array(towards, dtype)).astype(np.float64)
+        return np.where(near > values if towards < 0 else near < values, further, near)
+
+    return settle(end(lo, -np.inf), end(hi, np.inf), dtype)
+
+
+def _is_small_integer(x: Bounded) -> Array:
+    """Such a result is taken to be exact."""
+    is_whole = (x.lo == x.hi) & (x.lo == np.rint(x.lo))
+    return np.asarray(is_whole & (x.magnitude < 2**-10 / format_of(x.dtype).roundoff))
+
+
+def _by_reciprocal(quotient: Bounded, divisor: Bounded, ulps: float) -> Bounded:
+    """The reciprocal itself may overflow, or be subnormal."""
+    least, size = format_of(divisor.dtype).smallest_normal, divisor.magnitude
+    extreme = ((size > 0) & (size < least)) | (np.isfinite(size) & (size > 1 / least))
+    return forget(widen(quotient, ulps), np.broadcast_to(extreme, quotient.shape))
+
+
+def _approximation_error(op: str, contract: Contract, result: Bounded, x: Bounded) -> Array:
+    unit = 2 * contract.function_ulps * format_of(contract.working_dtype(x.dtype)).roundoff
+    if op not in _SCALED:
+        return np.asarray(unit)
+    error = unit * np.maximum(np.where(np.isfinite(x.lo), x.magnitude, 0), 1)
+    if op == "tan":
+        return np.asarray(error * (1 + result.magnitude**2))
+    return np.asarray(np.minimum(error, 2) if op in ("sin", "cos") else error)
+
+
+def _give_or_take(x: Bounded, error: Array | float) -> Bounded:
+    return settle(x.lo - error, x.hi + error, x.dtype, x)
