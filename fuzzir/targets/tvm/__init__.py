@@ -1,0 +1,1 @@
+"""Apache TVM, through native Relax."""

@@ -1,0 +1,158 @@
+"""Builds a case as a Relax module, compiles it for LLVM, and runs it on the Relax VM."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from fuzzir.case import Case, OptionValue
+from fuzzir.errors import UnsupportedError, UsageError
+from fuzzir.generate.draw import Draw
+from fuzzir.program import Step
+from fuzzir.targets.external import Executable
+from fuzzir.targets.protocol import Bench, Progress
+from fuzzir.targets.scripted import Scripted
+from fuzzir.targets.tvm import errors, pipeline
+from fuzzir.targets.tvm.contract import CONTRACT
+from fuzzir.targets.tvm.graph import write_module
+from fuzzir.targets.tvm.limits import REFUSED_DTYPES, sized_steps, why_declined
+from fuzzir.targets.tvm.operators import RULES
+from fuzzir.targets.tvm.spelling import indented
+from fuzzir.targets.tvm.tracing import CODEGEN, load_tvm, traced
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir.text.source import unknown
+from fuzzir_oracles.judge import Verdict
+from fuzzir_oracles.outcome import Failure, Refused, Unsupported
+
+_IMPORTS = """\
+import tvm
+from tvm import relax
+from tvm.relax import op as R
+from tvm.script import tirx as T
+
+"""
+_DEFAULT_LEVEL = 3
+
+
+class Tvm(Scripted):
+    """A case's passes run ahead of the default build, which does not fuse."""
+
+    name = "tvm"
+    packages = ("apache-tvm",)
+    contract = CONTRACT
+    features = frozenset({"symbolic", "empty_axes", "kernels"})
+    options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {
+        # Level 0 costs half as much, and the higher ones mostly test LLVM.
+        "llvm_opt": {_DEFAULT_LEVEL: 3, 0: 15, 1: 1, 2: 1},
+        # TVM's own kernels have int64 sizes. A plain number in TVMScript is an int32.
+        "kernel_sizes": {"int64": 9, "int32": 1},
+    }
+    cases_per_worker = 300
+
+    def load(self) -> None:
+        load_tvm()
+
+    def supports(self, operator: str, dtype: str) -> bool:
+        return operator in RULES and dtype not in REFUSED_DTYPES.get(operator, ())
+
+    def declines(self, step: Step) -> str:
+        return why_declined(step)
+
+    def check_module(self, case: Case) -> None:
+        """A module that is invalid on purpose goes to TVM, if it can be written down at all."""
+        if case.expect != "refuse":
+            super().check_module(case)
+            return
+        try:
+            self.script(case)
+        except (LookupError, ValueError, TypeError, AttributeError, ir.DiagnosticError):
+            raise UnsupportedError("this invalid module cannot be written in Relax") from None
+
+    def check_steps(self, case: Case) -> None:
+        super().check_steps(case)
+        for step in sized_steps(case):
+            if reason := why_declined(step):
+                raise UnsupportedError(f"{step.operator}: {reason}")
+
+    def script(self, case: Case) -> str:
+        level, main = int(self.settings(case)["llvm_opt"]), case.module.main
+        build = pipeline.write_build(self.passes(case), None if level == _DEFAULT_LEVEL else level)
+        outputs = ", ".join(f"out{path}.numpy()" for path in _paths(main.types()[main.result]))
+        build += [
+            'main = relax.VirtualMachine(ex, tvm.cpu())["main"]',
+            "",
+            "def run(*inputs):",
+            '    stage("run")',
+            "    out = main(*map(tvm.runtime.tensor, inputs))",
+            f"    return [{outputs}]",
+            "",
+            "return run",
+        ]
+        module = write_module(case.module, str(self.settings(case)["kernel_sizes"]))
+        lines = [_IMPORTS, *module, "", "", "def build(stage=print):", *indented(build), ""]
+        return "\n".join(lines)
+
+    def compile(self, case: Case, progress: Progress) -> Executable:
+        with traced(progress):
+            return super().compile(case, progress)
+
+    def explain(self, error: Exception, case: Case, stage: str) -> Unsupported | Refused | Failure:
+        meaning = errors.explain(error, stage)
+        if case.expect == "refuse" and stage and isinstance(meaning, Failure):
+            return Refused(meaning.message)
+        return meaning
+
+    def blame(
+        self, case: Case, failure: Failure, bench: Bench, is_same: Callable[[Verdict], bool]
+    ) -> str:
+        """Where it failed to compile. Else the first of its passes that makes the case fail."""
+        if failure.stage:
+            return failure.stage
+        passes = self.passes(case)
+
+        def fails_after(count: int) -> bool:
+            return is_same(bench.check(replace(case, passes=passes[:count] or None)))
+
+        if passes and not fails_after(0):
+            right, wrong = 0, len(passes)
+            while wrong - right > 1:
+                middle = (right + wrong) // 2
+                right, wrong = (right, middle) if fails_after(middle) else (middle, wrong)
+            return passes[right]
+        return pipeline.LEGALIZE if set(case.module.operators()) - {"call_tir"} else CODEGEN
+
+    def is_per_operator(self, stage: str) -> bool:
+        return stage in (pipeline.LEGALIZE, CODEGEN, "FoldConstant")
+
+    def with_settings(self, draw: Draw, case: Case) -> Case:
+        return replace(super().with_settings(draw, case), passes=pipeline.draw_passes(draw))
+
+    def check_passes(self, passes: Sequence[str]) -> None:
+        for name in passes:
+            if name not in pipeline.PASSES:
+                raise UsageError(unknown("pass of tvm", name, pipeline.PASSES))
+        if reason := pipeline.why_illegal(passes):
+            raise UsageError(reason)
+
+    def simpler_settings(self, case: Case) -> Iterator[Case]:
+        passes = self.passes(case)
+        if passes:
+            yield replace(case, passes=None)
+        if "FuseOps" in passes and passes != pipeline.FUSED:
+            yield replace(case, passes=pipeline.FUSED)
+        for position in range(len(passes)):
+            fewer = passes[:position] + passes[position + 1 :]
+            if fewer and not pipeline.why_illegal(fewer):
+                yield replace(case, passes=fewer)
+        yield from super().simpler_settings(case)
+
+    def settings_cost(self, case: Case) -> int:
+        """The fused pipeline is one of TVM's own, and counts as one pass."""
+        passes = self.passes(case)
+        return len(case.options) + (1 if passes == pipeline.FUSED else len(passes))
+
+
+def _paths(type_: ir.Type) -> list[str]:
+    """The subscripts that lead to each tensor."""
+    if isinstance(type_, ir.TensorType):
+        return [""]
+    return [f"[{n}]{path}" for n, field in enumerate(type_.fields) for path in _paths(field)]

@@ -1,0 +1,39 @@
+"""What an exception from TVM means. Its limits and its bugs differ only in their messages."""
+
+import re
+import traceback
+from pathlib import Path
+
+from fuzzir_oracles.outcome import Failure, Kind, Unsupported
+
+# Diagnostics with which TVM declines a program on purpose.
+_DECLINED = re.compile("Divide by zero")
+_NOT_LOWERED = re.compile(r"CodeGenVM cannot handle this intrinsic now:\s*\S*?(relax\.[\w.]+)")
+_OPERATOR = re.compile(r'ir\.Op\(.*?name="([\w.]+)".*?support_level=\d+\)')
+_CHECK = re.compile(r"Check failed: (.*?)(?: is false:| \([^()]* vs\. )")
+_PARTICULARS = re.compile(r"(?:R|T|relax|tirx)\.[\w.]+|\[[^]]*\]|\w*\d\w*|\bbool\b")
+_DETAILS_KEPT = 3000
+_WORDS_KEPT = 9
+
+
+def explain(error: Exception, stage: str) -> Unsupported | Failure:
+    text = str(error).strip()
+    line = _OPERATOR.sub(r"\1", text.partition("\n")[0])[:300].strip()
+    if declined := _DECLINED.search(text):
+        return Unsupported(f"tvm: {declined[0]}")
+    stack = "".join(traceback.format_exception(error))
+    details = re.sub(r'File "[^"]*/([^"/]+/[^"/]+)"', r'File "\1"', stack)[-_DETAILS_KEPT:]
+    if left := _NOT_LOWERED.search(text):
+        return Failure(Kind.MISSING_LOWERING, f"nothing lowered {left[1]}", stage, left[1], details)
+    message = f"{type(error).__name__} {f'in {stage}' if stage else 'at run time'}: {line}"
+    return Failure(Kind.INTERNAL_ERROR, message, stage, _signature(error, line), details)
+
+
+def _signature(error: Exception, line: str) -> str:
+    """The file that raised it, and the message's first plain words."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = Path(frames[-1].filename).stem if frames else ""
+    # A failed check is known by its condition, and the rest of its message has names in it.
+    check = _CHECK.match(line)
+    bare = _PARTICULARS.sub(" ", check[1] if check else line)
+    return f"{place}: {' '.join(re.findall(r'[A-Za-z_]{2,}', bare)[:_WORDS_KEPT])}"

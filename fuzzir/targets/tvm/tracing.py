@@ -1,0 +1,56 @@
+"""Loads TVM, and follows it from pass to pass so that a failure has a stage."""
+
+import importlib
+import os
+import sys
+from contextlib import AbstractContextManager
+from typing import Any
+
+from fuzzir.targets.protocol import Progress
+
+CODEGEN = "codegen"
+# Passes that only run others.
+_CONTAINERS = ("sequential", "_pipeline")
+
+
+def load_tvm() -> Any:
+    # A fork after a parallel kernel hangs.
+    os.environ["TVM_NUM_THREADS"] = "1"
+    # TVM imports torch if it can, which doubles the time that it takes to start.
+    is_hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+    try:
+        for name in ("tvm.relax", "tvm.script.tirx"):
+            importlib.import_module(name)
+    finally:
+        if is_hidden:
+            del sys.modules["torch"]
+    return sys.modules["tvm"]
+
+
+def traced(progress: Progress) -> AbstractContextManager[object]:
+    """A default PassContext, in which the outermost running pass is the stage."""
+    tvm = load_tvm()
+
+    class Tracer:
+        def __init__(self) -> None:
+            self._depth, self._outside = 0, ""
+
+        def run_before_pass(self, _: object, info: Any) -> None:
+            if info.name not in _CONTAINERS:
+                self._depth += 1
+                if self._depth == 1:
+                    self._outside = progress.stage
+                    if self._outside in ("compile", CODEGEN):
+                        self._outside = CODEGEN
+                        progress.compiling(str(info.name))
+
+        def run_after_pass(self, _: object, info: Any) -> None:
+            if info.name not in _CONTAINERS:
+                self._depth -= 1
+                if not self._depth:
+                    progress.compiling(self._outside)
+
+    context: AbstractContextManager[object] = tvm.transform.PassContext(
+        instruments=[tvm.instrument.pass_instrument(Tracer)()]
+    )
+    return context

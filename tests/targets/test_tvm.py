@@ -1,0 +1,114 @@
+"""TVM as a target: the founding reports, settings, blame and reproducers."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fuzzir.case_reader import load_case
+from fuzzir.checker import Checker
+from fuzzir.errors import UsageError
+from fuzzir.generate.draw import SeededDraw
+from fuzzir.targets import load_target
+from fuzzir.targets.tvm.pipeline import FUSED
+from fuzzir.triage.cause import is_same_failure
+from support import FOUNDING, case_of, fuzzir, ramp
+
+pytest.importorskip("tvm_ffi", reason="TVM is not installed")
+
+CHEAP = {"target": "tvm", "options": (("llvm_opt", 0),)}
+CLOSE_VALUES = np.float32([[[80000, 80001, 80002, 80003]]])
+
+
+@pytest.fixture(scope="module")
+def checker():
+    with Checker(load_target("tvm")) as checker:
+        yield checker
+
+
+def _call(expression, x, **settings):
+    text = f'@R.function\ndef main(x: R.Tensor({x.shape}, "{x.dtype}")):\n    return {expression}'
+    return case_of(text, x, **CHEAP, **settings)
+
+
+def _blame(checker, case):
+    verdict = checker.check(case)
+    assert verdict.failure
+    return checker.target.blame(
+        case, verdict.failure, checker, lambda other: is_same_failure(verdict, other)
+    )
+
+
+def test_the_first_founding_report_is_a_crash():
+    names = "1-as-reported.fzr", "1-scratch-overrun.fzr"
+    replay = fuzzir("replay", *(FOUNDING / name for name in names), "--target", "tvm")
+    assert replay.returncode == 1
+    for name in names:
+        assert any(name in line and "crash" in line for line in replay.stdout.splitlines())
+
+
+@pytest.mark.parametrize("path", sorted(FOUNDING.glob("[25]-*.fzr")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("passes", [None, FUSED], ids=["default", "fused"])
+def test_the_mended_founding_reports_pass(checker, path, passes):
+    verdict = checker.check(replace(load_case(path), passes=passes, **CHEAP))
+    assert verdict.status == "pass", verdict
+
+
+def test_an_invalid_module_that_tvm_refuses_passes(checker):
+    text = """
+    @R.function
+    def main(x: R.Tensor((2, 3), "float32")):
+        y: R.Tensor((2, 3), "float32") = R.matmul(x, x)
+        return y
+    """
+    assert checker.check(case_of(text, ramp(2, 3), expect="refuse", **CHEAP)).status == "pass"
+
+
+def test_drawn_settings_are_legal_and_varied(checker):
+    case = _call("R.relu(x)", ramp(2))
+    drawn = [checker.target.with_settings(SeededDraw(seed), case) for seed in range(200)]
+    for each in drawn:
+        for simpler in (each, *checker.target.simpler_settings(each)):
+            checker.target.check_settings(simpler)
+    orders = {each.passes for each in drawn}
+    assert {None, FUSED} < orders
+    assert len(orders) > 50
+
+
+@pytest.mark.parametrize("passes", [("FuseTIR",), ("LegalizeOps", "FuseOps"), ("exit()",)])
+def test_illegal_passes_are_refused(checker, passes):
+    with pytest.raises(UsageError):
+        checker.target.check_passes(passes)
+
+
+def test_a_wrong_result_of_the_default_build_is_blamed_on_the_lowering(checker):
+    assert _blame(checker, _call("R.instance_norm(x)", CLOSE_VALUES, passes=FUSED)) == "LegalizeOps"
+
+
+@pytest.mark.parametrize(
+    ("expression", "dtype", "stage"),
+    [
+        ("R.sign(x)", "uint8", "LegalizeOps"),
+        ("R.argmax(x)", "bfloat16", "tirx.BF16ComputeLegalize"),
+        ("R.sinh(x)", "float16", "codegen"),
+    ],
+)
+def test_an_error_has_its_stage_and_one_signature(checker, expression, dtype, stage):
+    cases = [_call(expression, np.ones(shape, dtype)) for shape in [(2,), (3, 4)]]
+    assert _blame(checker, cases[0]) == stage
+    assert is_same_failure(*map(checker.check, cases))
+
+
+@pytest.mark.parametrize(("operator", "status"), [("instance_norm", 1), ("layer_norm", 0)])
+def test_a_reproducer_runs_alone(checker, tmp_path, operator, status):
+    case = _call(f"R.{operator}(x)", CLOSE_VALUES)
+    script = checker.target.reproducer(case, checker.expectation(case))["repro.py"]
+    assert "import fuzzir" not in script
+    (tmp_path / "repro.py").write_text(script)
+    run = subprocess.run(
+        [sys.executable, "repro.py"], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
+    assert run.returncode == status, run.stderr
+    assert ("WRONG" in run.stdout) == bool(status)
