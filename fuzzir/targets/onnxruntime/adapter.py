@@ -10,14 +10,16 @@ from typing import ClassVar
 
 from fuzzir.case import Case, OptionValue
 from fuzzir.errors import UsageError
+from fuzzir.generate.draw import Draw
 from fuzzir.program import Step, flatten
 from fuzzir.targets.onnxruntime.contract import CONTRACT
 from fuzzir.targets.onnxruntime.diagnostics import is_missing_kernel, refusal, signature
-from fuzzir.targets.onnxruntime.limits import left_open
+from fuzzir.targets.onnxruntime.limits import left_open, turned_down
 from fuzzir.targets.onnxruntime.model import RULES, write_model
 from fuzzir.targets.onnxruntime.optimisers import LEVELS, OPTIMISERS
+from fuzzir.targets.onnxruntime.weights import with_weights
 from fuzzir.targets.protocol import Bench
-from fuzzir.targets.scripted import Scripted, define
+from fuzzir.targets.scripted import Scripted, define, with_bfloat16_as_bits
 from fuzzir.targets.spelling import IMPORTS
 from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_oracles.judge import Verdict
@@ -61,7 +63,7 @@ class OnnxRuntime(Scripted):
     contract = CONTRACT
     options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {
         "level": {"all": 10, "layout": 1, "extended": 3, "basic": 3, "off": 3},
-        "opset": {21: 2, 28: 1},
+        "opset": {21: 3, 24: 2, 28: 1},
     }
     is_probed = True
     bfloat16_as_bits = True
@@ -77,7 +79,10 @@ class OnnxRuntime(Scripted):
         return operator in RULES
 
     def declines(self, step: Step) -> str:
-        return left_open(step)
+        return left_open(step) or turned_down(step)
+
+    def with_settings(self, draw: Draw, case: Case) -> Case:
+        return super().with_settings(draw, with_weights(case) if draw.chance(0.4) else case)
 
     def check_passes(self, passes: Sequence[str]) -> None:
         for name in passes:
@@ -96,13 +101,16 @@ class OnnxRuntime(Scripted):
     def explain(self, error: Exception, case: Case, stage: str) -> Unsupported | Failure:
         if stage == "export":
             raise error
-        kind, message = Kind.INTERNAL_ERROR, str(error).strip()
-        if reason := refusal(message):
-            # If the model as it was written is fine, the node is of the runtime's own making.
-            if not stage or not self._loads_unoptimised(case):
-                return Unsupported(f"{self.name}: {reason}")
-            kind = Kind.MISSING_LOWERING if is_missing_kernel(message) else Kind.INVALID_IR
-        return Failure(kind, message, stage, signature(message))
+        message = str(error).strip()
+        unoptimised = self._error_when_unoptimised(case)
+        if refusal(message) and (reason := refusal(unoptimised)):
+            return Unsupported(f"{self.name}: {reason}")
+        # If the model as it was written has no such node, the runtime made it.
+        kind = Kind.INVALID_IR if refusal(message) else Kind.INTERNAL_ERROR
+        kind = Kind.MISSING_LOWERING if is_missing_kernel(message) else kind
+        # A kernel says the same of a node that a rewrite spoilt as of one that it cannot do.
+        cause = signature(message) + " after optimisation" * (not unoptimised)
+        return Failure(kind, message, stage, cause)
 
     def blame(
         self, case: Case, failure: Failure, bench: Bench, is_same: Callable[[Verdict], bool]
@@ -110,10 +118,14 @@ class OnnxRuntime(Scripted):
         def fails(level: str, passes: tuple[str, ...] | None) -> bool:
             return is_same(bench.check(replace(case.with_options({"level": level}), passes=passes)))
 
-        own = str(self.settings(case)["level"])
-        level = next(each for each in LEVELS if each == own or fails(each, case.passes))
-        if level == "off":
+        # Folding runs a kernel early, so its crash or its error shows in another stage.
+        plain = bench.check(case.with_options({"level": "off"}))
+        is_alike = plain.failure and plain.failure.kind == failure.kind
+        if is_same(plain) or (failure.stage and is_alike):
             return _KERNEL
+        own = str(self.settings(case)["level"])
+        higher = (each for each in LEVELS if each != "off")
+        level = next((each for each in higher if each == own or fails(each, case.passes)), own)
         names = tuple(name for name in OPTIMISERS if case.passes is None or name in case.passes)
         count = bisect.bisect_left(range(len(names)), True, key=lambda n: fails(level, names[:n]))
         return f"{level}/{names[count - 1]}" if count else level
@@ -122,10 +134,12 @@ class OnnxRuntime(Scripted):
         # Folding runs the kernels, and transposes are pushed through each operator by its own code.
         return not re.search("Fusion|Fuse|Elimina", stage)
 
-    def _loads_unoptimised(self, case: Case) -> bool:
+    def _error_when_unoptimised(self, case: Case) -> str:
         build = define(IMPORTS + self.script(case.with_options({"level": "off"})))["build"]
         try:
-            build(lambda stage: None)
-        except Exception:
-            return False
-        return True
+            run = with_bfloat16_as_bits(build(lambda stage: None))
+            for arrays in case.arrays():
+                run(*arrays)
+        except Exception as error:
+            return str(error)
+        return ""

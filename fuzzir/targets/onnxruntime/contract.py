@@ -3,13 +3,16 @@
 from fuzzir_oracles.contract import Contract
 
 CONTRACT = Contract(
-    approximated=frozenset({"sigmoid", "silu", "tanh", "log_add_exp"}),
+    approximated=frozenset({"sigmoid", "silu", "tanh", "sin", "cos", "log_add_exp"}),
     excess_precision=True,
-    loses_nan=frozenset({"max", "min", "argmax", "argmin", "max_pool1d", "max_pool2d"}),
+    loses_nan=frozenset({"sign", "max", "min", "argmax", "argmin", "max_pool1d", "max_pool2d"}),
+    loses_overflow=frozenset({"sum", "prod"}),
     sources={
         "approximated": (
             "onnxruntime/core/mlas/lib/logistic.cpp and tanh.cpp clamp the operand and evaluate a "
-            "rational function, and the first adds 0.5 to it; ONNX defines ReduceLogSumExp, up to "
+            "rational function, and the first adds 0.5 to it; Sin and Cos are Eigen's vector "
+            "routines, which https://github.com/microsoft/onnxruntime/pull/12169 keeps by default "
+            "though they differ from libm; ONNX defines ReduceLogSumExp, up to "
             "opset 28, as the logarithm of the whole sum, with no log1p"
         ),
         "excess_precision": (
@@ -19,7 +22,12 @@ CONTRACT = Contract(
         "loses_nan": (
             "the ONNX schemas of ReduceMax, ReduceMin, ArgMax, ArgMin and MaxPool do not mention "
             "NaN; https://github.com/microsoft/onnxruntime/issues/10514 shows that the result "
-            "has long depended on where it is"
+            "has long depended on where it is; onnxruntime/core/providers/cpu/math/sign.cc chooses "
+            "0 for a 16-bit NaN, and notes that the specification is silent"
+        ),
+        "loses_overflow": (
+            "https://github.com/microsoft/onnxruntime/pull/28743 makes integer reductions on the "
+            "CPU saturate, and its review notes that NumPy and torch wrap"
         ),
     },
 )

@@ -15,7 +15,7 @@ _NOISE = re.compile(
     r"|Non-zero status code returned while running |Name:'[^']*' Status Message: "
     # A source location, and the C++ signature that follows it.
     r"|\S+\.(?:cc|h|cpp):\d+ (?:[^(]*::[^(]*\([^()]*\)(?: const)?(?: \[with [^]]*\])? )?"
-    r"|\{[^}]*\}|\([^()]*\)"
+    r"|\{[^}]*\}|Node ?\([^()]*\)|\[\w+Error\]"
 )
 
 

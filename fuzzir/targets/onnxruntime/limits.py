@@ -1,14 +1,45 @@
-"""The calls to which the ONNX specification gives no result."""
+"""The calls that ONNX gives no result, and those that the runtime says it does not take."""
 
 from fuzzir.program import Step
 
 
 def left_open(step: Step) -> str:
-    """Why it gives none, or ""."""
-    if step.operator in ("mean", "variance") and 0 in step.operands[0].shape:
-        axes, shape = step.attributes["axes"], step.operands[0].shape
-        if axes is None or any(shape[axis] == 0 for axis in axes):
-            return "ReduceMean of no elements is undefined"
-    if "strides" in step.attributes and "padding" in step.attributes and 0 in step.result.shape[2:]:
+    """Why the ONNX specification gives the call no result, or ""."""
+    if step.operator in ("mean", "variance") and _has_empty_rows(step):
+        return "ReduceMean of no elements is undefined"
+    if "padding" in step.attributes and 0 in step.result.shape[2:]:
         return "the window does not fit in the padded input"
+    if step.operator.startswith("max_pool") and _has_window_of_padding(step):
+        return "a window holds only padding, which MaxPool leaves out"
+    if step.operator == "attention" and 0 in step.operands[0].shape[2:]:
+        return "Attention divides by the number of heads, and by the root of their size"
     return ""
+
+
+def turned_down(step: Step) -> str:
+    """Each of these is a check in a kernel, with a message of its own."""
+    if step.operator in ("any", "all") and _has_empty_rows(step):
+        return "it does not reduce an empty set of bools"
+    if step.operator in ("layer_norm", "rms_norm") and _has_empty_rows(step):
+        return "it does not normalise an empty row"
+    if "window" in step.attributes and 0 in step.operands[0].shape[1:]:
+        return "in pooling, only the batch may be empty"
+    return ""
+
+
+def _has_empty_rows(step: Step) -> bool:
+    axes, shape = step.attributes["axes"], step.operands[0].shape
+    return 0 in (shape if axes is None else [shape[axis] for axis in axes])
+
+
+def _has_window_of_padding(step: Step) -> bool:
+    """It takes a dilation that steps over the whole of an axis."""
+    moves = (step.attributes[key] for key in ("window", "strides", "padding", "dilation"))
+    return any(
+        not any(0 <= place * stride - pad + tap * gap < size for tap in range(width))
+        for size, count, width, stride, pad, gap in zip(
+            step.operands[0].shape[2:], step.result.shape[2:], *moves, strict=True
+        )
+        if isinstance(size, int) and isinstance(count, int) and size < gap
+        for place in range(count)
+    )

@@ -7,8 +7,8 @@ from fuzzir.targets.onnxruntime import elementwise, image, network, reduction, s
 from fuzzir.targets.onnxruntime.graph import ELEMENTS, Graph, Rule, spell_type, spell_values
 from fuzzir_compiler import ir
 
-# By opset. 28 is the latest that the runtime takes, and some of its rewrites stop short of that.
-IR_VERSIONS = {21: 10, 28: 13}
+# By opset. 28 is the latest that the runtime takes. Some kernels and rewrites stop short of it.
+IR_VERSIONS = {21: 10, 24: 12, 28: 13}
 _LONGEST_COMMENT = 16
 
 RULES: Mapping[str, Rule] = {
@@ -56,7 +56,7 @@ def write_model(program: Program, opset: int) -> str:
 
 
 def _needs_latest(program: Program) -> bool:
-    """Opset 21 has no BitCast, and shifts no signed integers."""
+    """The earlier ones have no BitCast, and shift no signed integers."""
     return any(x.dtype == "bfloat16" for x in program.inputs + program.outputs) or any(
         step.operator.endswith("_shift") and step.dtype != "uint8" for step in program.steps
     )
