@@ -17,7 +17,7 @@ from fuzzir.targets.torch.iree_errors import INPUT, explain_error
 from fuzzir.targets.torch.iree_script import write_script
 from fuzzir.targets.torch.iree_witnesses import EAGER, EXPORTED, LOOPS, TO_LINALG, witness
 from fuzzir_oracles.judge import Status, Verdict
-from fuzzir_oracles.outcome import Failure, Unsupported
+from fuzzir_oracles.outcome import Failure, Outcome, Unsupported
 
 _IREE = "iree"
 # torch.export leaves the first few until its first call, and they take seconds.
@@ -47,6 +47,10 @@ class Iree(Scripted):
         "runner": {_IREE: 1, EAGER: 0, EXPORTED: 0, LOOPS: 0},
     }
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._last_error: tuple[object, Failure] | None = None
+
     def load(self) -> None:
         for module in _MODULES:
             importlib.import_module(module)
@@ -60,6 +64,16 @@ class Iree(Scripted):
 
     def script(self, case: Case) -> str:
         return write_script(case, self.settings(case))
+
+    def run(self, case: Case, progress: Progress) -> Outcome:
+        # Reduction tries many values, and a compilation that failed depends on none of them.
+        key = case.module, case.options, [[x.shape for x in each] for each in case.inputs]
+        if self._last_error and self._last_error[0] == key:
+            return self._last_error[1]
+        outcome = super().run(case, progress)
+        if isinstance(outcome, Failure) and outcome.stage:
+            self._last_error = key, outcome
+        return outcome
 
     def compile(self, case: Case, progress: Progress) -> Executable:
         model = export.model_source(flatten(case.module))

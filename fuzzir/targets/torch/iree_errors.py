@@ -7,7 +7,6 @@ import subprocess
 import tempfile
 import traceback
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from fuzzir_oracles.outcome import Failure, Kind, Unsupported
@@ -39,10 +38,10 @@ _PARTICULARS = re.compile(
 
 def explain_error(error: Exception, stage: str) -> Unsupported | Failure | None:
     """None for an exception that is neither MLIR's nor IREE's."""
-    name, text = type(error).__name__, _FOLDERS.sub("", str(error))
+    name, text, left_over = type(error).__name__, _FOLDERS.sub("", str(error)), ""
     if name == "CompilerToolError":
         text = text.partition("\nInvoked with:")[0]
-        stage = _phase(error, text)
+        stage, left_over = _phase(error, text)
     elif name == "TorchMlirCompilerError":
         text = _FOLDERS.sub("", _diagnostics(str(error)))
     else:
@@ -56,7 +55,12 @@ def explain_error(error: Exception, stage: str) -> Unsupported | Failure | None:
     elif _DECLINED.search(complaint):
         return Unsupported(f"{stage}: {complaint}")
     elif missing := _NOT_LOWERED.match(complaint):
-        kind, signature = Kind.MISSING_LOWERING, missing[0]
+        # MLIR names the first operation that is left, often a constant that the culprit reads.
+        culprit = left_over or missing[1]
+        if unknown := re.search(r'name = "(torch\.[\w.]+)"', complaint):
+            culprit = unknown[1]
+        kind, signature = Kind.MISSING_LOWERING, f"failed to legalize {culprit}"
+        complaint = signature
     elif "undefined symbol" in complaint:
         kind = Kind.MISSING_LOWERING
     details = "\n".join(line[:_LINE_KEPT] for line in text.strip().splitlines())[:_DETAILS_KEPT]
@@ -72,23 +76,29 @@ def _diagnostics(message: str) -> str:
     return subprocess.run(arguments, capture_output=True, text=True, check=False).stderr or message
 
 
-def _phase(error: Exception, text: str) -> str:
+def _phase(error: Exception, text: str) -> tuple[str, str]:
+    """The stage that failed, and the first of torch's operators that it left unlowered."""
     if "undefined symbol" in text:
-        return _LINK
+        return _LINK, ""
     if "failed to run translation of source executable" in text:
-        return _CODEGEN
+        return _CODEGEN, ""
     # The script's `load` still holds what it gave to the compiler.
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     load = next(frame for frame in frames if "mlir" in frame.f_locals)
-    finished = _finished_phases(load.f_locals["mlir"], load.f_globals["FLAGS"])
-    return next((_STAGE_AFTER[each] for each in reversed(_STAGE_AFTER) if each in finished), INPUT)
+    finished, last_ir = _compile_again(load.f_locals["mlir"], load.f_globals["FLAGS"])
+    stage = next((_STAGE_AFTER[each] for each in reversed(_STAGE_AFTER) if each in finished), INPUT)
+    is_vague = re.search(r"legalize operation 'torch\.(constant|prim\.List)", text)
+    left_over = is_vague and re.search(r"torch\.(aten|prims)\.[\w.]+", last_ir)
+    return stage, left_over[0] if left_over else ""
 
 
-def _finished_phases(mlir: str, flags: Sequence[str]) -> set[str]:
-    """Compiles again, and has each phase leave a file."""
-    tools = importlib.import_module("iree.compiler.tools")
+def _compile_again(mlir: str, flags: Sequence[str]) -> tuple[set[str], str]:
+    """The phases that finish, and the IR as the failing pass leaves it."""
+    tools, last_ir = importlib.import_module("iree.compiler.tools"), ""
     with tempfile.TemporaryDirectory() as folder:
-        with suppress(tools.CompilerToolError):
-            dump = f"--dump-compilation-phases-to={folder}"
-            tools.compile_str(mlir, target_backends=["llvm-cpu"], extra_args=[*flags, dump])
-        return {path.name.split(".")[-2] for path in Path(folder).iterdir()}
+        dumps = [f"--dump-compilation-phases-to={folder}", "--mlir-print-ir-after-failure"]
+        try:
+            tools.compile_str(mlir, target_backends=["llvm-cpu"], extra_args=[*flags, *dumps])
+        except tools.CompilerToolError as error:
+            last_ir = str(error).partition("IR Dump After")[2]
+        return {path.name.split(".")[-2] for path in Path(folder).iterdir()}, last_ir

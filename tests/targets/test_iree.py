@@ -1,0 +1,174 @@
+"""IREE as a target: its operators, dynamic shapes, blame and reproducers."""
+
+import itertools
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fuzzir import Case
+from fuzzir.case_reader import load_case
+from fuzzir.checker import Checker
+from fuzzir.program import flatten
+from fuzzir.targets import load_target
+from fuzzir.triage.cause import is_same_failure
+from fuzzir_compiler import ir
+from single_calls import single_call
+from support import FOUNDING, case_of, fuzzir, parse, ramp
+
+pytest.importorskip("iree.compiler", reason="IREE is not installed")
+pytest.importorskip("torch_mlir", reason="torch-mlir is not installed")
+
+IREE = load_target("iree")
+STRUCTURED = """
+@R.function
+def SECRET_helper(SECRET_t: R.Tuple(R.Tensor((SECRET_m,), "float32"))):
+    return R.tanh(SECRET_t[0])
+
+@R.function
+def main(SECRET_x: R.Tensor((2, SECRET_n), "float32")):
+    SECRET_c = R.const((2, 1), "float32", [1.5, -2.0])
+    SECRET_y = SECRET_helper((R.reshape(R.add(SECRET_x, SECRET_c), shape=[2 * SECRET_n]),))
+    return (SECRET_y, (SECRET_x, SECRET_c), SECRET_y)
+"""
+
+
+@pytest.fixture(scope="module")
+def checker():
+    with Checker(IREE) as checker:
+        yield checker
+
+
+def _call(expression, x, **options):
+    text = f'@R.function\ndef main(x: R.Tensor({x.shape}, "{x.dtype}")):\n    return {expression}'
+    return case_of(text, x, target="iree").with_options(options)
+
+
+def _at_sizes(text, *arrays):
+    return Case(parse(text), tuple((ir.TensorData.of(x),) for x in arrays), target="iree")
+
+
+def _blame(checker, case):
+    verdict = checker.check(case)
+    assert verdict.failure
+    blame = IREE.blame(case, verdict.failure, checker, lambda v: is_same_failure(verdict, v))
+    return verdict.failure.kind, blame
+
+
+def _taken_call(name, dtype):
+    for seed in itertools.count():
+        module, inputs = single_call(name, dtype, seed, empty_axes=False)
+        if not any(map(IREE.declines, flatten(module).steps)):
+            return module.main, inputs
+    raise AssertionError
+
+
+def _side_by_side(calls):
+    """One compilation serves many operators."""
+    functions, params, body, inputs = [], [], [], []
+    for number, (function, arrays) in enumerate(calls):
+        own = [ir.Param(f"x{number}_{n}", p.type) for n, p in enumerate(function.params)]
+        functions.append(replace(function, name=f"f{number}"))
+        call = ir.Call(f"f{number}", tuple(p.name for p in own))
+        body.append(ir.Binding(f"y{number}", function.types()[function.result], call))
+        params += own
+        inputs += map(ir.TensorData.of, arrays)
+    types, names = zip(*((b.type, b.name) for b in body), strict=True)
+    body.append(ir.Binding("all", ir.TupleType(types), ir.MakeTuple(names)))
+    main = ir.Function("main", tuple(params), tuple(body), "all")
+    return Case(ir.Module((*functions, main)), (tuple(inputs),), target="iree")
+
+
+EXPORTED = [
+    (name, next(d for d in ("float32", "int32", "bool") if d in operator.dtypes))
+    for name, operator in ir.OPERATORS.items()
+    if name != "isfinite"
+]
+BATCHES = [EXPORTED[start : start + 14] for start in range(0, len(EXPORTED), 14)]
+
+
+@pytest.mark.parametrize("batch", BATCHES, ids=lambda batch: f"{batch[0][0]}-{batch[-1][0]}")
+def test_operators_keep_the_bounds_of_the_reference(checker, batch):
+    verdict = checker.check(_side_by_side([_taken_call(*each) for each in batch]))
+    assert verdict.status == "pass", verdict
+
+
+def test_every_dtype_goes_in_and_comes_out(checker):
+    verdict = checker.check(_side_by_side([_taken_call("where", dtype) for dtype in ir.DTYPES]))
+    assert verdict.status == "pass", verdict
+
+
+def test_the_third_founding_report_passes():
+    replay = fuzzir("replay", *sorted(FOUNDING.glob("3-*.fzr")), "--target", "iree")
+    assert replay.returncode == 0, replay.stdout
+    assert "unsupported" not in replay.stdout
+
+
+def _run_script(case, ending, folder):
+    (script := folder / "script.py").write_text(f"import numpy as np\n{IREE.script(case)}{ending}")
+    return subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+
+
+def test_one_compilation_of_the_third_founding_report_serves_every_size(tmp_path):
+    case = replace(load_case(FOUNDING / "3-dynamic-layer-norm.fzr"), target="iree")
+    ending = """
+run = build()
+for n in 4, 0, 1, 7:
+    print(run(np.ones((2, 3, n), "float32"))[0].shape)
+print(to_mlir(export((torch.ones(2, 3, 4),), id), id))
+"""
+    printed = _run_script(case, ending, tmp_path).stdout
+    assert printed.count("iree-compile") == 1
+    assert all(f"(2, 3, {n})" in printed for n in (4, 0, 1, 7))
+    assert "%arg0: !torch.vtensor<[2,3,?],f32>" in printed
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"dialect": "raw", "all_axes_dynamic": True, "opt_level": 3, "cpu": "host"}]
+)
+def test_functions_tuples_sizes_and_constants_arrive(checker, options):
+    case = _at_sizes(STRUCTURED, ramp(2, 3), ramp(2, 5)).with_options(options)
+    assert checker.check(case).status == "pass"
+
+
+def test_sizes_that_break_the_guards_of_the_export_get_their_own(checker):
+    text = """
+    @R.function
+    def main(x: R.Tensor((n,), "float32")):
+        return R.negative(R.strided_slice(x, axes=[0], begin=[0], end=[4], strides=[1]))
+    """
+    assert checker.check(_at_sizes(text, ramp(9), ramp(2))).status == "pass"
+
+
+def test_no_name_from_the_case_reaches_the_script():
+    assert "SECRET" not in IREE.script(_at_sizes(STRUCTURED, ramp(2, 3)))
+
+
+def test_what_torch_mlir_calls_unimplemented_is_declined(checker):
+    verdict = checker.check(_call("R.square(x)", np.int32([1, 2])))
+    assert (verdict.status, verdict.reason) == ("unsupported", "iree: it takes no square on int32")
+
+
+@pytest.mark.parametrize(
+    ("expression", "x", "expected"),
+    [
+        ("R.asinh(x)", np.float32([-1e6]), ("non-finite", "iree")),
+        ("R.acos(x)", np.float64([1]), ("missing-lowering", "iree:link")),
+        ("R.matmul(x, x)", np.ones((2, 2), "int8"), ("crash", "torch-mlir:linalg")),
+    ],
+)
+def test_blame_names_the_stage(checker, expression, x, expected):
+    assert _blame(checker, _call(expression, x)) == expected
+
+
+@pytest.mark.parametrize(("value", "status"), [(-1e6, 1), (1.0, 0)])
+def test_the_reproducer_runs_alone(checker, tmp_path, value, status):
+    case = _call("R.asinh(x)", np.float32([value]))
+    (tmp_path / "repro.py").write_text(IREE.reproducer(case, checker.expectation(case))["repro.py"])
+    ran = subprocess.run(
+        [sys.executable, "repro.py"], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
+    assert ran.returncode == status, ran.stderr
+    assert ("WRONG" if status else "right") in ran.stdout
