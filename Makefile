@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: fuzz test lint install
+.PHONY: fuzz test lint install install-targets
 
 fuzz: $(READY)
 	$(BIN)/fuzzir run --time 1m
@@ -17,6 +17,9 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 install: $(READY)
+
+install-targets: $(READY)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[tvm,onnxruntime,inductor,iree]'
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -15,6 +15,7 @@ from fuzzir.targets.probe import scope_of
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status
 
+_TRIES = 5
 _CASES = 100
 _MOST_UNSUPPORTED = 0.05
 
@@ -33,11 +34,13 @@ def problems(name: str, on_run: Callable[[], object] = lambda: None) -> Iterator
     with Checker(target, on_run=on_run) as checker:
         sound = None
         for operator, dtype in sorted(scope.calls):
-            if case := draw_single_call(SeededDraw(0), operator, dtype, scope):
+            calls = (draw_single_call(SeededDraw(n), operator, dtype, scope) for n in range(_TRIES))
+            for case in filter(None, calls):
                 verdict = checker.check(case)
-                if verdict.failure:
-                    yield f"{operator} on {dtype}: {verdict.failure.kind}: {verdict.failure.message}"
-                elif verdict.status == Status.PASS and case.module.main.params:
+                if failure := verdict.failure:
+                    yield f"{operator} on {dtype}: {failure.kind}: {failure.message}"
+                    break
+                if verdict.status == Status.PASS and case.module.main.params:
                     sound = sound or case
         for label, case in _arrangements(sound) if sound else ():
             if failure := checker.check(case).failure:

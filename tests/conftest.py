@@ -1,9 +1,13 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from fuzzir.targets import TARGETS, install_command
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile(
     "quick",
@@ -14,3 +18,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_probe_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    missing = [name for name in TARGETS if install_command(name)]
+    advice = " (make install-targets adds them)" * bool(missing)
+    terminalreporter.write_line(f"targets skipped: {', '.join(missing) or 'none'}{advice}")

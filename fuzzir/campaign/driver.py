@@ -205,8 +205,8 @@ class _Driver(contextlib.ExitStack):
             if isinstance(found := report.triaged, Finding):
                 batch.known[found.early_cause] = gravity(found.failure.kind)
                 if not self._shared.stop.value:
-                    runner = checker if found.faults else self._faultless
-                    runner = checker if checker.target.is_external else runner
+                    is_own = found.faults == checker.target.faults
+                    runner = checker if is_own else self._faultless
                     report.triaged = vetted(found, runner, self._torch)
         finally:
             report.cpu_seconds["triage"] = self._tick() - started

@@ -1,6 +1,7 @@
 """Writes repro.py: a program, its inputs, and the bounds that its outputs must keep."""
 
 import io
+import re
 import textwrap
 from collections.abc import Mapping
 
@@ -93,11 +94,11 @@ def write_reproducer(
 
     def bounds(x: Bounded) -> str:
         dtype = "float32" if x.dtype == "bfloat16" else x.dtype
-        return f'("{x.dtype}", {spell(x.lo.astype(dtype))}, {spell(x.hi.astype(dtype))})'
+        return f'("{x.dtype}", {spell(x.lo.astype(dtype))},\n{spell(x.hi.astype(dtype))})'
 
     # Where the inputs leave the program undefined, only its compilation can be at fault.
     input_sets = [list(map(spell, arrays)) for arrays in expectation.inputs]
-    parts = [_HEAD, f"import sys\n\n{IMPORTS}{script.rstrip()}\n"]
+    parts = [_HEAD, _with_imports(script)]
     if bfloat16_as_bits and any(x.dtype == "bfloat16" for x in case.inputs[0]):
         parts.append(_BITS)
     parts.append(f"\ninput_sets = {_table(input_sets)}")
@@ -115,11 +116,20 @@ def write_reproducer(
     return {"repro.py": "\n".join([*parts, compare]), **files}
 
 
+def _with_imports(script: str) -> str:
+    """After the standard library's, if the script begins with those."""
+    standard = re.match(r"(?:import (?:os|sys|tempfile)\n)*", script := script.strip())
+    assert standard
+    lines = sorted({"import sys", *standard[0].splitlines()})
+    return "\n".join([*lines, "", IMPORTS, script[standard.end() :].lstrip(), ""])
+
+
 def _table(rows: list[list[str]]) -> str:
     wrapper = textwrap.TextWrapper(
         _WIDTH, 8 * " ", 12 * " ", break_long_words=False, break_on_hyphens=False
     )
     lines = ["["]
     for row in rows:
-        lines += ["    [", *(wrapper.fill(f"{cell},") for cell in row), "    ],"]
+        parts = (part for cell in row for part in f"{cell},".split("\n"))
+        lines += ["    [", *map(wrapper.fill, parts), "    ],"]
     return "\n".join([*lines, "]"])

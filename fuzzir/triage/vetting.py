@@ -68,7 +68,7 @@ def _cross_check(case: Case, checker: Checker, torch: Checker) -> tuple[bool, st
             if wrong.any():
                 at = tuple(map(int, np.argwhere(against if against.any() else wrong)[0]))
                 words = (
-                    f"output {number}{list(at)}: the target gives {actual[at]!s}, "
+                    f"output {number} at {list(at)}: the target gives {actual[at]!s}, "
                     f"rounding explains {describe(bounds, at)}, "
                     f"and torch eager in float64 gives {wide[at]!s}"
                 )

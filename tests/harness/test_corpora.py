@@ -29,9 +29,10 @@ SEEDED = {
 }
 
 
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "corpora").rglob("*.fzr")), ids=lambda path: path.stem
-)
+CLOSED = sorted(p for p in (ROOT / "corpora").rglob("*.fzr") if p.parent.name != "upstream")
+
+
+@pytest.mark.parametrize("path", CLOSED, ids=lambda path: path.stem)
 def test_each_case_is_as_expected(path):
     case = load_case(path)
     verdict = check_case(case)

@@ -48,7 +48,10 @@ def power(contract: Contract, x: Bounded, y: Bounded) -> Bounded:
     )
     # It is monotone in each operand for a positive base, and on either side of 0 for one exponent.
     steady = (x.lo > 0) | (~(y.lo < y.hi) & (np.signbit(x.lo) == np.signbit(x.hi)))
-    return settle(*_with_error(contract, lo, hi, x.dtype), x.dtype, x, y, unknown=~steady)
+    # 1 ** y and x ** 0 are 1, though all around them may be NaN.
+    hides_one = ((x.lo < 1) & (x.hi > 1)) | ((y.lo < 0) & (y.hi > 0))
+    lost = ~steady | (hides_one & np.isnan(hi))
+    return settle(*_with_error(contract, lo, hi, x.dtype), x.dtype, x, y, unknown=lost)
 
 
 def wave(function: _Function, contract: Contract, x: Bounded) -> Bounded:

@@ -1,0 +1,158 @@
+"""Each field of a contract lets in what it names, and still keeps out what is plainly wrong."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fuzzir import generate_case
+from fuzzir_oracles import Contract, NoResultError, Reference
+from fuzzir_oracles.bounded import leaves
+from support import parse
+
+THIRD = np.float32(1 / 3)
+TINY = np.float32(1e-40)
+
+# The liberty, a dtype, an expression, its operands, what the liberty allows, and what it does not.
+EXAMPLES = {
+    "fused": (
+        {"fused_multiply_add": True},
+        "float32",
+        "R.subtract(R.multiply(x, y), z)",
+        (THIRD, 3, 1),
+        float(THIRD) * 3 - 1,
+        1e-6,
+    ),
+    "fused in float64": (
+        {"fused_multiply_add": True},
+        "float64",
+        "R.subtract(R.multiply(x, y), z)",
+        (0.1, 0.3, 0.1 * 0.3),
+        1.6653345369377347e-18,
+        1e-15,
+    ),
+    "unrounded sum": (
+        {"excess_precision": True},
+        "float16",
+        "R.subtract(R.add(x, y), z)",
+        (2048, 1, 2048),
+        1,
+        4,
+    ),
+    "overflow that never happens": (
+        {"excess_precision": True},
+        "float16",
+        "R.subtract(R.add(x, y), z)",
+        (60000, 60000, 60000),
+        60000,
+        None,
+    ),
+    "casts that cancel": (
+        {"excess_precision": True},
+        "float32",
+        'R.cast(R.cast(x, dtype="bfloat16"), dtype="float32")',
+        (THIRD, 0, 0),
+        THIRD,
+        0.34,
+    ),
+    "regrouped": (
+        {"reassociation": True},
+        "float32",
+        "R.subtract(R.add(x, y), z)",
+        (0.1, 1000, 1000),
+        0.1,
+        0.101,
+    ),
+    "reciprocal": (
+        {"division_ulps": 2},
+        "float32",
+        "R.divide(x, y)",
+        (5, 3, 0),
+        np.float32(5) * THIRD,
+        1.66667,
+    ),
+    "flushed": ({"subnormals": False}, "float32", "R.multiply(x, y)", (TINY, 1e30, 0), 0, 1e-9),
+    "either zero": (
+        {"signed_zeros": False},
+        "float32",
+        "R.divide(x, R.negative(y))",
+        (1, 0, 0),
+        np.inf,
+        None,
+    ),
+    "approximated": (
+        {"approximated": frozenset({"sigmoid"})},
+        "float32",
+        "R.sigmoid(x)",
+        (-20, 0, 0),
+        0,
+        1e-5,
+    ),
+    "NaN lost": (
+        {"loses_nan": frozenset({"maximum"})},
+        "float32",
+        "R.maximum(x, y)",
+        (np.nan, 2, 0),
+        2,
+        None,
+    ),
+    "saturated": (
+        {"loses_overflow": frozenset({"sum"})},
+        "int32",
+        "R.sum(R.broadcast_to(x, shape=[2]))",
+        (2**30, 0, 0),
+        2**31 - 1,
+        None,
+    ),
+    "summed in 16 bits": (
+        {"half_accumulator": "own"},
+        "float16",
+        "R.sum(R.broadcast_to(x, shape=[2100]))",
+        (1, 0, 0),
+        2048,
+        9000,
+    ),
+}
+
+
+def bounds_of(contract, dtype, expression, operands):
+    params = ", ".join(f'{name}: R.Tensor((), "{dtype}")' for name in "xyz")
+    module = parse(f"@R.function\ndef main({params}):\n    return {expression}\n")
+    return Reference(module, contract)(*(np.array(x, dtype) for x in operands))
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_liberty_allows_what_the_strict_contract_does_not(name):
+    fields, dtype, expression, operands, allowed, wrong = EXAMPLES[name]
+    strict, loose = (
+        bounds_of(contract, dtype, expression, operands)
+        for contract in (Contract(), Contract(**fields))
+    )
+    assert not strict.contains(np.array(allowed, dtype))
+    assert loose.contains(np.array(allowed, dtype))
+    assert loose.unknown if wrong is None else not loose.contains(np.array(wrong, dtype))
+
+
+def test_a_liberty_at_the_edges_leaves_ordinary_values_exact():
+    edges = Contract(
+        loses_nan=frozenset({"maximum"}), loses_overflow=frozenset({"sum"}), subnormals=False
+    )
+    greatest = bounds_of(edges, "float32", "R.maximum(x, y)", (1, 2, 0))
+    total = bounds_of(edges, "int32", "R.sum(R.broadcast_to(x, shape=[2]))", (7, 0, 0))
+    assert (greatest.lo, greatest.hi, total.lo, total.hi) == (2, 2, 14, 14)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([each[0] for each in EXAMPLES.values()][:-1]))
+def test_a_liberty_only_widens(seed, fields):
+    case = generate_case(seed, ops=4)
+    try:
+        strict, loose = (
+            Reference(case.module, contract)(*case.arrays()[0])
+            for contract in (Contract(), replace(Contract(), **fields))
+        )
+    except NoResultError:
+        return
+    for narrow, wide in zip(leaves(strict), leaves(loose), strict=True):
+        assert (wide.contains(narrow.sample()) | narrow.unknown).all()

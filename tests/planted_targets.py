@@ -1,0 +1,81 @@
+"""The example target, with a mistake or a liberty put in."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from fuzzir_oracles import Contract
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from examples.numpy_target import OPERATORS, NumPyTarget
+
+
+class _Changed(NumPyTarget):
+    def compile(self, program):
+        OPERATORS.update(self.changes)
+        return super().compile(program)
+
+
+def _sum_without_the_last(x, axes, keepdims):
+    x = x.copy()
+    x.flat[-1:] = 0
+    return x.sum(axes, x.dtype, keepdims=keepdims)
+
+
+def _fail(x, y):
+    raise RuntimeError(f"no schedule for {x.shape}")
+
+
+class ThreeBugs(_Changed):
+    @property
+    def changes(self):
+        return {"sum": _sum_without_the_last, "exp": lambda x: os.abort(), "matmul": _fail}
+
+
+class WrongRelu(_Changed):
+    @property
+    def changes(self):
+        return {"relu": np.abs}
+
+
+class Flushing(_Changed):
+    contract = Contract(subnormals=False, sources={"subnormals": "its manual"})
+
+    @property
+    def changes(self):
+        def flushed(x):
+            return np.where(abs(x) < 2.0**-126, x * 0, x) if x.dtype == "float32" else x
+
+        return {"multiply": lambda x, y: flushed(np.asarray(x * y))}
+
+
+class Widening(NumPyTarget):
+    """Right by torch in float64, and wrong by its own contract."""
+
+    def compile(self, program):
+        run = super().compile(program)
+        return lambda *inputs: [
+            y.astype(tensor.dtype)
+            for y, tensor in zip(
+                run(*(x.astype("float64") for x in inputs)), program.outputs, strict=True
+            )
+        ]
+
+
+class ForgetsConstants(NumPyTarget):
+    def compile(self, program):
+        assert not program.constants, "what is a constant?"
+        return super().compile(program)
+
+
+class Spawning(NumPyTarget):
+    """Burns CPU time in one child, and leaves another asleep."""
+
+    def compile(self, program):
+        burn = "import time\nwhile time.process_time() < 0.5: pass"
+        subprocess.run([sys.executable, "-c", burn], check=True)
+        sleeper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+        raise RuntimeError(sleeper.pid)
