@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from fuzzir.case import Case, OptionValue
 from fuzzir.program import Step, flatten
@@ -10,7 +10,7 @@ from fuzzir.targets.external import Executable
 from fuzzir.targets.protocol import Bench, Progress
 from fuzzir.targets.scripted import Scripted
 from fuzzir.targets.torch import export
-from fuzzir.targets.torch.inductor_cache import use_private_cache
+from fuzzir.targets.torch.inductor_cache import import_inductor, use_private_cache
 from fuzzir.targets.torch.inductor_contract import CONTRACT
 from fuzzir.targets.torch.inductor_errors import COMPILE, EAGER, explain_error
 from fuzzir_oracles.judge import Status, Verdict
@@ -70,13 +70,13 @@ class Inductor(Scripted):
     }
 
     def load(self) -> None:
-        importlib.import_module("torch._inductor.compile_fx")
-        inductor = importlib.import_module("torch._inductor.config")
-        inductor.compile_threads = 1  # type: ignore[attr-defined]
+        import_inductor()
+        inductor: Any = importlib.import_module("torch._inductor.config")
+        inductor.compile_threads = 1
         # A graph seldom comes twice. The cache of compiled kernels stays on.
-        inductor.fx_graph_cache = False  # type: ignore[attr-defined]
-        autograd = importlib.import_module("torch._functorch.config")
-        autograd.enable_autograd_cache = False  # type: ignore[attr-defined]
+        inductor.fx_graph_cache = False
+        autograd: Any = importlib.import_module("torch._functorch.config")
+        autograd.enable_autograd_cache = False
 
     def supports(self, operator: str, dtype: str) -> bool:
         return export.supports(operator, dtype)

@@ -22,7 +22,7 @@ _STAGE_OF_PLACE = {
     "_functorch/": "aot_autograd",
     "_dynamo/convert_frame": "dynamo",
 }
-_DETAILS_KEPT = 4000
+_MESSAGE_KEPT = 2000
 _ELEMENT_TYPE = r"\b(?:(?:un)?signed|short|long|int|float|double|bool|char|Half|Float|Double)\b"
 
 
@@ -43,12 +43,15 @@ def explain_error(error: Exception, stage: str) -> Unsupported | Failure:
     ours = [frame for frame in frames if "/torch/" in frame.filename]
     # A kernel, or the call of one, is in a file whose name is a hash.
     place = f"{Path(ours[-1].filename).stem}.{ours[-1].name}" if stage and ours else "compiled code"
+    # One check of strides guards every kernel that Inductor does not write itself.
+    if checked := re.search(r"Error in op: ([\w.]+)", str(root)):
+        place = checked[1]
     return Failure(
         Kind.INTERNAL_ERROR,
         f"{name} in {stage or place}: {line[:300]}",
         stage,
         f"{name} in {place}: {_generic(line)}",
-        _without_folders("".join([*traceback.format_list(frames[-12:]), f"{name}: {root}"])),
+        "".join([*traceback.format_list(frames[-12:]), f"{name}: {str(root)[:_MESSAGE_KEPT]}"]),
     )
 
 
@@ -77,7 +80,7 @@ def _refused_by_cpp_compiler(output: str) -> Failure:
         f"the generated C++ does not compile: {message[:300]}",
         CPP_COMPILER,
         _generic(re.sub(r"\{aka[^}]*\}|\(operand types.*|\[with .*", "", message)),
-        _without_folders("\n".join(lines[first : first + 6])),
+        "\n".join(lines[first : first + 6])[:_MESSAGE_KEPT],
     )
 
 
@@ -90,8 +93,3 @@ def _generic(line: str) -> str:
     line = re.sub(r"<.*>|\(.*\)|\[.*\]", "_", line)
     line = re.sub(rf"{_ELEMENT_TYPE}|torch\.\w+|-?\w*\d\w*", "_", line)
     return re.sub(r"_(?:[ ,*/+=-]+_)+", "_", line)[:160]
-
-
-def _without_folders(text: str) -> str:
-    """Reports get pasted in public, and say nothing of the machine's folders."""
-    return re.sub(r'(?<![\w.])/(?:[^\s"/]+/)+([^\s"/]+/[^\s"/]+)', r"\1", text)[-_DETAILS_KEPT:]

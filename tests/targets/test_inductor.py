@@ -1,0 +1,140 @@
+"""torch.compile itself, in one worker: a new one would build the precompiled header again."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+pytest.importorskip("torch")
+
+from fuzzir.checker import Checker
+from fuzzir.errors import UsageError
+from fuzzir.generate.draw import SeededDraw
+from fuzzir.targets import load_target
+from fuzzir.targets.torch.inductor_cache import prune
+from fuzzir.triage.cause import is_same_failure
+from fuzzir_compiler import ir
+from fuzzir_oracles.judge import Status
+from support import case_of, ramp
+
+STRUCTURED = """
+@R.function(private=True)
+def halves(t: R.Tensor((m, 4), "bfloat16")):
+    return R.split(t, sections=2, axis=1)
+
+@R.function
+def main(x: R.Tensor((n, 4), "bfloat16")):
+    parts = halves(x)
+    scale = R.const((2,), "bfloat16", [0.5, -2.0])
+    scaled = R.multiply(parts[1], scale)
+    return (R.reshape(scaled, shape=[2 * n]), (x, scale), R.sum(parts[0], axes=[1]))
+"""
+
+
+def one_call(call, *arrays, **options):
+    params = (f'{"xy"[at]}: R.Tensor({x.shape}, "{x.dtype}")' for at, x in enumerate(arrays))
+    text = f"@R.function\ndef main({', '.join(params)}):\n    return R.{call}\n"
+    return case_of(text, *arrays, target="inductor").with_options(options)
+
+
+# The vector kernel works out exp(x) - 1.
+SMALL_EXPM1 = one_call("expm1(x)", np.full(8, 1e-9, "float32"))
+
+
+@pytest.fixture(scope="module")
+def checker():
+    with Checker(load_target("inductor")) as checker:
+        yield checker
+
+
+def blame(checker, case):
+    verdict = checker.check(case)
+    assert verdict.failure
+    return checker.target.blame(
+        case, verdict.failure, checker, lambda other: is_same_failure(verdict, other)
+    )
+
+
+def run_reproducer(checker, case):
+    return checker.sandbox.run_script(checker.target.reproducer(case, checker.expectation(case)))
+
+
+@pytest.mark.parametrize("options", [{}, {"dynamic": True, "freezing": True, "threads": 2}])
+def test_functions_tuples_constants_and_symbolic_sizes(checker, options):
+    inputs = tuple((ir.TensorData.of(ramp(size, 4, dtype="bfloat16")),) for size in (3, 5))
+    case = replace(case_of(STRUCTURED, target="inductor"), inputs=inputs).with_options(options)
+    assert checker.check(case).status is Status.PASS
+
+
+def test_more_shapes_than_dynamo_would_recompile_for(checker):
+    text = '@R.function\ndef main(x: R.Tensor((n,), "int8")):\n    return R.flip(x, axes=[0])'
+    inputs = tuple((ir.TensorData.of(ramp(size, dtype="int8")),) for size in range(2, 14))
+    case = replace(case_of(text, target="inductor"), inputs=inputs)
+    verdict = checker.check(case.with_options({"dynamic": False, "backend": "eager"}))
+    assert verdict.status is Status.PASS
+
+
+def test_a_program_that_eager_rejects_is_no_test(checker):
+    verdict = checker.check(one_call("floor_divide(x, y)", np.int32([1]), np.int32([0])))
+    assert verdict.status is Status.UNSUPPORTED
+    assert "eager rejects" in verdict.reason
+
+
+def test_blame_names_the_vector_kernel(checker):
+    assert blame(checker, SMALL_EXPM1) == "vector_codegen"
+
+
+def test_the_reproducer_fails_while_the_bug_lives(checker):
+    status, output = run_reproducer(checker, SMALL_EXPM1)
+    assert status == 1
+    assert "output 0 is WRONG" in output
+
+
+def test_the_reproducer_of_a_passing_case_passes(checker):
+    case = one_call("negative(x)", ramp(3, dtype="bfloat16"))
+    assert "fuzzir" not in checker.target.script(case)
+    status, output = run_reproducer(checker, case)
+    assert status == 0
+    assert "output 0 is right" in output
+
+
+def test_no_name_from_the_case_reaches_the_script():
+    text = """
+    @R.function(private=True)
+    def breakpoint(quit: R.Tensor((exit,), "float32")):
+        __import__ = R.reshape(quit, shape=[1, exit])
+        return __import__
+
+    @R.function
+    def main(eval: R.Tensor((globals,), "float32")):
+        return breakpoint(eval)
+    """
+    script = load_target("inductor").script(case_of(text, ramp(2), note="secret"))
+    for name in ("breakpoint", "quit", "exit", "__import__", "eval", "globals", "secret"):
+        assert name not in script
+
+
+def test_the_settings_for_blame_are_never_drawn():
+    target = load_target("inductor")
+    drawn = {
+        name
+        for seed in range(200)
+        for name, _ in target.with_settings(SeededDraw(seed), SMALL_EXPM1).options
+    }
+    assert drawn == {"dynamic", "freezing", "vectorize", "threads"}
+
+
+def test_an_unknown_backend_is_refused():
+    with pytest.raises(UsageError, match="backend must be one of"):
+        load_target("inductor").check_settings(SMALL_EXPM1.with_options({"backend": 'x")'}))
+
+
+def test_pruning_keeps_the_newest_kernels_and_what_is_dear(tmp_path):
+    names = ["precompiled_headers/a.h.gch", "ab/probe.so", "ab/old.main.so", "cd/new.main.so"]
+    for age, name in enumerate(names):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (age, age))
+    prune(tmp_path, kept=1)
+    assert [name for name in names if not (tmp_path / name).exists()] == ["ab/old.main.so"]
