@@ -52,6 +52,8 @@ class Case:
     schedule: tuple[Step, ...] = ()
     # The kind of failure that it is known to meet until the target is mended.
     open_bug: str = ""
+    # Where a corpus case came from.
+    origin: tuple[tuple[str, OptionValue], ...] = ()
 
     def arrays(self) -> list[list[ir.Array]]:
         return [[tensor.array() for tensor in tensors] for tensors in self.inputs]

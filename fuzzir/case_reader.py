@@ -26,7 +26,7 @@ MAX_INPUT_SETS = 64
 # Over all the inputs of a case, since each recipe is a few bytes of text.
 MAX_INPUT_ELEMENTS = 2 * ir.MAX_ELEMENTS
 
-_SETTINGS = ("format", "target", "expect", "open_bug", "passes", "options", "schedule")
+_SETTINGS = ("format", "target", "expect", "open_bug", "passes", "options", "origin", "schedule")
 
 
 def load_case(path: str | os.PathLike[str]) -> Case:
@@ -120,7 +120,7 @@ def _read_setting(key: str, node: ast.expr, statement: ast.stmt) -> object:
             return tuple(map(source.read_string, source.read_items(node)))
         case "schedule":
             return tuple(map(_read_step, source.read_items(node)))
-        case "options":
+        case "options" | "origin":
             if not isinstance(node, ast.Dict):
                 fail(node, 'expected a dict such as {"llvm_opt": 0}')
             names = [source.read_string(name or node) for name in node.keys]

@@ -29,13 +29,21 @@ def format_case(case: Case) -> str:
 def save_case(case: Case, path: str | os.PathLike[str]) -> None:
     """Write the case, with each large tensor in a `.npy` file beside it."""
     path = Path(path)
-    files: dict[Input, str] = {}
+    *tensors, (_, text) = case_files(case, path.stem).items()
+    for name, data in tensors:
+        write_whole(path.with_name(name), data)
+    write_whole(path, text)
+
+
+def case_files(case: Case, stem: str) -> dict[str, bytes]:
+    """By name: the large tensors, and last the case."""
+    names: dict[Input, str] = {}
+    files = {}
     for tensor in (tensor for tensors in case.inputs for tensor in tensors):
         if isinstance(tensor, ir.TensorData) and math.prod(tensor.shape) > _LARGEST_LITERAL:
-            name = files.setdefault(tensor, f"{path.stem}.{len(files)}.npy")
             np.save(buffer := io.BytesIO(), tensor.array(), allow_pickle=False)
-            write_whole(path.with_name(name), buffer.getvalue())
-    write_whole(path, _format(case, files))
+            files[names.setdefault(tensor, f"{stem}.{len(names)}.npy")] = buffer.getvalue()
+    return {**files, f"{stem}.fzr": _format(case, names).encode()}
 
 
 def quoted(text: str) -> str:
@@ -54,9 +62,9 @@ def _format(case: Case, files: Mapping[Input, str]) -> str:
         lines.append(f"open_bug = {format_string(case.open_bug)}")
     if case.passes is not None:
         lines.append(f"passes = [{', '.join(map(format_string, case.passes))}]")
-    if case.options:
-        pairs = (f"{format_string(key)}: {_option(value)}" for key, value in case.options)
-        lines.append(f"options = {{{', '.join(pairs)}}}")
+    for name, entries in (("options", case.options), ("origin", case.origin)):
+        pairs = (f"{format_string(key)}: {_option(value)}" for key, value in entries)
+        lines += [f"{name} = {{{', '.join(pairs)}}}"] * bool(entries)
     if case.schedule:
         lines += ["schedule = [", *(f"{_INDENT}{_step(step)}," for step in case.schedule), "]"]
     lines += ["", "", ir.format_module(case.module), ""]

@@ -1,7 +1,20 @@
-"""Writes a file whole or not at all."""
+"""Writes files and folders whole or not at all, and reads text as people save it."""
 
+import codecs
+import contextlib
+import ctypes
 import os
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeAlias
+
+from fuzzir.errors import UsageError
+
+# By name, the files of one folder.
+Files: TypeAlias = Mapping[str, bytes]
+
+_CURRENT_FOLDER, _EXCHANGE = -100, 2
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
@@ -12,8 +25,68 @@ def write_whole(path: Path, content: str | bytes) -> None:
     path = path.resolve()
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_bytes(data)
+        _write_durably(partial, data)
         partial.replace(path)
     except OSError as error:
         partial.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def write_folder(folder: Path, files: Files) -> None:
+    """It takes the place of an earlier one, with no moment at which there is neither."""
+    staging = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir(parents=True)
+    try:
+        for name, data in files.items():
+            _write_durably(staging / name, data)
+        if not _exchange(staging, folder):
+            shutil.rmtree(folder, ignore_errors=True)
+            staging.rename(folder)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def remove_whole(path: Path) -> None:
+    if path.is_dir():
+        doomed = path.with_name(f".{path.name}.partial")
+        shutil.rmtree(doomed, ignore_errors=True)
+        shutil.rmtree(path.rename(doomed))
+    path.unlink(missing_ok=True)
+
+
+def read_folder(folder: Path) -> Files:
+    """Its plain files. A link could lead to anything on the machine."""
+    paths = (path for path in sorted(folder.iterdir()) if path.is_file() and not path.is_symlink())
+    return {path.name: path.read_bytes() for path in paths}
+
+
+def read_text(path: Path, largest: int) -> str:
+    """UTF-8, or UTF-16 with its mark, and any kind of line end."""
+    with path.open("rb") as file:
+        data = file.read(largest + 1)
+    if len(data) > largest:
+        raise UsageError(f"{path}: larger than the limit of {largest} bytes")
+    is_marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_marked else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}:{line}: the text is not UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _write_durably(path: Path, data: bytes) -> None:
+    """Or a machine that loses power could keep the rename and not the bytes."""
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _exchange(a: Path, b: Path) -> bool:
+    """False if `b` is missing, or the system cannot swap two names at once."""
+    with contextlib.suppress(AttributeError):
+        swap = ctypes.CDLL(None).renameat2
+        return not swap(_CURRENT_FOLDER, bytes(a), _CURRENT_FOLDER, bytes(b), _EXCHANGE)
+    return False

@@ -23,6 +23,7 @@ from typing import Any, NoReturn
 
 from fuzzir.case import Case
 from fuzzir.errors import HarnessError
+from fuzzir.pool import end_with_parent
 from fuzzir.scripts import children_cpu_seconds, run_script
 from fuzzir.targets.protocol import Adapter
 from fuzzir_oracles.outcome import Failure, Kind
@@ -155,7 +156,9 @@ class Sandbox:
         scratch = self._scratch_folder() if self._target.is_external else None
         ours, theirs = Pipe()
         output, sink = os.pipe()
+        parent = os.getpid()
         if (pid := os.fork()) == 0:
+            end_with_parent(parent, signal.SIGKILL)
             ours.close()
             os.close(output)
             self._serve(theirs, sink, scratch)

@@ -9,6 +9,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+# Frozen samples are read by test_formats.py, and are no corpus.
+collect_ignore = ["formats"]
+
 settings.register_profile(
     "quick",
     derandomize=True,

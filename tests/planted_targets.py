@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -79,3 +80,35 @@ class Spawning(NumPyTarget):
         subprocess.run([sys.executable, "-c", burn], check=True)
         sleeper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
         raise RuntimeError(sleeper.pid)
+
+
+def _flood(x):
+    while True:
+        os.write(1, b"x" * 65536)
+
+
+class Unruly(_Changed):
+    @property
+    def changes(self):
+        return {
+            "exp": lambda x: time.sleep(600),
+            "relu": _flood,
+            "subtract": lambda x, y: bytearray(2**32),
+        }
+
+    def supports(self, operator, dtype):
+        return operator in ("add", "exp", "relu", "subtract") and dtype == "float32"
+
+
+class Fickle(NumPyTarget):
+    """Wrong only in a process that has compiled a few programs already."""
+
+    compiled = 0
+
+    def supports(self, operator, dtype):
+        return (operator, dtype) == ("add", "float32")
+
+    def compile(self, program):
+        Fickle.compiled += 1
+        assert Fickle.compiled < 4, "worn out"
+        return super().compile(program)

@@ -1,8 +1,11 @@
 """What tests in several folders share."""
 
+import contextlib
+import json
 import subprocess
 import sys
 import textwrap
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -80,6 +83,32 @@ def check_pass(before, passes, after, *inputs, schedule=(), renumber=False):
     expected = Reference(module)(*inputs)
     for each in (module, result):
         assert_within(expected, run(each, *inputs, passes=completed(each, [])))
+
+
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def start_fuzzir(*arguments, **named):
+    command = [sys.executable, "-m", "fuzzir", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, **pipes, **named)
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return result
+
+
+def processes_marked(mark):
+    """The live processes with that text in their environment."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            found += [int(path.parent.name)] * (mark.encode() in path.read_bytes())
+    return found
 
 
 def fuzzir(*arguments, cwd=None):

@@ -1,35 +1,54 @@
-"""Failures that wait for triage, since it may take only a share of the time."""
+"""Failures that wait for triage, and the share of the time that triage may take."""
 
 import bisect
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Hashable
 
-from fuzzir.case import Case
-from fuzzir_oracles.judge import Verdict
+from fuzzir.campaign.driver import LONGEST_TRIAGE
+from fuzzir.campaign.jobs import Waiting
+from fuzzir.triage.cause import symptom_of
 
 _MOST_KEPT = 500
+# Of the CPU time: the share below which a triage may start, and that at which it must stop.
+_STARTS, _STOPS = 0.26, 0.31
+# A short campaign is given the triage of one this long, or it could not finish its first finding.
+_LEAST_BUDGETED = 500.0
 
 
-@dataclass(frozen=True)
-class Waiting:
-    index: int
-    case: Case
-    verdict: Verdict
-    failed_at_cpu_seconds: float
+def triage_allowance(spent: float, total: float, drivers: int) -> float:
+    """The CPU seconds that one more triage may take. `spent` includes what those under way may."""
+    budgeted = max(total, _LEAST_BUDGETED * drivers)
+    return min(_STOPS * budgeted - spent, LONGEST_TRIAGE) if spent < _STARTS * budgeted else 0.0
 
 
 class Backlog:
-    """What no known bug can explain goes first, and of that the smallest."""
+    """Symptoms take turns, so that a common one cannot starve a rare one.
+
+    Cases that hold a known trigger wait for all others. Within a symptom, the smallest goes first.
+    """
 
     def __init__(self) -> None:
-        self._queue: list[tuple[tuple[bool, int], Waiting]] = []
+        self._queues: dict[tuple[bool, Hashable], list[Waiting]] = {}
+        self._turns: Counter[tuple[bool, Hashable]] = Counter()
 
     def __len__(self) -> int:
-        return len(self._queue)
+        return sum(map(len, self._queues.values()))
 
-    def push(self, waiting: Waiting, *, is_suspected: bool) -> None:
-        rank = is_suspected, len(waiting.case.module.operators())
-        bisect.insort(self._queue, (rank, waiting), key=lambda item: item[0])
-        del self._queue[_MOST_KEPT:]
+    def push(self, waiting: Waiting, *, is_suspected: bool = False) -> None:
+        verdict = waiting.verdict
+        symptom = verdict and verdict.failure and (symptom_of(verdict.failure), verdict.defect)
+        queue = self._queues.setdefault((is_suspected, symptom), [])
+        bisect.insort(queue, waiting, key=lambda each: len(each.case.module.operators()))
+        if len(self) > _MOST_KEPT:
+            self._take(max(self._queues, key=lambda key: len(self._queues[key])), -1)
 
     def pop(self) -> Waiting:
-        return self._queue.pop(0)[1]
+        key = min(self._queues, key=lambda key: (key[0], self._turns[key]))
+        self._turns[key] += 1
+        return self._take(key, 0)
+
+    def _take(self, key: tuple[bool, Hashable], position: int) -> Waiting:
+        waiting = self._queues[key].pop(position)
+        if not self._queues[key]:
+            del self._queues[key]
+        return waiting

@@ -1,29 +1,27 @@
-"""Runs a campaign: starts the drivers, feeds them batches, and takes in their reports."""
+"""Runs a campaign: hands jobs to a pool of drivers, and commits what they report."""
 
 import contextlib
 import math
-import multiprocessing
 import os
 import signal
 import time
 from collections.abc import Iterator
-from dataclasses import replace
-from multiprocessing.connection import Connection, wait
-from typing import Protocol, cast
+from typing import Protocol
 
-from fuzzir.campaign.driver import Batch, Report, Shared, drive
-from fuzzir.campaign.settings import Settings
-from fuzzir.campaign.tally import Entry, Tally
-from fuzzir.case import Case
-from fuzzir.errors import HarnessError, UsageError
-from fuzzir.targets import load_target
-from fuzzir.targets.probe import scope_of
-from fuzzir_compiler import ir
+from fuzzir.campaign.backlog import triage_allowance
+from fuzzir.campaign.jobs import Fuzz, Job, Recheck, Report, Triage
+from fuzzir.campaign.summary import Earlier, Entry, Summary
+from fuzzir.campaign.tally import Tally
+from fuzzir.case_reader import load_case
+from fuzzir.errors import HarnessError
+from fuzzir.pool import End, Pool
+from fuzzir.scripts import children_cpu_seconds
 
-_BATCH = 8
-# The share of the time by which a reduction may overrun it.
-_GRACE = 0.08
-_SUMMARY_INTERVAL = 30.0
+# Shares of the time: when reduction must wrap up, and when nothing more is waited for.
+_WRAP_UP, _CUT_OFF = 1.02, 1.05
+# Long enough that handing a batch over costs little beside it.
+_LOCAL_BATCH_SECONDS, _REMOTE_BATCH_SECONDS = 0.5, 2.0
+_COMMIT_INTERVAL = 5.0
 _LAST_WORDS = 5.0
 _ERRORS_TOLERATED = 20
 
@@ -31,135 +29,152 @@ _ERRORS_TOLERATED = 20
 class Display(Protocol):
     def update(self, tally: Tally, seconds: float) -> None: ...
 
-    def announce(self, entry: Entry) -> None: ...
+    def announce(self, entry: Entry | Earlier) -> None: ...
 
 
-def prepare(settings: Settings) -> Settings:
-    """Refuse bad settings before anything is written, learn the scope, and claim the folder."""
-    target = load_target(settings.target, settings.faults)
-    target.check_settings(Case(ir.Module(), ()).with_options(settings.options))
-    if settings.out.exists() and (not settings.out.is_dir() or any(settings.out.iterdir())):
-        raise UsageError(f"{settings.out}: exists already, and a campaign overwrites nothing")
-    # Here, so that no worker has to, however often it crashes.
-    try:
-        target.load()
-    except (ImportError, OSError) as error:
-        raise HarnessError(f"{target.name} did not load: {error}") from None
-    settings = replace(settings, scope=scope_of(target))
-    if not settings.scope.calls:
-        raise UsageError(f"{target.name} takes no operator")
-    settings.case(0)
-    (settings.out / "findings").mkdir(parents=True)
-    return settings
+class Coordinator:
+    """`started` is on the monotonic clock, and counts this start's loading and probing."""
 
+    def __init__(self, tally: Tally, display: Display, started: float) -> None:
+        self._tally, self._display = tally, display
+        self._zero = started - tally.earlier_wall_seconds
+        self._seconds = tally.settings.seconds or math.inf
+        self._cut_off_at = self._zero + self._seconds * _CUT_OFF
+        self.is_interrupted = False
+        self._out: list[Job] = []
+        self._rechecks = [e for e in tally.findings.earlier.values() if not (e.passes or e.flaky)]
+        self._errors_before = tally.totals.counts["harness_error_count"]
+        self._total_before = tally.totals.cpu_seconds["total"]
+        self._own_seconds = 0.0
+        tally.totals.cpu_seconds["total"] += children_cpu_seconds()
+        tally.totals.cpu_seconds["startup"] += sum(os.times()[:4])
 
-def run_campaign(settings: Settings, display: Display) -> Tally:
-    """Ctrl-C, SIGTERM and SIGHUP end it early, with its summary written."""
-    coordinator = _Coordinator(settings, display)
-    try:
-        with _stopping_on_signals(coordinator), coordinator.drivers() as connections:
-            coordinator.serve(connections)
-    finally:
-        coordinator.write_summary()
-    return coordinator.tally
+    def run(self, pool: contextlib.AbstractContextManager[Pool]) -> Summary:
+        """Ctrl-C, SIGTERM and SIGHUP end it early, with all that it has learnt committed."""
+        with self._heeding_signals():
+            self._commit()
+            try:
+                with pool as drivers:
+                    self._serve(drivers)
+            except HarnessError:
+                # It may be the disk that has failed.
+                with contextlib.suppress(HarnessError):
+                    self._commit()
+                raise
+            # The system's count is the whole truth, but only of local processes that have ended.
+            seconds = self._tally.totals.cpu_seconds
+            self._charge_own()
+            seconds["total"] = max(seconds["total"], self._total_before + sum(os.times()[:4]))
+            return self._commit()
 
-
-class _Coordinator:
-    def __init__(self, settings: Settings, display: Display) -> None:
-        self.tally = Tally(settings)
-        self._give_up_at = math.inf
-        self._settings, self._display = settings, display
-        self._started = time.monotonic()
-        self._next_index = 0
-        self._context = multiprocessing.get_context("fork")
-        self._shared = Shared(settings.jobs)
-        self.tally.cpu_seconds["startup"] = self._shared.clocks[-1] = sum(os.times()[:4])
-
-    @contextlib.contextmanager
-    def drivers(self) -> Iterator[list[Connection]]:
-        connections: list[Connection] = []
-        processes = []
-        try:
-            for slot in range(self._settings.jobs):
-                ours, theirs = self._context.Pipe()
-                connections.append(ours)
-                arguments = self._settings, theirs, connections, self._shared, slot
-                process = self._context.Process(target=drive, args=arguments)
-                process.start()
-                processes.append(process)
-                theirs.close()
-            yield connections
-        finally:
-            for process in processes:
-                process.terminate()
-            for connection in connections:
-                connection.close()
-            for process in processes:
-                process.join()
-
-    def interrupt(self, *_: object) -> None:
-        """Drivers get a moment to hand in what they are reducing. A second signal ends that."""
-        self._give_up_at = time.monotonic() + (0 if self._shared.stop.value else _LAST_WORDS)
-        self._shared.stop.value = 1
-
-    def serve(self, connections: list[Connection]) -> None:
-        busy = [connection for connection in connections if self._feed(connection)]
-        written = self._started
-        while busy and not self._must_stop():
-            for connection in cast(list[Connection], wait(busy, 0.25)):
-                try:
-                    report: Report | None = connection.recv()
-                except (EOFError, ConnectionError):
-                    if self._shared.stop.value:
+    def _serve(self, pool: Pool) -> None:
+        committed, is_told = time.monotonic(), False
+        while not self._must_stop():
+            while not self.is_interrupted and pool.has_room and (job := self._next_job(pool)):
+                self._out.append(job)
+                pool.submit(job)
+            if not self._out:
+                return
+            if self.is_interrupted and not is_told:
+                is_told = True
+                pool.interrupt()
+            patience = min(0.25, max(self._cut_off_at - time.monotonic(), 0))
+            for job, answer in pool.poll(patience):
+                if isinstance(answer, End):
+                    self._finish(job, answer)
+                elif news := self._take_in(job, answer):
+                    self._commit()
+                    self._display.announce(news)
+                    if self._must_stop():
                         return
-                    raise HarnessError("a driver process died") from None
-                if report is None:
-                    if not self._feed(connection):
-                        busy.remove(connection)
-                elif not self._must_stop() and (entry := self.tally.add(report)):
-                    self.write_summary()
-                    self._display.announce(entry)
-            now, self._shared.clocks[-1] = time.monotonic(), sum(os.times()[:4])
-            self._display.update(self.tally, now - self._started)
-            if now - written > _SUMMARY_INTERVAL:
-                written = now
-                self.write_summary()
+            now = time.monotonic()
+            self._display.update(self._tally, now - self._zero)
+            if now - committed > _COMMIT_INTERVAL:
+                committed = now
+                self._commit()
 
-    def write_summary(self) -> None:
-        # The system's count is the whole truth, but only of processes that have ended.
-        self.tally.cpu_seconds["total"] = max(sum(os.times()[:4]), sum(self._shared.clocks))
-        self.tally.write_summary(time.monotonic() - self._started)
+    def _next_job(self, pool: Pool) -> Job | None:
+        tally, totals = self._tally, self._tally.totals
+        elapsed = time.monotonic() - self._zero
+        left, wrap_up = self._seconds - elapsed, self._seconds * _WRAP_UP - elapsed
+        if self._rechecks and left > 0:
+            earlier = self._rechecks.pop(0)
+            case = load_case(tally.settings.out / earlier.path / "case.fzr")
+            return Recheck(earlier.id, case, earlier.blame, wrap_up)
+        # Until all are in, a known bug could be taken for a new one.
+        if any(isinstance(job, Recheck) for job in self._out):
+            return None
+        sightings = tuple(tally.findings.sightings)
+        if tally.backlog and wrap_up > 0:
+            promised = sum(job.cpu_seconds for job in self._out if isinstance(job, Triage))
+            spent, total = totals.cpu_seconds["triage"] + promised, totals.cpu_seconds["total"]
+            if allowance := triage_allowance(spent, total, pool.size):
+                known = tally.findings.known()
+                return Triage(tally.backlog.pop(), known, sightings, wrap_up, allowance)
+        if left <= 0 or not (indices := tally.cursor.take(self._batch_size(pool, left))):
+            return None
+        triggers = tuple(dict.fromkeys(sighting.trigger for sighting in sightings))
+        return Fuzz(indices, triggers, left, stops_at_failure=pool.is_local)
 
-    def _feed(self, connection: Connection) -> bool:
-        settings, first = self._settings, self._next_index
-        seconds = math.inf if settings.seconds is None else settings.seconds
-        last = first + _BATCH if settings.cases is None else min(first + _BATCH, settings.cases)
-        if first == last or self._shared.stop.value or time.monotonic() >= self._started + seconds:
-            return False
-        self._next_index = last
-        ends = self._started + seconds, self._started + seconds * (1 + _GRACE)
-        known = self.tally.known(), list(self.tally.sightings)
-        connection.send(Batch(range(first, last), *known, *ends))
-        return True
+    def _batch_size(self, pool: Pool, left: float) -> int:
+        totals = self._tally.totals
+        wanted = _LOCAL_BATCH_SECONDS if pool.is_local else min(_REMOTE_BATCH_SECONDS, left / 4)
+        spent = sum(totals.cpu_seconds[account] for account in ("generate", "target", "judge"))
+        return max(min(int(wanted * totals.cases / max(spent, 1e-3)), totals.cases), 1)
+
+    def _take_in(self, job: Job, report: Report) -> Entry | Earlier | None:
+        self._charge_own()
+        self._tally.charge(report)
+        match job:
+            case Fuzz():
+                self._tally.add_run(report)
+                return None
+            case Triage():
+                return self._tally.add_triage(job.waiting, report)
+            case Recheck():
+                return self._tally.add_recheck(job, report)
+
+    def _finish(self, job: Job, end: End) -> None:
+        self._out = [each for each in self._out if each is not job]
+        if isinstance(job, Fuzz):
+            self._tally.cursor.give_back(job.indices)
+        if end is End.LOST and not self.is_interrupted:
+            self._tally.totals.add_error(-1, "a driver process died, and was replaced")
 
     def _must_stop(self) -> bool:
-        tally, wanted = self.tally, self._settings.max_findings
-        is_broken = tally.error_count > _ERRORS_TOLERATED + tally.cases // 2
+        totals, wanted = self._tally.totals, self._tally.settings.max_findings
+        errors = totals.counts["harness_error_count"] - self._errors_before
         return (
-            time.monotonic() >= self._give_up_at
-            or is_broken
-            or (wanted is not None and len(tally.findings) >= wanted)
+            time.monotonic() >= self._cut_off_at
+            or errors > _ERRORS_TOLERATED + totals.cases // 100
+            or (wanted is not None and self._tally.findings.fresh_count >= wanted)
         )
 
+    def _charge_own(self) -> None:
+        now = time.process_time()
+        self._tally.totals.cpu_seconds["total"] += now - self._own_seconds
+        self._own_seconds = now
 
-@contextlib.contextmanager
-def _stopping_on_signals(coordinator: _Coordinator) -> Iterator[None]:
-    # Under nohup a hang-up is ignored, and must stay so.
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    heeded = (n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN)
-    earlier = {number: signal.signal(number, coordinator.interrupt) for number in heeded}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
+    def _commit(self) -> Summary:
+        self._charge_own()
+        return self._tally.commit(time.monotonic() - self._zero)
+
+    def _interrupt(self, *_: object) -> None:
+        """Drivers get a moment to hand in what they are reducing. A second signal ends that."""
+        patience = 0 if self.is_interrupted else _LAST_WORDS
+        self._cut_off_at = min(self._cut_off_at, time.monotonic() + patience)
+        self.is_interrupted = True
+
+    @contextlib.contextmanager
+    def _heeding_signals(self) -> Iterator[None]:
+        # Under nohup a hang-up is ignored, and must stay so.
+        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        heeded = (n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN)
+        earlier = {number: signal.signal(number, self._interrupt) for number in heeded}
+        # A driver that has only just been forked would die of it.
+        earlier[signal.SIGUSR1] = signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)

@@ -1,148 +1,77 @@
-"""A driver process: generates cases, has its sandbox run them, and triages those that fail."""
+"""A driver: generates cases, has its sandbox run them, and triages those that it is handed."""
 
 import contextlib
-import gc
-import signal
-import sys
 import time
 import traceback
-from collections import Counter
-from collections.abc import Iterator, MutableSequence
-from dataclasses import dataclass, field, replace
-from multiprocessing import sharedctypes
-from multiprocessing.connection import Connection
-from typing import cast
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from fuzzir.campaign.backlog import Backlog, Waiting
+from fuzzir.campaign.jobs import Fuzz, Job, Recheck, Report, Triage
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.steering import Steering
 from fuzzir.case import Case
 from fuzzir.checker import Checker
+from fuzzir.errors import HarnessError
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.targets import load_target
-from fuzzir.triage.cause import Cause, gravity
 from fuzzir.triage.finding import Finding, triage
-from fuzzir.triage.grouping import Sighting, stated_cause, triage_grouped
+from fuzzir.triage.grouping import as_reduced, triage_grouped
 from fuzzir.triage.trigger import Survey, Trigger
 from fuzzir.triage.vetting import second_opinion, vetted
 from fuzzir_compiler import ir
-from fuzzir_oracles.judge import Expectation, Verdict
+from fuzzir_oracles.judge import Expectation
 from fuzzir_oracles.outcome import Returned
 
-_LONGEST_TRIAGE = 120.0
-# Of a driver's CPU time: the share below which a triage may start, and that at which it must stop.
-_TRIAGE_STARTS, _TRIAGE_STOPS = 0.26, 0.31
-# A short campaign is given the triage of one this long, or it could not finish its first finding.
-_LEAST_BUDGETED = 500.0
+LONGEST_TRIAGE = 120.0
 _MOST_REDRAWS = 8
 
 
-class Shared:
-    """In memory that the coordinator and its drivers share."""
-
-    def __init__(self, jobs: int) -> None:
-        # The CPU seconds of each driver with its sandboxes, and last of the coordinator.
-        self.clocks = cast(MutableSequence[float], sharedctypes.RawArray("d", jobs + 1))
-        self.stop = sharedctypes.RawValue("b", 0)
-
-
-@dataclass(frozen=True)
-class Batch:
-    indices: range
-    known: dict[Cause, int]
-    sightings: list[Sighting]
-    # On the monotonic clock: when to start no more cases, and when to give up reducing.
-    stop_at: float
-    triage_until: float
-
-
-@dataclass
-class Report:
-    """On the run of one case, or on its triage. With an `error`, the harness failed on it."""
-
-    index: int
-    verdict: Verdict | None = None
-    operators: list[str] = field(default_factory=list)
-    # Of a case that ran: each operator with its dtype, and the compiler's rules that fired.
-    calls: list[tuple[str, str]] = field(default_factory=list)
-    fired: tuple[str, ...] = ()
-    # How many cases were drawn and passed over, for holding a known trigger.
-    avoided: int = 0
-    # Given if it shows a contract difference, or if it failed and must wait for its triage.
-    case: Case | None = None
-    triaged: Finding | Cause | None = None
-    sighting: Sighting | None = None
-    # Over all processes, when the case was seen to fail.
-    failed_at_cpu_seconds: float = 0.0
-    cpu_seconds: dict[str, float] = field(default_factory=dict)
-    error: str = ""
-
-
-def drive(
-    settings: Settings,
-    connection: Connection,
-    inherited: list[Connection],
-    shared: Shared,
-    slot: int,
-) -> None:
-    """Sends `Report`s, and None after each batch."""
-    for other in inherited:
-        other.close()  # Or the coordinator's death would go unnoticed.
-    # The terminal signals the whole group, and it is for the coordinator to answer.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    # Cases make many short-lived objects and few cycles, so collecting often is wasted.
-    gc.freeze()
-    gc.set_threshold(50_000)
-    with _Driver(settings, shared, slot) as driver, contextlib.suppress(EOFError, ConnectionError):
-        while True:
-            batch: Batch = connection.recv()
-            for index in batch.indices:
-                for report in driver.reports(index, batch):
-                    connection.send(report)
-            connection.send(None)
-
-
-class _Driver(contextlib.ExitStack):
-    def __init__(self, settings: Settings, shared: Shared, slot: int) -> None:
+class Driver(contextlib.ExitStack):
+    def __init__(self, settings: Settings, is_interrupted: Callable[[], bool]) -> None:
         super().__init__()
-        self._settings, self._shared, self._slot = settings, shared, slot
+        self._settings, self._is_interrupted = settings, is_interrupted
         self._checker, self._faultless = (
-            Checker(load_target(settings.target, faults), settings.limits, self._tick)
+            Checker(load_target(settings.target, faults), settings.limits)
             for faults in (settings.faults, ())
         )
+        if (version := self._checker.target.version) != settings.version:
+            raise HarnessError(f"a worker has {version}, and the campaign {settings.version}")
+        self._checker.target.load()
         self._torch = second_opinion()
         checkers = filter(None, (self._checker, self._faultless, self._torch))
         self._sandboxes = [self.enter_context(checker).sandbox for checker in checkers]
-        self._backlog, self._steering = Backlog(), Steering()
-        self._stated: Counter[Cause] = Counter()
-        self._triage_seconds = 0.0
+        self._steering = Steering()
+        self._reported_seconds = 0.0
 
-    def reports(self, index: int, batch: Batch) -> Iterator[Report]:
-        if not self._may_start(batch):
-            return
-        with _reporting(Report(index)) as report:
-            self._examine(report, batch)
-        yield report
-        # A case's own triage may start late, so that the last failure of a campaign gets one.
-        is_fresh = bool(report.verdict and report.verdict.failure)
-        while self._backlog and self._has_budget() and (is_fresh or self._may_start(batch)):
-            waiting, is_fresh = self._backlog.pop(), False
-            with _reporting(Report(waiting.index)) as later:
-                self._triage(later, waiting, batch)
-            yield later
+    def __call__(self, job: Job) -> Iterator[Report]:
+        deadline = time.monotonic() + job.seconds
 
-    def _may_start(self, batch: Batch) -> bool:
-        return time.monotonic() < batch.stop_at and not self._shared.stop.value
+        def is_late() -> bool:
+            return self._is_interrupted() or time.monotonic() >= deadline
 
-    def _has_budget(self, share: float = _TRIAGE_STARTS, running: float = 0.0) -> bool:
-        return self._triage_seconds + running < share * max(self._tick(), _LEAST_BUDGETED)
+        match job:
+            case Fuzz():
+                for index in job.indices:
+                    if is_late():
+                        return
+                    with self._reporting(index) as report:
+                        self._examine(report, job)
+                    yield report
+                    if job.stops_at_failure and report.verdict and report.verdict.failure:
+                        return
+            case Triage():
+                with self._reporting(job.waiting.index, "triage") as report:
+                    self._triage(report, job, is_late)
+                yield report
+            case Recheck():
+                with self._reporting(-1, "recheck") as report:
+                    self._recheck(report, job, is_late)
+                yield report
 
-    def _examine(self, report: Report, batch: Batch) -> None:
+    def _examine(self, report: Report, job: Fuzz) -> None:
         with self._charging(report, "generate"):
-            case, expectation, held = self._steered_case(report, batch)
-        report.operators = case.module.operators()
+            case, expectation, held = self._steered_case(report, job)
+        report.operators, report.is_suspected = case.module.operators(), bool(held)
         before = self._checker.sandbox.cpu_seconds
         outcome = self._checker.run(case)
         report.cpu_seconds["target"] = self._checker.sandbox.cpu_seconds - before
@@ -152,84 +81,74 @@ class _Driver(contextlib.ExitStack):
         self._steering.record(held, failed=verdict.failure is not None)
         if isinstance(outcome, Returned) and not verdict.defect:
             report.calls, report.fired = _live_calls(case.module), outcome.fired
-        if verdict.difference:
+        if verdict.difference or verdict.failure:
             report.case = case
-        if verdict.failure is None:
-            return
-        report.failed_at_cpu_seconds = sum(self._shared.clocks)
-        if cause := stated_cause(verdict, batch.sightings):
-            self._stated[cause] += not held
-            # An error that keeps coming has triggers that are not known yet.
-            if held or self._stated[cause].bit_count() > 1 or self._stated[cause] == 1:
-                report.triaged = cause
-                return
-        self._backlog.push(
-            Waiting(report.index, case, verdict, report.failed_at_cpu_seconds),
-            is_suspected=bool(held or cause),
-        )
-        report.case = case
 
-    def _steered_case(
-        self, report: Report, batch: Batch
-    ) -> tuple[Case, Expectation, list[Trigger]]:
-        triggers = [sighting.trigger for sighting in batch.sightings]
+    def _steered_case(self, report: Report, job: Fuzz) -> tuple[Case, Expectation, list[Trigger]]:
         draw = SeededDraw(report.index)
         while True:
             case, expectation = self._settings.case(report.index, report.avoided)
-            held = self._steering.held(Survey(case), triggers) if triggers else []
+            held = self._steering.held(Survey(case), job.triggers) if job.triggers else []
             if report.avoided == _MOST_REDRAWS or not (held and self._steering.avoids(held, draw)):
                 return case, expectation, held
             report.avoided += 1
 
-    def _triage(self, report: Report, waiting: Waiting, batch: Batch) -> None:
-        report.failed_at_cpu_seconds, started = waiting.failed_at_cpu_seconds, self._tick()
+    def _triage(self, report: Report, job: Triage, is_late: Callable[[], bool]) -> None:
+        case, checker = job.waiting.case, self._checker
+        must_stop = self._within(job.cpu_seconds, is_late)
+        verdict = job.waiting.verdict or checker.check(case)
+        if not verdict.failure:
+            return
+        if not checker.target.is_external:
+            report.triaged = triage(checker, self._faultless, case, verdict, job.known, must_stop)
+        elif grouped := triage_grouped(checker, case, verdict, job.sightings, must_stop):
+            report.sighting, report.triaged = grouped[0], grouped[1] or grouped[0].cause
+        self._vet(report, is_late)
 
-        def must_stop() -> bool:
-            running = self._tick() - started
-            return (
-                bool(self._shared.stop.value)
-                or time.monotonic() >= batch.triage_until
-                or running > _LONGEST_TRIAGE
-                or not self._has_budget(_TRIAGE_STOPS, running)
+    def _recheck(self, report: Report, job: Recheck, is_late: Callable[[], bool]) -> None:
+        checker = self._checker
+        verdict = report.verdict = checker.check(job.case)
+        if not verdict.failure:
+            return
+        if checker.target.is_external:
+            report.sighting, report.triaged = as_reduced(checker, job.case, verdict, job.blame)
+        else:
+            must_stop = self._within(LONGEST_TRIAGE, is_late)
+            report.triaged = triage(checker, self._faultless, job.case, verdict, {}, must_stop)
+        self._vet(report, is_late)
+
+    def _vet(self, report: Report, is_late: Callable[[], bool]) -> None:
+        if isinstance(found := report.triaged, Finding) and not is_late():
+            is_own = found.faults == self._checker.target.faults
+            report.triaged = vetted(
+                found, self._checker if is_own else self._faultless, self._torch
             )
 
-        try:
-            case, verdict, checker = waiting.case, waiting.verdict, self._checker
-            if not checker.target.is_external:
-                report.triaged = triage(
-                    checker, self._faultless, case, verdict, batch.known, must_stop
-                )
-            elif grouped := triage_grouped(checker, case, verdict, batch.sightings, must_stop):
-                report.sighting, report.triaged = grouped[0], grouped[1] or grouped[0].cause
-                batch.sightings.append(report.sighting)
-            if isinstance(found := report.triaged, Finding):
-                batch.known[found.early_cause] = gravity(found.failure.kind)
-                if not self._shared.stop.value:
-                    is_own = found.faults == checker.target.faults
-                    runner = checker if is_own else self._faultless
-                    report.triaged = vetted(found, runner, self._torch)
-        finally:
-            report.cpu_seconds["triage"] = self._tick() - started
-            self._triage_seconds += report.cpu_seconds["triage"]
+    def _within(self, cpu_seconds: float, is_late: Callable[[], bool]) -> Callable[[], bool]:
+        end = self._clock() + cpu_seconds
+        return lambda: is_late() or self._clock() > end
+
+    @contextlib.contextmanager
+    def _reporting(self, index: int, account: str = "total") -> Iterator[Report]:
+        report = Report(index)
+        with self._charging(report, account):
+            try:
+                yield report
+            except HarnessError:
+                raise
+            except Exception:
+                report.error = traceback.format_exc()
+        now = self._clock()
+        report.cpu_seconds["total"], self._reported_seconds = now - self._reported_seconds, now
 
     @contextlib.contextmanager
     def _charging(self, report: Report, account: str) -> Iterator[None]:
-        before = self._tick()
+        before = self._clock()
         yield
-        report.cpu_seconds[account] = self._tick() - before
+        report.cpu_seconds[account] = self._clock() - before
 
-    def _tick(self) -> float:
-        used = time.process_time() + sum(sandbox.cpu_seconds for sandbox in self._sandboxes)
-        self._shared.clocks[self._slot] = used
-        return used
-
-
-@contextlib.contextmanager
-def _reporting(report: Report) -> Iterator[Report]:
-    try:
-        yield report
-    except Exception:
-        report.error = traceback.format_exc()
+    def _clock(self) -> float:
+        return time.process_time() + sum(sandbox.cpu_seconds for sandbox in self._sandboxes)
 
 
 def _live_calls(module: ir.Module) -> list[tuple[str, str]]:

@@ -1,14 +1,13 @@
 """Cases that a campaign keeps beside its findings."""
 
-import contextlib
-from collections import Counter
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
+from fuzzir.campaign.jobs import Waiting
+from fuzzir.campaign.store import Store
+from fuzzir.campaign.summary import Summary
 from fuzzir.case import Case
-from fuzzir.case_writer import save_case
-from fuzzir.triage.shrink import cost
+from fuzzir.case_reader import load_case
+from fuzzir.case_writer import format_case
 from fuzzir_oracles.outcome import Failure
 
 _UNTRIAGED_KEPT = 100
@@ -17,72 +16,62 @@ _UNTRIAGED_KEPT = 100
 class Differences:
     """By the field of the contract that allows them: a count, and the smallest example."""
 
-    def __init__(self, out: Path) -> None:
-        self._out = out
-        self.counts: Counter[str] = Counter()
-        self._examples: dict[str, tuple[Case, Failure]] = {}
-        self._unsaved: set[str] = set()
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        saved = store.state["summary"]["contract_differences"] if store.state else []
+        self._by_field: dict[str, Summary] = {each["field"]: each for each in saved}
 
     def add(self, case: Case, difference: Failure) -> None:
-        field = difference.signature
-        self.counts[field] += 1
-        if field not in self._examples or cost(case)[1:] < cost(self._examples[field][0])[1:]:
-            self._examples[field] = case, difference
-            self._unsaved.add(field)
+        field, operators = difference.signature, case.module.operators()
+        entry = self._by_field.setdefault(field, {"field": field, "count": 0})
+        entry["count"] += 1
+        if "operators" not in entry or len(operators) < len(entry["operators"]):
+            entry.update(message=difference.message, operators=operators, path=example_path(field))
+            example = replace(case, note=f"contract difference: {field}")
+            self._store.put(entry["path"], format_case(example))
 
-    def save(self) -> None:
-        while self._unsaved:
-            field = self._unsaved.pop()
-            (self._out / "contract").mkdir(exist_ok=True)
-            case = replace(self._examples[field][0], note=f"contract difference: {field}")
-            save_case(case, self._out / _path(field))
-
-    def describe(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "field": field,
-                "count": count,
-                "message": self._examples[field][1].message,
-                "operators": self._examples[field][0].module.operators(),
-                "path": _path(field),
-            }
-            for field, count in self.counts.most_common()
-        ]
+    def described(self) -> list[Summary]:
+        return sorted(self._by_field.values(), key=lambda each: -each["count"])
 
 
-def _path(field: str) -> str:
+def example_path(field: str) -> str:
     return f"contract/{field}.fzr"
 
 
 class Untriaged:
-    """Failures that triage has not got to. All are counted, and the first ones are kept."""
+    """The first failures that triage has not got to, as they were generated."""
 
-    def __init__(self, out: Path) -> None:
-        self._folder = out / "untriaged"
-        self._indices: set[int] = set()
-        self._unsaved: dict[int, Case] = {}
-        self._saved: set[int] = set()
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._unsaved: dict[int, Waiting] = {}
+        # By case, when it failed.
+        self._saved: dict[int, float] = dict(store.state.get("untriaged", ()))
 
-    def __len__(self) -> int:
-        return len(self._indices)
+    def state(self) -> list[tuple[int, float]]:
+        """Most are triaged within moments, so none is written before a commit."""
+        for index, waiting in self._unsaved.items():
+            self._store.put(_path(index), format_case(waiting.case))
+            self._saved[index] = waiting.failed_at_cpu_seconds
+        self._unsaved.clear()
+        return list(self._saved.items())
 
-    def add(self, index: int, case: Case) -> None:
-        self._indices.add(index)
+    def read_back(self) -> list[Waiting]:
+        paths = {index: self._store.folder / _path(index) for index in self._saved}
+        return [
+            Waiting(index, load_case(path), None, self._saved[index])
+            for index, path in paths.items()
+            if path.exists()
+        ]
+
+    def add(self, waiting: Waiting) -> None:
         if len(self._saved) + len(self._unsaved) < _UNTRIAGED_KEPT:
-            self._unsaved[index] = case
+            self._unsaved[waiting.index] = waiting
 
     def remove(self, index: int) -> None:
-        self._indices.discard(index)
         self._unsaved.pop(index, None)
-        if index in self._saved:
-            self._saved.remove(index)
-            (self._folder / f"{index}.fzr").unlink(missing_ok=True)
-            with contextlib.suppress(OSError):  # Unless it is empty.
-                self._folder.rmdir()
+        if self._saved.pop(index, None) is not None:
+            self._store.put(_path(index), None)
 
-    def save(self) -> None:
-        while self._unsaved:
-            index, case = self._unsaved.popitem()
-            self._folder.mkdir(exist_ok=True)
-            save_case(case, self._folder / f"{index}.fzr")
-            self._saved.add(index)
+
+def _path(index: int) -> str:
+    return f"untriaged/{index}.fzr"

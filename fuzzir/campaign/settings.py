@@ -1,14 +1,20 @@
 """What a campaign is asked to do."""
 
+import dataclasses
+import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from fuzzir import splitmix
 from fuzzir.case import Case, OptionValue
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
-from fuzzir.generate.scope import EVERYTHING, Scope
+from fuzzir.generate.scope import Scope, Selection
 from fuzzir.sandbox import Limits
+from fuzzir.targets import load_target
 from fuzzir_oracles.judge import Expectation
 
 
@@ -18,9 +24,10 @@ class Settings:
 
     out: Path
     seed: int
-    jobs: int
+    jobs: int = 1
     target: str = "mini"
     seconds: float | None = None
+    # Over all shards.
     cases: int | None = None
     max_findings: int | None = None
     ops: int | None = None
@@ -29,15 +36,43 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
     # Whether a contract difference fails the campaign.
     strict: bool = False
-    scope: Scope = EVERYTHING
+    selection: Selection = field(default_factory=Selection)
+    # It takes the cases whose number leaves the first as the remainder of the second.
+    shard: tuple[int, int] = (0, 1)
+    known: tuple[Path, ...] = ()
+    scheduler: str | None = None
+    # Learnt from the target: its version, and the calls that its probe left out.
+    version: str = ""
+    declined: frozenset[tuple[str, str]] = frozenset()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "scope"}
+
+    @cached_property
+    def scope(self) -> Scope:
+        return self.selection.narrow(load_target(self.target).scope, self.declined)
 
     def case(self, index: int, redraws: int = 0) -> tuple[Case, Expectation]:
         """Depends on no other case, and so not on which driver gets it."""
         seed = splitmix.mix(self.seed, index) >> 1
         seed = splitmix.mix(seed, redraws) >> 1 if redraws else seed
-        flags = f" --target {self.target}" * (self.target != "mini")
-        flags += f" --ops {self.ops}" * (self.ops is not None)
-        flags += "".join(f" --option {key}={value}" for key, value in self.options.items())
+        flags = ["--target", self.target] * (self.target != "mini")
+        flags += ["--ops", str(self.ops)] * (self.ops is not None) + self.selection.flags()
+        flags += [word for k, v in self.options.items() for word in ("--option", f"{k}={v}")]
         case, expectation = draw_case(SeededDraw(seed), ops=self.ops, scope=self.scope)
-        case = replace(case, target=self.target, note=f"fuzzir gen --seed {seed}{flags}")
-        return case.with_options(self.options), expectation
+        note = shlex.join(["fuzzir", "gen", "--seed", str(seed), *flags])
+        return replace(case, target=self.target, note=note).with_options(self.options), expectation
+
+    def saved(self) -> dict[str, Any]:
+        """As JSON, without what belongs to one machine or one start."""
+        passing = "out", "jobs", "known", "scheduler", "declined"
+        return {k: v for k, v in dataclasses.asdict(self).items() if k not in passing}
+
+    def with_saved(self, saved: Mapping[str, Any]) -> "Settings":
+        nested = {
+            "faults": tuple(saved["faults"]),
+            "limits": Limits(**saved["limits"]),
+            "selection": Selection(**{k: tuple(v) for k, v in saved["selection"].items()}),
+            "shard": tuple(saved["shard"]),
+        }
+        return replace(self, **{**saved, **nested})

@@ -7,7 +7,7 @@ import traceback
 
 import click
 
-from fuzzir.cli import cases, listings, run, targets
+from fuzzir.cli import cases, folders, listings, run, targets
 from fuzzir.cli.output import BAD_USAGE, HARNESS_FAILED, complain
 from fuzzir.errors import HarnessError, UsageError
 
@@ -22,7 +22,7 @@ def fuzzir() -> None:
     """
 
 
-for command in (run.run, *cases.COMMANDS, *targets.COMMANDS, *listings.COMMANDS):
+for command in (run.run, *cases.COMMANDS, *folders.COMMANDS, *targets.COMMANDS, *listings.COMMANDS):
     fuzzir.add_command(command)
 
 

@@ -12,8 +12,9 @@ from fuzzir.cli import options as shared
 @click.option("--seed", type=shared.SEED, required=True, metavar="S")
 @click.option("--target", default="mini", show_default=True, metavar="T", help="The compiler.")
 @shared.ops
+@shared.selection
 @shared.target_options
-def gen(seed: int, target: str, ops: int | None, options: dict[str, Any]) -> None:
+def gen(seed: int, target: str, ops: int | None, options: dict[str, Any], **chosen: Any) -> None:
     """Print the case that a seed gives.
 
     \b
@@ -24,11 +25,14 @@ def gen(seed: int, target: str, ops: int | None, options: dict[str, Any]) -> Non
     from fuzzir.case_writer import format_case
     from fuzzir.generate.cases import draw_case
     from fuzzir.generate.draw import SeededDraw
+    from fuzzir.generate.scope import Selection
     from fuzzir.targets import load_target
     from fuzzir.targets.probe import scope_of
 
     adapter = load_target(target)
-    case, _ = draw_case(SeededDraw(seed), ops=ops, scope=scope_of(adapter))
+    case, _ = draw_case(
+        SeededDraw(seed), ops=ops, scope=Selection(**chosen).narrow(scope_of(adapter))
+    )
     case = replace(case, target=target).with_options(options)
     adapter.check_settings(case)
     click.echo(format_case(case), nl=False)
@@ -39,19 +43,20 @@ def gen(seed: int, target: str, ops: int | None, options: dict[str, Any]) -> Non
 @shared.case_target
 @shared.faults
 @shared.target_options
+@shared.jobs
+@click.option("--junit", type=shared.PATH, metavar="FILE", help="Also write JUnit XML.")
 @shared.strict
 @shared.timeout
 @shared.memory
-def replay(paths: tuple[Path, ...], strict: bool, **given: Any) -> int:
+def replay(paths: tuple[Path, ...], jobs: int | None, junit: Path | None, **given: Any) -> int:
     """Check that case files, or all those under a folder, behave as they expect.
 
     \b
     Example: fuzzir replay corpora/
     """
-    from fuzzir.cli.workbench import Workbench
+    from fuzzir.cli.replaying import replay_paths
 
-    with Workbench(**given) as workbench:
-        return workbench.replay(paths, strict=strict)
+    return replay_paths(paths, shared.overrides(**given), jobs or shared.cores(), junit)
 
 
 @click.command()
@@ -82,7 +87,7 @@ def reduce(
     """
     from fuzzir.cli.workbench import Workbench
 
-    with Workbench(**given) as workbench:
+    with Workbench(shared.overrides(**given)) as workbench:
         return workbench.reduce(path, output, report, seconds)
 
 
@@ -103,7 +108,7 @@ def execute(path: Path, save: Path | None, dump_after: str | None, **given: Any)
     """
     from fuzzir.cli.workbench import Workbench
 
-    with Workbench(**given) as workbench:
+    with Workbench(shared.overrides(**given)) as workbench:
         return workbench.execute(path, save, dump_after)
 
 

@@ -1,24 +1,25 @@
 """A campaign's progress: a live bar on a terminal, and elsewhere a plain line at intervals."""
 
 import sys
+from pathlib import Path
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from fuzzir.campaign.settings import Settings
-from fuzzir.campaign.tally import Entry, Tally
+from fuzzir.campaign.summary import Earlier, Entry, Summary
+from fuzzir.campaign.tally import Tally
 from fuzzir.cli.output import counted, printable, say
-from fuzzir_oracles.judge import Status
+from fuzzir.report.morning import FILE as REPORT
 
 _LIVE_INTERVAL, _PLAIN_INTERVAL = 0.25, 15.0
 
 
 class Display:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, tally: Tally) -> None:
+        self._settings, self._cases_before = tally.settings, tally.totals.cases
         self._live = sys.stderr.isatty()
-        self._shown_at = 0.0
+        self._shown_at = tally.earlier_wall_seconds
         columns = TimeElapsedColumn(), BarColumn(20), TextColumn("{task.description}", markup=False)
         # Refreshed by hand: a thread would not mix with the forks.
         self._bar = Progress(
@@ -33,8 +34,11 @@ class Display:
     def __enter__(self) -> Self:
         settings = self._settings
         faults = f", seeded with {', '.join(settings.faults)}" * bool(settings.faults)
-        jobs = counted(settings.jobs, "job")
-        say(f"fuzzing {settings.target}{faults}: seed {settings.seed}, {jobs}")
+        jobs = f"on {settings.scheduler}" if settings.scheduler else counted(settings.jobs, "job")
+        resumed = f", resumed after {counted(self._cases_before, 'case')}" * bool(
+            self._cases_before
+        )
+        say(f"fuzzing {settings.target}{faults}: seed {settings.seed}, {jobs}{resumed}")
         if self._live:
             self._bar.start()
         return self
@@ -47,42 +51,51 @@ class Display:
         if seconds - self._shown_at < (_LIVE_INTERVAL if self._live else _PLAIN_INTERVAL):
             return
         self._shown_at = seconds
-        rate = f"{tally.cases / seconds:.0f} a second"
-        line = f"{counted(tally.cases, 'case')}, {rate}, {_findings(tally)}"
+        cases, findings = tally.totals.cases, _findings(tally.findings.described())
+        line = f"{counted(cases, 'case')}, {cases / seconds:.0f} a second, {findings}"
         if not self._live:
             print(f"{seconds:.0f}s: {line}", file=sys.stderr, flush=True)
             return
-        ends = (seconds, self._settings.seconds), (tally.cases, self._settings.cases)
+        settings = self._settings
+        ends = (seconds, settings.seconds), (cases * settings.shard[1], settings.cases)
         done = max(value / end for value, end in ends if end)
         self._bar.update(self._task, completed=done, description=line, refresh=True)
 
-    def announce(self, entry: Entry) -> None:
-        finding = entry.finding
-        operators = ", ".join(finding.case.module.operators()) or "no operator"
-        label = "seeded finding" if finding.cause.seeded else "finding"
-        label = f"the harness's doubt, since {finding.doubt}" if finding.doubt else label
-        for line in (
-            f"{label}: {finding.failure.kind} in {finding.cause.blame} ({operators})",
-            f"  {finding.failure.message}",
-            f"  {self._settings.out / entry.path}",
-        ):
-            print(printable(line), flush=True)
-
-    def conclude(self, tally: Tally) -> None:
-        verdicts = ", ".join(f"{tally.verdicts[status]:,} {status}" for status in Status)
-        used = f"{tally.cpu_seconds['total']:.1f} CPU seconds"
-        say(f"{counted(tally.cases, 'case')} in {used}: {verdicts}")
-        if counts := tally.differences.counts:
-            fields = ", ".join(f"{count:,} {field}" for field, count in counts.most_common())
-            say(f"contract differences, which are not bugs: {fields}")
-        if tally.doubts:
-            say(f"{counted(len(tally.doubts), 'doubt')} about the harness itself; see doubts/")
-        if tally.untriaged:
-            say(f"{counted(len(tally.untriaged), 'failing case')} left unreduced; see untriaged/")
-        say(f"{_findings(tally)}; see {self._settings.out / 'summary.json'}")
+    def announce(self, entry: Entry | Earlier) -> None:
+        if isinstance(entry, Earlier):
+            lines = [f"fixed: {entry.id}"]
+        elif entry.status == "known":
+            lines = [f"known: {entry.id}"]
+        else:
+            label = f"{'regressed ' * (entry.status != 'new')}{'seeded ' * entry.seeded}finding"
+            label = f"the harness's doubt, since {entry.reason}" if entry.reason else label
+            operators = ", ".join(entry.operators) or "no operator"
+            lines = [
+                f"{label}: {entry.kind} in {entry.blame} ({operators}){', flaky' * entry.flaky}",
+                f"  {entry.message}",
+                f"  {self._settings.out / entry.path}",
+            ]
+        print("\n".join(map(printable, lines)), flush=True)
 
 
-def _findings(tally: Tally) -> str:
-    seeded = sum(entry.finding.cause.seeded for entry in tally.findings)
-    real = counted(len(tally.findings) - seeded, "real finding")
-    return f"{real}, {seeded} seeded" if tally.settings.faults else real
+def conclude(summary: Summary, folder: Path) -> None:
+    verdicts = ", ".join(f"{count:,} {status}" for status, count in summary["verdicts"].items())
+    used = f"{summary['cpu_seconds']['total']:.1f} CPU seconds"
+    say(f"{counted(summary['cases'], 'case')} in {used}: {verdicts}")
+    if differences := summary["contract_differences"]:
+        fields = ", ".join(f"{each['count']:,} {each['field']}" for each in differences)
+        say(f"contract differences, which are not bugs: {fields}")
+    if doubts := summary["doubts"]:
+        say(f"{counted(len(doubts), 'doubt')} about the harness itself; see doubts/")
+    if untriaged := summary["untriaged_count"]:
+        say(f"{counted(untriaged, 'failing case')} left unreduced; see untriaged/")
+    say(f"{_findings(summary)}; see {folder / REPORT}")
+
+
+def _findings(summary: Summary) -> str:
+    counts, statuses = summary["finding_counts"], summary["status_counts"]
+    words = counted(counts["real"], "real finding")
+    words += f", {counts['seeded']} seeded" * bool(counts["seeded"])
+    if statuses["new"] == sum(statuses.values()):
+        return words
+    return f"{words} ({', '.join(f'{count} {status}' for status, count in statuses.items())})"

@@ -1,10 +1,18 @@
 """Options that several commands share, and the parsing of their values."""
 
 import contextlib
+import os
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+if TYPE_CHECKING:
+    from fuzzir.replay import Overrides
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 _LONGEST = 365 * _UNITS["d"]
@@ -34,6 +42,47 @@ def _pairs(
     return options
 
 
+def _names(
+    context: click.Context, parameter: click.Parameter, texts: Sequence[str]
+) -> tuple[str, ...]:
+    names = [name for text in texts for name in re.split(r"[,\s]+", text) if name]
+    if names:
+        from fuzzir.generate.scope import KERNEL
+        from fuzzir_compiler import ir
+        from fuzzir_compiler.ir.text.source import unknown
+
+        is_dtype = "dtypes" in str(parameter.name)
+        known = ir.DTYPES if is_dtype else (*ir.OPERATORS, KERNEL)
+        for name in (each for each in names if each not in known):
+            raise click.BadParameter(unknown("dtype" if is_dtype else "operator", name, known))
+    return tuple(dict.fromkeys(names))
+
+
+def selection(command: _Command) -> _Command:
+    for flag, words in reversed(
+        [
+            ("--operators", "Generate only these operators."),
+            ("--exclude-operators", "Leave these out. call_tir is a hand-written kernel."),
+            ("--dtypes", "Generate only these dtypes."),
+            ("--exclude-dtypes", "Leave these out."),
+        ]
+    ):
+        option = click.option(flag, metavar="A,B", multiple=True, callback=_names, help=words)
+        command = option(command)
+    return command
+
+
+def overrides(timeout: float, memory: int, **given: Any) -> "Overrides":
+    from fuzzir.replay import Overrides
+    from fuzzir.sandbox import Limits
+
+    return Overrides(limits=Limits(timeout, memory), **given)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 PATH = click.Path(path_type=Path)
 SEED = click.IntRange(0, 2**64 - 1)
 
@@ -48,6 +97,9 @@ target_options = click.option(
     multiple=True,
     callback=_pairs,
     help="Pin one of the target's options, such as llvm_opt=0. Repeatable.",
+)
+jobs = click.option(
+    "--jobs", type=click.IntRange(1, 1024), metavar="J", help="[default: every core]"
 )
 ops = click.option(
     "--ops", type=click.IntRange(1), metavar="N", help="Operators in a module. [default: 1 to 17]"

@@ -2,18 +2,34 @@
 
 import itertools
 import os
+import re
 import secrets
+import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from fuzzir.cli import options as shared
-from fuzzir.cli.output import CLEAN, FOUND
-from fuzzir.errors import HarnessError
+from fuzzir.cli.config import Config, read_config
+from fuzzir.cli.output import CLEAN, FOUND, HARNESS_FAILED, say
+from fuzzir.errors import HarnessError, UsageError
 
 _DEFAULT_SECONDS = 60.0
+_SELECTION = "operators", "exclude_operators", "dtypes", "exclude_dtypes"
+# --time counts from here, loading and probing included.
+_STARTED = time.monotonic()
+
+
+def _shard(context: click.Context, parameter: click.Parameter, text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if not match or not 0 <= int(match[1]) <= int(match[2]) > 0:
+        raise click.BadParameter(f"{text!r} is not I/N, such as 2/4, with I at most N")
+    return int(match[1]) % int(match[2]), int(match[2])
 
 
 @click.command()
@@ -22,7 +38,7 @@ _DEFAULT_SECONDS = 60.0
     default="mini",
     show_default=True,
     metavar="T",
-    help="A name that `fuzzir targets` lists, or module:Class.",
+    help="A name that `fuzzir targets` lists, or module:Class. Several, with commas, take turns.",
 )
 @click.option(
     "--time",
@@ -33,56 +49,115 @@ _DEFAULT_SECONDS = 60.0
 )
 @click.option("--cases", type=click.IntRange(1), metavar="N", help="Stop after this many cases.")
 @click.option("--seed", type=shared.SEED, metavar="S", help="[default: a random one]")
-@click.option("--jobs", type=click.IntRange(1, 1024), metavar="J", help="[default: every core]")
+@shared.jobs
 @shared.ops
 @click.option("--out", type=shared.PATH, metavar="DIR", help="[default: reports/runs/<time>]")
+@click.option("--resume", is_flag=True, help="Go on with the campaign in --out, or begin it.")
+@click.option(
+    "--known",
+    type=shared.PATH,
+    metavar="PATH",
+    multiple=True,
+    help="An earlier campaign or a corpus, whose bugs do not fail this one. Repeatable.",
+)
+@click.option("--shard", default="1/1", metavar="I/N", callback=_shard, help="Run every Nth case.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+@shared.selection
 @shared.faults
 @shared.target_options
 @click.option("--max-findings", type=click.IntRange(1), metavar="N", help="Stop at this many.")
 @shared.strict
 @shared.timeout
 @shared.memory
-def run(
-    seconds: float | None,
-    seed: int | None,
-    jobs: int | None,
-    out: Path | None,
-    timeout: float,
-    memory: int,
-    **given: Any,
-) -> int:
+@click.option("--config", type=shared.PATH, metavar="FILE", help="[default: fuzzir.toml]")
+@click.pass_context
+def run(context: click.Context, /, config: Path | None, resume: bool, **defaults: Any) -> int:
     """Run a campaign: generate cases, judge them, and reduce those that fail.
 
     \b
     Example: fuzzir run --time 8h --out reports/runs/tonight
     """
-    from fuzzir.campaign.coordinator import prepare, run_campaign
+    flags = {
+        name: value
+        for name, value in defaults.items()
+        if context.get_parameter_source(name) == ParameterSource.COMMANDLINE
+    }
+    settings = read_config(config, context)
+    values = {**defaults, **settings.shared, **flags}
+    if resume and values["out"] is None:
+        raise UsageError("--resume needs --out, the folder of the campaign")
+    out = values["out"] or _new_folder()
+    targets = list(dict.fromkeys(name.strip() for name in values["target"].split(",")))
+    if len(targets) > 1:
+        return _run_in_turn(targets, out, values, settings, flags)
+    values = {**defaults, **settings.of(targets[0]), **flags, "out": out, "target": targets[0]}
+    if "options" in flags:
+        values["options"] = {**settings.of(targets[0]).get("options", {}), **flags["options"]}
+    if settings.path:
+        say(f"settings from {settings.path}")
+    return _run_one(values, set(flags), resume=resume)
+
+
+def _run_one(values: dict[str, Any], given: set[str], *, resume: bool) -> int:
+    from fuzzir.campaign.launch import run_campaign
     from fuzzir.campaign.settings import Settings
-    from fuzzir.cli.display import Display
+    from fuzzir.campaign.summary import fails
+    from fuzzir.cli.display import Display, conclude
+    from fuzzir.generate.scope import Selection
     from fuzzir.sandbox import Limits
 
-    settings = Settings(
-        out=out or _new_folder(),
-        seed=secrets.randbelow(2**32) if seed is None else seed,
-        jobs=jobs or _cores(),
-        seconds=_DEFAULT_SECONDS if seconds is None and given["cases"] is None else seconds,
-        limits=Limits(timeout, memory),
-        **given,
+    values["limits"] = Limits(values.pop("timeout"), values.pop("memory"))
+    values["selection"] = Selection(**{name: values.pop(name) for name in _SELECTION})
+    values["seed"] = secrets.randbelow(2**32) if values["seed"] is None else values["seed"]
+    values["jobs"] = values["jobs"] or shared.cores()
+    if values["seconds"] is None and values["cases"] is None:
+        values["seconds"] = _DEFAULT_SECONDS
+    joined = {"timeout": "limits", "memory": "limits", **dict.fromkeys(_SELECTION, "selection")}
+    summary = run_campaign(
+        Settings(**values),
+        resume=resume,
+        given={joined.get(name, name) for name in given},
+        started=_STARTED,
+        display=Display,
     )
-    settings = prepare(settings)
-    with Display(settings) as display:
-        tally = run_campaign(settings, display)
-    display.conclude(tally)
-    if tally.error_count:
-        raise HarnessError(f"the harness failed on {tally.error_count} cases; see summary.json")
-    if not tally.cases:
+    conclude(summary, values["out"])
+    if errors := summary["harness_error_count"]:
+        raise HarnessError(f"the harness failed {errors} times; see summary.json")
+    if not summary["cases"]:
         raise HarnessError("the campaign checked no case")
-    differs = settings.strict and tally.differences.counts
-    return FOUND if tally.findings or tally.untriaged or differs else CLEAN
+    return FOUND if fails(summary) else CLEAN
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _run_in_turn(
+    targets: list[str], out: Path, values: dict[str, Any], config: Config, flags: dict[str, Any]
+) -> int:
+    """Each in a process of its own, since two compilers may not load side by side."""
+    from fuzzir.pool import end_with_parent
+    from fuzzir.targets import load_target
+
+    for name in targets:
+        load_target(name, values["faults"])
+    times = {name: config.per_target.get(name, {}).get("seconds") for name in targets}
+    times = dict.fromkeys(targets) if "seconds" in flags else times
+    total = values["seconds"] or (None if values["cases"] else _DEFAULT_SECONDS)
+    statuses, parent = [], os.getpid()
+    for name in targets:
+        extra = ["--target", name, "--out", str(out / re.sub(r"\W", "-", name))]
+        if total and not times[name]:
+            extra += ["--time", f"{total / list(times.values()).count(None):f}"]
+        with subprocess.Popen(
+            [sys.executable, "-m", "fuzzir", *sys.argv[1:], *extra],
+            # Out of the terminal's reach, so that it hears of a Ctrl-C once, from here.
+            start_new_session=True,
+            preexec_fn=lambda: end_with_parent(parent, signal.SIGTERM),
+        ) as process:
+            try:
+                statuses.append(process.wait())
+            except KeyboardInterrupt:
+                process.terminate()
+                statuses.append(process.wait())
+                break
+    return max(status if 0 <= status <= HARNESS_FAILED else HARNESS_FAILED for status in statuses)
 
 
 def _new_folder() -> Path:

@@ -1,10 +1,11 @@
 """What a target takes, so that the generator can keep within it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 from fuzzir.case import Case
+from fuzzir.errors import UsageError
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.settings import with_settings
 from fuzzir.program import Step
@@ -32,3 +33,30 @@ class Scope:
 
 
 EVERYTHING = Scope()
+# What a selection calls a hand-written kernel.
+KERNEL = "call_tir"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the user wants generated. An empty list of what to include means all."""
+
+    operators: tuple[str, ...] = ()
+    exclude_operators: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    exclude_dtypes: tuple[str, ...] = ()
+
+    def flags(self) -> list[str]:
+        given = ((key.replace("_", "-"), names) for key, names in asdict(self).items() if names)
+        return [word for key, names in given for word in (f"--{key}", ",".join(names))]
+
+    def narrow(self, scope: Scope, declined: frozenset[tuple[str, str]] = frozenset()) -> Scope:
+        if self == Selection() and not declined:
+            return scope
+        operators = set(self.operators or [*ir.OPERATORS, KERNEL]) - set(self.exclude_operators)
+        dtypes = set(self.dtypes or ir.DTYPES) - set(self.exclude_dtypes)
+        calls = frozenset(c for c in scope.calls - declined if c[0] in operators and c[1] in dtypes)
+        if not calls:
+            raise UsageError("the target takes none of the chosen operators at the chosen dtypes")
+        features = scope.features if KERNEL in operators else scope.features - {"kernels"}
+        return replace(scope, calls=calls, features=features)

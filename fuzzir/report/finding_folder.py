@@ -1,24 +1,26 @@
-"""A finding's folder: case.fzr, original.fzr, repro.py and issue.md."""
+"""A finding's folder: case.fzr, original.fzr, repro.py, issue.md and evidence.json."""
 
-import shutil
+import json
 from dataclasses import replace
-from pathlib import Path
 
-from fuzzir.case_writer import save_case
+from fuzzir.case_writer import case_files
+from fuzzir.files import Files
 from fuzzir.report.issue import issue_text
 from fuzzir.triage.finding import Finding
 
 
-def write_finding(finding: Finding, folder: Path) -> None:
-    """The folder appears whole, and takes the place of an earlier one."""
-    staging, earlier = (folder.with_name(f".{folder.name}.{state}") for state in ("new", "old"))
-    staging.mkdir(parents=True)
+def finding_files(finding: Finding) -> Files:
     note = f"{finding.failure.kind} in {finding.cause.blame}"
-    save_case(replace(finding.case, note=note), staging / "case.fzr")
-    save_case(finding.original, staging / "original.fzr")
-    for name, content in {**finding.reproducer, "issue.md": issue_text(finding)}.items():
-        (staging / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    if folder.exists():
-        folder.rename(earlier)
-    staging.rename(folder)
-    shutil.rmtree(earlier, ignore_errors=True)
+    files = {
+        **case_files(replace(finding.case, note=note), "case"),
+        **case_files(finding.original, "original"),
+        **finding.reproducer,
+        "issue.md": issue_text(finding),
+    }
+    if finding.evidence:
+        evidence = {**finding.evidence, "details": finding.failure.details}
+        files["evidence.json"] = json.dumps(evidence, indent=2) + "\n"
+    return {
+        name: data.encode(errors="backslashreplace") if isinstance(data, str) else data
+        for name, data in files.items()
+    }

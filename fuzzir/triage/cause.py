@@ -49,7 +49,7 @@ class Cause:
     @property
     def id(self) -> str:
         digest = hashlib.sha256(repr((self.family, self.blame, self.detail)).encode()).hexdigest()
-        words = re.sub(r"[^a-z0-9]+", "-", f"{self.family} {self.blame}".lower()).strip("-")
+        words = re.sub(r"[^a-z0-9]+", "-", f"{self.family} {self.blame}".lower())[:100].strip("-")
         return f"{'seeded-' * self.seeded}{words}-{digest[:6]}"
 
 

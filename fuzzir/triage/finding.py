@@ -38,6 +38,7 @@ class Finding:
     # None until repro.py has been run.
     repro_status: int | None = None
     repro_output: str = ""
+    evidence: Mapping[str, object] | None = None
 
 
 def triage(

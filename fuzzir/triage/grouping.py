@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fuzzir.case import Case
 from fuzzir.checker import Checker
+from fuzzir.targets.protocol import Adapter
 from fuzzir.triage.cause import Cause, is_stated, symptom_of
 from fuzzir.triage.finding import Finding, is_flaky, make_finding
 from fuzzir.triage.reducer import Reducer
@@ -61,14 +62,6 @@ def triage_grouped(
                 return Sighting(each.cause, symptom, trigger, is_per_operator=True), None
         return None
 
-    def sighting() -> Sighting:
-        failure, blame = reducer.verdict.failure, reducer.blame
-        assert failure
-        trigger = Survey(reducer.case).trigger
-        is_per_operator = not is_stated(failure) and target.is_per_operator(blame)
-        detail = trigger.detail if is_per_operator else failure.signature
-        return Sighting(Cause(symptom[0], blame, detail, False), symptom, trigger, is_per_operator)
-
     survey = Survey(case)
     suspects = (survey.matches(each.trigger, any_width=True) for each in alike)
     excerpts = [survey.excerpt(sites) for sites in suspects if sites][:_MOST_SUSPECTS]
@@ -83,7 +76,7 @@ def triage_grouped(
     reducer.shrink([target.simpler_settings])
     if must_stop():
         return None
-    early = sighting()
+    early = _sighting(target, reducer, reducer.blame)
     if not early.is_per_operator and any(each.cause == early.cause for each in alike):
         return early, None
 
@@ -93,9 +86,28 @@ def triage_grouped(
     # What stays beside a known trigger is mostly there to feed it, or to let it show.
     if known := recognised(among_others=True):
         return known
-    found = sighting()
+    found = _sighting(target, reducer, reducer.blame)
     if flaky:
         found = Sighting(Cause("flaky", "unknown", symptom[0], False), symptom, found.trigger, True)
     elif any(each.cause == found.cause for each in sightings):
         return found, None
     return found, make_finding(checker, reducer, case, found.cause, found.cause, flaky=flaky)
+
+
+def as_reduced(
+    checker: Checker, case: Case, verdict: Verdict, blame: str
+) -> tuple[Sighting, Finding]:
+    """For the case of an earlier finding. Its `blame` is found again only if it is empty."""
+    reducer = Reducer(checker, case, verdict)
+    reducer.finished = True
+    found = _sighting(checker.target, reducer, blame or reducer.blame)
+    return found, make_finding(checker, reducer, case, found.cause, found.cause, flaky=False)
+
+
+def _sighting(target: Adapter, reducer: Reducer, blame: str) -> Sighting:
+    failure = reducer.verdict.failure
+    assert failure
+    symptom, trigger = symptom_of(failure), Survey(reducer.case).trigger
+    is_per_operator = not is_stated(failure) and target.is_per_operator(blame)
+    detail = trigger.detail if is_per_operator else failure.signature
+    return Sighting(Cause(symptom[0], blame, detail, False), symptom, trigger, is_per_operator)

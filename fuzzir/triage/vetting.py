@@ -8,6 +8,7 @@ from fuzzir.case import Case
 from fuzzir.checker import Checker
 from fuzzir.targets import is_installed
 from fuzzir.triage.cause import WRONG_NUMBERS
+from fuzzir.triage.evidence import gather_evidence
 from fuzzir.triage.finding import Finding
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, leaves
@@ -32,11 +33,14 @@ def vetted(finding: Finding, checker: Checker, torch: Checker | None) -> Finding
     """A seeded finding needs no second opinion: it passes without the fault."""
     kind = finding.failure.kind
     if torch is not None and kind in WRONG_NUMBERS and not finding.faults:
-        sides_with_target, evidence = _cross_check(finding.case, checker, torch)
+        sides_with_target, words = _cross_check(finding.case, checker, torch)
         doubt = "torch in float64 sides with the target" * sides_with_target
-        finding = replace(finding, cross_check=evidence, doubt=doubt)
+        finding = replace(finding, cross_check=words, doubt=doubt)
+    evidence = gather_evidence(
+        checker, finding.case, finding.cause.blame, has_values=kind in WRONG_NUMBERS
+    )
     status, output = checker.sandbox.run_script(finding.reproducer)
-    finding = replace(finding, repro_status=status, repro_output=output)
+    finding = replace(finding, repro_status=status, repro_output=output, evidence=evidence)
     is_broken = kind in _QUIET and "Traceback" in output
     is_excused = kind in _LIMITED or (finding.flaky and not checker.target.is_external)
     if not finding.doubt and (status == 0 or is_broken) and not is_excused:

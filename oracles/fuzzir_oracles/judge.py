@@ -26,6 +26,7 @@ from fuzzir_oracles.outcome import (
 from fuzzir_oracles.reference.graph import Reference
 
 _ELEMENTS_SHOWN = 8
+_UNBOUNDED = "no output element has a bound"
 
 
 class Status(enum.StrEnum):
@@ -65,6 +66,11 @@ class Verdict:
     defect: str = ""
     # How a result that keeps the target's contract breaks the strict one.
     difference: Failure | None = None
+
+    @property
+    def is_clean(self) -> bool:
+        """Empty outputs of the right types are all that some cases can ask for."""
+        return self.status == Status.PASS or (self.reason == _UNBOUNDED and not self.elements)
 
 
 def expect(
@@ -109,7 +115,7 @@ def judge(expectation: Expectation, outcome: Outcome, *, must_refuse: bool = Fal
     if failure := _failure(expectation, outcome):
         return Verdict(Status.FAIL, failure, "", *counts)
     if all(tensor.unknown.all() for tensor in tensors):
-        return Verdict(Status.INCONCLUSIVE, None, "no output element has a bound", *counts)
+        return Verdict(Status.INCONCLUSIVE, None, _UNBOUNDED, *counts)
     return Verdict(Status.PASS, None, "", *counts)
 
 

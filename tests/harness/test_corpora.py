@@ -1,9 +1,11 @@
+"""The plug-in replays corpora/ as it is. Here the founding cases meet their faults."""
+
 import numpy as np
 import pytest
 
 from fuzzir import check_case, load_case
-from fuzzir_oracles import Kind, Reference, Status
-from support import FOUNDING, ROOT
+from fuzzir_oracles import Kind, Reference
+from support import FOUNDING
 
 SEEDED = {
     "kernel-scratch-out-of-bounds": (
@@ -27,17 +29,6 @@ SEEDED = {
         ["5-attention-without-casts", "5-split-reshape-reduced"],
     ),
 }
-
-
-CLOSED = sorted(p for p in (ROOT / "corpora").rglob("*.fzr") if p.parent.name != "upstream")
-
-
-@pytest.mark.parametrize("path", CLOSED, ids=lambda path: path.stem)
-def test_each_case_is_as_expected(path):
-    case = load_case(path)
-    verdict = check_case(case)
-    assert verdict.status == Status.PASS, verdict
-    assert bool(verdict.defect) == (case.expect == "refuse")
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,7 @@ def test_where_torch_sides_with_the_target_it_is_the_harness_that_is_doubted(tmp
 
 def test_triage_keeps_to_its_share_and_saves_what_it_leaves(tmp_path):
     # Without the head start that short campaigns get.
-    code = "import fuzzir.campaign.driver as d, fuzzir.cli as c; d._LEAST_BUDGETED = 0; c.main()"
+    code = "import fuzzir.campaign.backlog as d, fuzzir.cli as c; d._LEAST_BUDGETED = 0; c.main()"
     flags = "--target", "planted_targets:ThreeBugs", "--cases", "60", "--seed", "1", "--jobs", "1"
     command = [sys.executable, "-c", code, "run", *flags, "--out", tmp_path]
     assert subprocess.run(command, cwd=TESTS, capture_output=True).returncode == 1

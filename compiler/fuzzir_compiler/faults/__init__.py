@@ -1,7 +1,9 @@
 """Historic bugs that can be switched on. Nothing else in the compiler knows of them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
+from fuzzir_compiler import ir
 from fuzzir_compiler.context import Rules
 from fuzzir_compiler.errors import SettingsError
 from fuzzir_compiler.faults import legalize, rewrite_reshape, verifier
@@ -18,11 +20,22 @@ FAULTS: Mapping[str, Fault] = {
 
 def rules_with(names: Iterable[str]) -> Rules:
     """The pipeline's table with those faults in it, for `compile_module(rules=...)`."""
-    chosen: dict[str, Fault] = {}
-    for name in names:
-        if name not in FAULTS:
-            raise SettingsError(unknown("fault", name, FAULTS))
-        other = chosen.setdefault(FAULTS[name].rule, FAULTS[name])
-        if other.name != name:
-            raise SettingsError(f"faults {other.name} and {name} both replace {other.rule}")
-    return {**RULES, **{rule: fault.replacement for rule, fault in chosen.items()}}
+    chosen = set(names)
+    for name in sorted(chosen - FAULTS.keys()):
+        raise SettingsError(unknown("fault", name, FAULTS))
+    by_rule: dict[str, list[Fault]] = {}
+    for fault in (each for each in FAULTS.values() if each.name in chosen):
+        by_rule.setdefault(fault.rule, []).append(fault)
+    return {**RULES, **{rule: _taking_turns(faults) for rule, faults in by_rule.items()}}
+
+
+def _taking_turns(faults: Sequence[Fault]) -> Callable[..., Any]:
+    """Of two faults in one rule, the first would hide the second. So they share out the dtypes."""
+    if len(faults) == 1:
+        return faults[0].replacement
+
+    def rule(*operands: Any, **attributes: Any) -> Any:
+        dtype = next((each.dtype for each in operands if hasattr(each, "dtype")), ir.DTYPES[0])
+        return faults[ir.DTYPES.index(dtype) % len(faults)].replacement(*operands, **attributes)
+
+    return rule

@@ -1,0 +1,39 @@
+"""Which cases have been checked, so that none is skipped and none is counted twice."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from fuzzir.campaign.settings import Settings
+
+
+class Cursor:
+    def __init__(self, settings: Settings, state: dict[str, Any] | None = None) -> None:
+        self._next, self._step = settings.shard
+        self._end = math.inf if settings.cases is None else settings.cases
+        # Of those before the next: the ones to hand out again, and the ones that are out.
+        self._returned: set[int] = set()
+        self._out: set[int] = set()
+        if state:
+            self._next, self._returned = state["next"], set(state["unchecked"])
+
+    def state(self) -> dict[str, Any]:
+        return {"next": self._next, "unchecked": sorted(self._returned | self._out)}
+
+    def take(self, count: int) -> tuple[int, ...]:
+        taken = sorted(index for index in self._returned if index < self._end)[:count]
+        self._returned.difference_update(taken)
+        while len(taken) < count and self._next < self._end:
+            taken.append(self._next)
+            self._next += self._step
+        self._out.update(taken)
+        return tuple(taken)
+
+    def check_off(self, index: int) -> None:
+        self._out.remove(index)
+
+    def give_back(self, indices: Iterable[int]) -> None:
+        """Those of them that were never checked off are handed out again."""
+        left = [index for index in indices if index in self._out]
+        self._out.difference_update(left)
+        self._returned.update(left)

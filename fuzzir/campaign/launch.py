@@ -1,0 +1,105 @@
+"""Begins or resumes a campaign, and sees it through to its report."""
+
+import contextlib
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+
+from fuzzir.campaign.coordinator import Coordinator, Display
+from fuzzir.campaign.driver import Driver
+from fuzzir.campaign.known import read_known
+from fuzzir.campaign.settings import Settings
+from fuzzir.campaign.store import DATABASE, Store
+from fuzzir.campaign.summary import Earlier, Summary
+from fuzzir.campaign.tally import Tally
+from fuzzir.case import Case
+from fuzzir.errors import HarnessError, UsageError
+from fuzzir.pool import LocalPool, Pool
+from fuzzir.report.morning import write_report
+from fuzzir.targets import check_named_by_case, load_target
+from fuzzir.targets.probe import scope_of
+from fuzzir_compiler import ir
+
+# What a resumed campaign may change. The rest decides which cases it runs, or what they mean.
+_BUDGETS = "seconds", "cases", "max_findings", "strict", "limits"
+
+
+def run_campaign(
+    settings: Settings,
+    *,
+    resume: bool,
+    given: Collection[str],
+    started: float,
+    display: Callable[[Tally], contextlib.AbstractContextManager[Display]],
+) -> Summary:
+    """`given` names the settings that were asked for by flags, and so must hold on resuming."""
+    with contextlib.ExitStack() as stack:
+        store, known = None, []
+        if resume and (settings.out / DATABASE).exists():
+            store = stack.enter_context(Store(settings.out, resume=True))
+        if store and store.state:
+            settings = _learnt(_resumed(settings, store, given))
+        else:
+            # Bad settings are refused before anything is written.
+            settings = _learnt(settings)
+            known = _known(settings)
+        pool = _pool(settings, stack)
+        tally = Tally(settings, store or stack.enter_context(Store(settings.out, resume=resume)))
+        tally.findings.remember(known)
+        with display(tally) as shown:
+            summary = Coordinator(tally, shown, started).run(pool)
+        write_report(settings.out)
+        return summary
+
+
+def _resumed(asked: Settings, store: Store, given: Collection[str]) -> Settings:
+    try:
+        saved = asked.with_saved(store.state["settings"])
+    except (LookupError, TypeError):
+        raise UsageError(f"{asked.out / DATABASE}: its settings are damaged") from None
+    for name in set(given) - set(_BUDGETS):
+        if getattr(asked, name) != getattr(saved, name):
+            raise UsageError(
+                f"{asked.out}: it began with {name} {getattr(saved, name)}, which cannot change"
+            )
+    if saved.target != asked.target:
+        check_named_by_case(saved.target)
+    if (version := load_target(saved.target).version) != saved.version:
+        raise UsageError(f"{asked.out}: it began on {saved.version}, and now there is {version}")
+    return replace(saved, **{name: getattr(asked, name) for name in _BUDGETS if name in given})
+
+
+def _learnt(settings: Settings) -> Settings:
+    target = load_target(settings.target, settings.faults)
+    target.check_settings(Case(ir.Module(), ()).with_options(settings.options))
+    if not settings.scheduler:
+        # Here, so that no driver and no worker has to, however often it crashes.
+        try:
+            target.load()
+        except (ImportError, OSError) as error:
+            raise HarnessError(f"{target.name} did not load: {error}") from None
+    declined = target.scope.calls - scope_of(target).calls
+    settings = replace(settings, version=target.version, declined=declined)
+    settings.case(0)
+    return settings
+
+
+def _known(settings: Settings) -> list[tuple[Earlier, Case]]:
+    target, known = load_target(settings.target), read_known(settings.known, settings.target)
+    for earlier, case in known:
+        try:
+            target.check_settings(case)
+        except UsageError as error:
+            raise UsageError(f"the known case {earlier.id}: {error}") from None
+    return known
+
+
+def _pool(
+    settings: Settings, stack: contextlib.ExitStack
+) -> contextlib.AbstractContextManager[Pool]:
+    handler = partial(Driver, settings)
+    if not settings.scheduler:
+        return LocalPool(settings.jobs, handler)
+    from fuzzir.campaign.cluster import ClusterPool, connect
+
+    return ClusterPool(stack.enter_context(connect(settings.scheduler)), handler)

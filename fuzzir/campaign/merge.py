@@ -1,0 +1,132 @@
+"""Joins the folders of several campaigns, such as the shards of one night."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fuzzir.campaign import summary
+from fuzzir.campaign.leftovers import example_path
+from fuzzir.campaign.summary import STATUSES, Earlier, Entry, Summary, Totals
+from fuzzir.errors import UsageError
+from fuzzir.files import read_folder, write_folder, write_whole
+from fuzzir.report.morning import write_report
+
+_Part = tuple[Path, Summary]
+
+
+def merge(folders: Sequence[Path], out: Path) -> Summary:
+    """`out` appears whole or not at all."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UsageError(f"{out}: exists already, and a merge overwrites nothing")
+    parts = [(folder, summary.read_summary(folder)) for folder in folders]
+    _check_fit(parts)
+    staging = out.resolve().with_name(f".{out.resolve().name}.merging")
+    shutil.rmtree(staging, ignore_errors=True)
+    (staging / "findings").mkdir(parents=True)
+    try:
+        merged = _merged(parts, staging)
+        write_whole(staging / summary.FILE, summary.summary_text(merged))
+        write_report(staging)
+        staging.replace(out)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    return merged
+
+
+def _check_fit(parts: Sequence[_Part]) -> None:
+    seen: dict[str, Path] = {}
+    first_folder, first = parts[0]
+    for folder, each in parts:
+        if each["target"] != first["target"]:
+            raise UsageError(
+                f"{folder}: it fuzzed {each['target']}, and {first_folder} {first['target']}"
+            )
+        for part in _parts_of(each):
+            if part in seen:
+                raise UsageError(f"{folder}: it ran the same cases as {seen[part]}, with {part}")
+            seen[part] = folder
+
+
+def _parts_of(each: Summary) -> list[str]:
+    faults = "".join(f" --fault {name}" for name in each["faults"])
+    return each["parts"] or [f"--seed {each['seed']}{faults}"]
+
+
+def _merged(parts: Sequence[_Part], out: Path) -> Summary:
+    summaries, totals = [each for _, each in parts], Totals()
+    for each in summaries:
+        totals.add_summary(each)
+    untaken = [{tuple(call.split()) for call in each["not_taken"]} for each in summaries]
+    totals.not_taken = set.intersection(*untaken)
+    entries = _merged_entries(parts, out)
+    for number, (folder, _) in enumerate(parts, 1):
+        for path in folder.glob("untriaged/*.fzr"):
+            _copy(path, out / "untriaged" / f"{number}-{path.name}")
+    first = summaries[0]
+    return {
+        "format": summary.FORMAT,
+        "target": first["target"],
+        "version": "; ".join(dict.fromkeys(each["version"] for each in summaries)),
+        "seed": first["seed"],
+        "faults": list(dict.fromkeys(name for each in summaries for name in each["faults"])),
+        "options": {
+            key: value
+            for key, value in first["options"].items()
+            if all(each["options"].get(key) == value for each in summaries)
+        },
+        "strict": any(each["strict"] for each in summaries),
+        "parts": [part for each in summaries for part in _parts_of(each)],
+        "wall_seconds": max(each["wall_seconds"] for each in summaries),
+        **summary.describe_entries(list(entries.values()), _merged_earlier(parts, entries, out)),
+        "contract_differences": _merged_differences(parts, out),
+        **totals.described(),
+    }
+
+
+def _merged_entries(parts: Sequence[_Part], out: Path) -> dict[str, Entry]:
+    by_id: dict[str, list[tuple[Path, Entry]]] = {}
+    for folder, each in parts:
+        for entry in summary.entries_in(each):
+            by_id.setdefault(entry.id, []).append((folder, entry))
+    merged = {}
+    for name, found in by_id.items():
+        folder, best = min(found, key=lambda pair: pair[1].rank)
+        write_folder(out / best.path, read_folder(folder / best.path))
+        statuses = {entry.status for _, entry in found}
+        merged[name] = replace(
+            best,
+            count=sum(entry.count for _, entry in found),
+            first_cpu_seconds=min(entry.first_cpu_seconds for _, entry in found),
+            status="regressed" if "regressed" in statuses else max(statuses, key=STATUSES.index),
+        )
+    return merged
+
+
+def _merged_earlier(parts: Sequence[_Part], entries: dict[str, Entry], out: Path) -> list[Earlier]:
+    """One that failed in any part is no longer among them."""
+    found = [(folder, e) for folder, each in parts for e in summary.earlier_in(each)]
+    best = {e.id: (folder, e) for folder, e in sorted(found, key=lambda pair: pair[1].passes)}
+    left = [pair for name, pair in best.items() if name not in entries]
+    for folder, each in left:
+        write_folder(out / each.path, read_folder(folder / each.path))
+    return [each for _, each in left]
+
+
+def _merged_differences(parts: Sequence[_Part], out: Path) -> list[Summary]:
+    by_field: dict[str, list[tuple[Path, Summary]]] = {}
+    for folder, each in parts:
+        for difference in each["contract_differences"]:
+            by_field.setdefault(difference["field"], []).append((folder, difference))
+    merged = []
+    for field, found in by_field.items():
+        folder, best = min(found, key=lambda pair: len(pair[1]["operators"]))
+        _copy(folder / example_path(field), out / example_path(field))
+        merged.append({**best, "count": sum(each["count"] for _, each in found)})
+    return sorted(merged, key=lambda each: -each["count"])
+
+
+def _copy(source: Path, destination: Path) -> None:
+    if not source.is_symlink():
+        destination.parent.mkdir(exist_ok=True)
+        shutil.copyfile(source, destination)

@@ -1,0 +1,283 @@
+"""summary.json: its entries and its counters, read back with care."""
+
+import dataclasses
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fuzzir.errors import UsageError
+from fuzzir.files import read_text
+from fuzzir.triage.cause import gravity
+from fuzzir_oracles.judge import Status
+from fuzzir_oracles.outcome import Kind
+
+FORMAT = 1
+FILE = "summary.json"
+ID = re.compile(r"[a-z0-9][a-z0-9-]{0,199}")
+ACCOUNTS = "total", "startup", "generate", "target", "judge", "triage", "recheck"
+# The order in which people want to read them.
+STATUSES = "new", "regressed", "known"
+_LARGEST = 2**26
+_ERRORS_KEPT, _REASONS_KEPT = 10, 50
+
+Summary = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A cause, what its best example so far shows, and how often it was met."""
+
+    id: str
+    kind: str
+    blame: str
+    message: str
+    operators: list[str]
+    count: int
+    first_cpu_seconds: float
+    seeded: bool
+    reduced: bool
+    flaky: bool
+    status: str = "new"
+    # Why the harness doubts it, if it does.
+    reason: str = ""
+
+    @property
+    def path(self) -> str:
+        return f"{'doubts' if self.reason else 'findings'}/{self.id}"
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """Lower for a better example."""
+        return bool(self.reason), -gravity(Kind(self.kind)), not self.reduced, len(self.operators)
+
+    def described(self) -> Summary:
+        fields = {**dataclasses.asdict(self), "path": self.path}
+        return {key: value for key, value in fields.items() if key != "reason" or value}
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """An earlier finding that has not failed in this campaign."""
+
+    id: str
+    kind: str
+    blame: str
+    message: str
+    # Whether it had passed before this campaign began.
+    was_fixed: bool
+    # Whether it passed in this one. If not, it could not be run, or is flaky.
+    passes: bool = False
+    flaky: bool = False
+
+    @property
+    def path(self) -> str:
+        return f"{'fixed' if self.passes else 'unchecked'}/{self.id}"
+
+    def described(self) -> Summary:
+        status = "fixed" if self.passes else "unchecked"
+        return {**dataclasses.asdict(self), "status": status, "path": self.path}
+
+
+def entries_in(summary: Summary) -> list[Entry]:
+    return [Entry(**_fields_of(Entry, each)) for each in summary["findings"] + summary["doubts"]]
+
+
+def earlier_in(summary: Summary) -> list[Earlier]:
+    return [Earlier(**_fields_of(Earlier, e)) for e in summary["fixed"] + summary["unchecked"]]
+
+
+def _fields_of(kind: type[Entry | Earlier], described: Summary) -> Summary:
+    return {f.name: described[f.name] for f in dataclasses.fields(kind) if f.name in described}
+
+
+def describe_entries(entries: list[Entry], earlier: list[Earlier]) -> Summary:
+    findings = [entry for entry in entries if not entry.reason]
+    seeded = sum(entry.seeded for entry in findings)
+    statuses = {status: sum(entry.status == status for entry in findings) for status in STATUSES}
+    return {
+        "finding_counts": {"real": len(findings) - seeded, "seeded": seeded},
+        "status_counts": statuses | {"fixed": sum(e.passes and not e.was_fixed for e in earlier)},
+        "findings": [entry.described() for entry in findings],
+        "doubts": [entry.described() for entry in entries if entry.reason],
+        "fixed": [each.described() for each in earlier if each.passes],
+        "unchecked": [each.described() for each in earlier if not each.passes],
+    }
+
+
+def fails(summary: Summary) -> bool:
+    """Beside known bugs, a failure that had no triage is most likely one of them."""
+    return bool(
+        any(each["status"] != "known" for each in summary["findings"])
+        or (summary["untriaged_count"] and not summary["status_counts"]["known"])
+        or (summary["strict"] and summary["contract_differences"])
+    )
+
+
+class Totals:
+    """The counters, which add up over a campaign's starts and over its shards."""
+
+    def __init__(self) -> None:
+        self.verdicts: Counter[str] = Counter()
+        self.operators: Counter[str] = Counter()
+        self.calls: Counter[tuple[str, str]] = Counter()
+        self.fired: Counter[str] = Counter()
+        self.declined: Counter[str] = Counter()
+        self.cpu_seconds: defaultdict[str, float] = defaultdict(float)
+        self.counts: Counter[str] = Counter()
+        self.errors: list[Summary] = []
+        self.not_taken: set[tuple[str, str]] = set()
+
+    @property
+    def cases(self) -> int:
+        return self.verdicts.total()
+
+    def add_error(self, index: int, text: str) -> None:
+        self.counts["harness_error_count"] += 1
+        self.errors = [*self.errors, {"case": index, "traceback": text}][:_ERRORS_KEPT]
+
+    def add_declined(self, reason: str, count: int = 1) -> None:
+        is_kept = reason in self.declined or len(self.declined) < _REASONS_KEPT
+        self.declined[reason if is_kept else "other"] += count
+
+    def add_summary(self, summary: Summary) -> None:
+        self.verdicts.update(summary["verdicts"])
+        self.operators.update(summary["operator_counts"])
+        for operator, counts in summary["operator_dtype_counts"].items():
+            self.calls.update({(operator, dtype): count for dtype, count in counts.items()})
+        self.fired.update(summary["rule_counts"])
+        for reason, count in summary["unsupported_reasons"].items():
+            self.add_declined(reason, count)
+        for account, seconds in summary["cpu_seconds"].items():
+            self.cpu_seconds[account] += seconds
+        self.counts.update({key: summary[key] for key in _COUNTS})
+        self.errors = [*self.errors, *summary["harness_errors"]][:_ERRORS_KEPT]
+
+    def described(self) -> Summary:
+        by_dtype: dict[str, dict[str, int]] = {}
+        for (operator, dtype), count in self.calls.items():
+            by_dtype.setdefault(operator, {})[dtype] = count
+        unmet = (call for call, n in self.calls.items() if not n and call not in self.not_taken)
+        return {
+            "cases": self.cases,
+            "mean_ops": self.operators.total() / max(self.cases, 1),
+            "tight_share": self.counts["tight_elements"] / max(self.counts["elements"], 1),
+            "cpu_seconds": {account: round(self.cpu_seconds[account], 3) for account in ACCOUNTS},
+            "verdicts": {status.value: self.verdicts[status] for status in Status},
+            **{key: self.counts[key] for key in _COUNTS},
+            "unsupported_reasons": dict(self.declined.most_common()),
+            "operator_counts": dict(sorted(self.operators.items())),
+            "operator_dtype_counts": by_dtype,
+            "rule_counts": dict(sorted(self.fired.items())),
+            "not_reached": [*map(" ".join, unmet), *(r for r, n in self.fired.items() if not n)],
+            "not_taken": sorted(map(" ".join, self.not_taken)),
+            "harness_errors": self.errors,
+        }
+
+
+_COUNTS = "elements", "tight_elements", "avoided_cases", "untriaged_count", "harness_error_count"
+
+_NUMBER = int, float
+_FINDING = {
+    "id": ID,
+    "kind": re.compile("|".join(Kind)),
+    "blame": str,
+    "message": str,
+    "operators": [str],
+    "count": int,
+    "first_cpu_seconds": _NUMBER,
+    "seeded": bool,
+    "reduced": bool,
+    "flaky": bool,
+}
+_EARLIER = {key: _FINDING[key] for key in ("id", "blame", "message")} | {
+    "kind": re.compile("|".join([*Kind, ""])),
+    "was_fixed": bool,
+    "passes": bool,
+}
+_STATUS = {"status": re.compile("|".join(STATUSES))}
+# A list holds the shape of its items, and the key `str` that of every value.
+_SHAPE = {
+    "target": str,
+    "version": str,
+    "seed": int,
+    "faults": [str],
+    "options": {str: (str, *_NUMBER)},
+    "strict": bool,
+    "parts": [str],
+    "cases": int,
+    "tight_share": _NUMBER,
+    "wall_seconds": _NUMBER,
+    "cpu_seconds": {str: _NUMBER},
+    "verdicts": {str: int},
+    "findings": [_FINDING | _STATUS],
+    "doubts": [_FINDING | _STATUS | {"reason": re.compile(".+")}],
+    "fixed": [_EARLIER],
+    "unchecked": [_EARLIER],
+    "contract_differences": [
+        {"field": re.compile(r"\w+"), "count": int, "message": str, "operators": [str]}
+    ],
+    "unsupported_reasons": {str: int},
+    "operator_counts": {str: int},
+    "operator_dtype_counts": {str: {str: int}},
+    "rule_counts": {str: int},
+    "not_reached": [str],
+    "not_taken": [re.compile(r"\w+ \w+")],
+    "harness_errors": [{"case": int, "traceback": str}],
+    **dict.fromkeys(_COUNTS, int),
+}
+# What a summary may lack, having been written before there was such a thing.
+_ADDED = {
+    **{key: type(shape)() for key, shape in _SHAPE.items() if isinstance(shape, list | dict)},
+    **dict.fromkeys(_COUNTS, 0),
+    "version": "",
+    "strict": False,
+}
+
+
+def read_summary(folder: Path) -> Summary:
+    """Complete, whichever release wrote it."""
+    path = folder / FILE
+    if not path.is_file():
+        raise UsageError(f"{folder}: it is not a campaign's folder, since it has no {FILE}")
+    try:
+        given = json.loads(read_text(path, _LARGEST), parse_constant=str)
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path}:{error.lineno}:{error.colno}: {error.msg}") from None
+    except (RecursionError, ValueError):
+        raise UsageError(f"{path}: it is nested too deeply, or a number is too long") from None
+    if not isinstance(given, dict) or given.get("format") != FORMAT:
+        raise UsageError(f"{path}: it is not a summary of format {FORMAT}")
+    summary = {**_ADDED, **given}
+    for key in ("findings", "doubts"):
+        for each in summary[key] if isinstance(summary[key], list) else ():
+            if isinstance(each, dict):
+                each.setdefault("status", "new")
+    _check(summary, _SHAPE, f"{path}: ")
+    if "elements" not in given:
+        # Cases stand in for the elements, as weights of the share.
+        summary["elements"] = 1000 * summary["cases"]
+        summary["tight_elements"] = round(summary["elements"] * summary["tight_share"])
+    return summary | describe_entries(entries_in(summary), earlier_in(summary))
+
+
+def _check(value: Any, shape: Any, place: str) -> None:
+    if isinstance(shape, list) and isinstance(value, list):
+        for number, item in enumerate(value):
+            _check(item, shape[0], f"{place}[{number}]")
+    elif isinstance(shape, Mapping) and isinstance(value, dict):
+        for key in value if str in shape else shape:
+            inner = f"{place}{'.' * (not place.endswith(' '))}{key}"
+            _check(value.get(key), shape[str if str in shape else key], inner)
+    elif isinstance(shape, re.Pattern):
+        if not isinstance(value, str) or not shape.fullmatch(value):
+            raise UsageError(f"{place} cannot be {str(value)[:60]!r}")
+    elif isinstance(shape, list | Mapping) or not isinstance(value, shape):
+        raise UsageError(f"{place} is missing, or of the wrong type")
+
+
+def summary_text(summary: Summary) -> str:
+    return json.dumps(summary, indent=2) + "\n"

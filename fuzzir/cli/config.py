@@ -1,0 +1,132 @@
+"""Settings for `fuzzir run` from fuzzir.toml, or from `[tool.fuzzir]` in pyproject.toml."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from fuzzir.errors import UsageError
+from fuzzir.files import read_text
+
+_LARGEST = 2**20
+# By key, the parameter of `run` that it sets.
+_KEYS = {
+    "target": "target",
+    "targets": "target",
+    "time": "seconds",
+    **{
+        name.replace("_", "-"): name
+        for name in (
+            *("cases", "max_findings", "seed", "jobs", "ops", "faults", "options", "strict"),
+            *("operators", "exclude_operators", "dtypes", "exclude_dtypes"),
+            *("timeout", "memory", "out", "known", "scheduler"),
+        )
+    },
+}
+_PER_TARGET = "per-target"
+_NOT_PER_TARGET = "target", "out"
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path | None = None
+    shared: Mapping[str, Any] = field(default_factory=dict)
+    per_target: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def of(self, target: str) -> dict[str, Any]:
+        return {**self.shared, **self.per_target.get(target, {})}
+
+
+def read_config(given: Path | None, context: click.Context) -> Config:
+    """Values go through the same checks as their flags."""
+    for path in [given] if given else [Path("fuzzir.toml"), Path("pyproject.toml")]:
+        if given or path.is_file():
+            text = read_text(path, _LARGEST)
+            # Another tool's mistakes in a shared file are not ours to refuse.
+            if given or path.name != "pyproject.toml" or re.search(r"(?m)^\W*tool\W+fuzzir", text):
+                return _Reader(path, text, context).read()
+    return Config()
+
+
+class _Reader:
+    def __init__(self, path: Path, text: str, context: click.Context) -> None:
+        self._path, self._text, self._context = path, text, context
+        self._parameters = {each.name: each for each in context.command.params}
+
+    def read(self) -> Config:
+        from fuzzir.targets import TARGETS, plug_ins
+
+        try:
+            table = tomllib.loads(self._text)
+        except (tomllib.TOMLDecodeError, RecursionError, ValueError) as error:
+            cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+            raise UsageError(f"{self._path}: {cause}") from None
+        if self._path.name == "pyproject.toml" or list(table) == ["tool"]:
+            table = self._table(
+                "fuzzir", self._table("tool", table.get("tool", {})).get("fuzzir", {})
+            )
+        table = {key.replace("_", "-"): value for key, value in table.items()}
+        per_target = self._table(_PER_TARGET, table.pop(_PER_TARGET, {}))
+        shared = self._values(table, {**_KEYS, _PER_TARGET: ""})
+        names = [*TARGETS, *plug_ins()]
+        for name in (*per_target, *filter(None, shared.get("target", "").split(","))):
+            if name not in names and ":" not in name:
+                self._refuse(name, _unknown("target", name, names))
+        keys = {key: name for key, name in _KEYS.items() if name not in _NOT_PER_TARGET}
+        own = {
+            name: self._values(self._table(name, each), keys) for name, each in per_target.items()
+        }
+        return Config(self._path, shared, own)
+
+    def _table(self, key: str, value: Any) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            self._refuse(key, f"{key} must be a table")
+        return value
+
+    def _values(self, table: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
+        values = {}
+        for key, value in table.items():
+            if (name := keys.get(key.replace("_", "-"))) is None:
+                self._refuse(key, _unknown("setting", key, list(keys)))
+            if name in values:
+                self._refuse(key, f"{key} is set twice")
+            parameter = self._parameters[name]
+            try:
+                values[name] = parameter.process_value(
+                    self._context, self._as_flag(key, name, value)
+                )
+            except (click.BadParameter, UsageError) as error:
+                self._refuse(key, f"{key}: {getattr(error, 'message', error)}")
+        return values
+
+    def _as_flag(self, key: str, name: str, value: Any) -> Any:
+        """As it would have been typed."""
+        if name == "options":
+            return [f"{option}={each}" for option, each in self._table(key, value).items()]
+        takes_list = self._parameters[name].multiple or name == "target"
+        items = value if takes_list and isinstance(value, list) else [value]
+        if not all(isinstance(item, str | int | float) for item in items):
+            self._refuse(key, f"{key} must be {'a list of names' if takes_list else 'one value'}")
+        if name in ("out", "known"):
+            items = [self._path.parent / str(item) for item in items]
+        words = list(map(str, items))
+        return words if self._parameters[name].multiple else ",".join(words)
+
+    def _refuse(self, key: str, cause: str) -> NoReturn:
+        spelling = re.escape(key).replace(r"\-", "[-_]")
+        start = max(self._text.find("tool.fuzzir"), 0)
+        found = re.compile(rf"(?m)^[^#\n]*?(?<![\w-]){spelling}(?![\w-])").search(
+            self._text, self._text.rfind("\n", 0, start) + 1
+        )
+        line = f":{self._text.count(chr(10), 0, found.end()) + 1}" if found else ""
+        raise UsageError(f"{self._path}{line}: {cause}")
+
+
+def _unknown(what: str, name: str, known: list[str]) -> str:
+    from fuzzir_compiler.ir.text.source import unknown
+
+    return unknown(what, name, known)

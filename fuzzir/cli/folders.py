@@ -1,0 +1,69 @@
+"""The commands that work on a campaign's folder: `report`, `merge` and `promote`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fuzzir.cli import options as shared
+from fuzzir.cli.output import CLEAN, FOUND, say
+
+
+@click.command()
+@click.argument("folder", type=shared.PATH, metavar="DIR")
+@click.option("--markdown", is_flag=True, help="Also print a summary for a CI job's page.")
+def report(folder: Path, markdown: bool) -> None:
+    """Write a campaign's report.html again, from what its folder holds now.
+
+    \b
+    Example: fuzzir report reports/runs/tonight
+    """
+    from fuzzir.campaign.summary import FILE, read_summary
+    from fuzzir.report.markdown import job_summary
+    from fuzzir.report.morning import write_report
+
+    # A campaign on several targets has a folder for each.
+    inner = [] if (folder / FILE).exists() else sorted(folder.glob(f"*/{FILE}"))
+    for each in [path.parent for path in inner] or [folder]:
+        path = write_report(each)
+        click.echo(job_summary(read_summary(each))) if markdown else say(str(path))
+
+
+@click.command()
+@click.argument("folders", nargs=-1, required=True, type=shared.PATH, metavar="DIR...")
+@click.option("--out", type=shared.PATH, required=True, metavar="DIR", help="A new folder.")
+def merge(folders: tuple[Path, ...], out: Path) -> int:
+    """Join campaigns on one target, such as the shards of a night. It exits as `run` would.
+
+    \b
+    Example: fuzzir merge shard-1 shard-2 --out tonight
+    """
+    from fuzzir.campaign import merge as merging
+    from fuzzir.campaign.summary import fails
+    from fuzzir.cli.display import conclude
+
+    summary = merging.merge(folders, out)
+    conclude(summary, out)
+    return FOUND if fails(summary) else CLEAN
+
+
+@click.command()
+@click.argument("finding", type=shared.PATH)
+@click.argument("corpus", type=shared.PATH)
+@shared.case_target
+@shared.faults
+@shared.timeout
+@shared.memory
+def promote(finding: Path, corpus: Path, **given: Any) -> None:
+    """Copy a finding's case into a corpus, as an open bug if it still fails.
+
+    \b
+    Example: fuzzir promote reports/runs/tonight/findings/ID corpora/mine
+    """
+    from fuzzir import corpus as corpora
+
+    path, case = corpora.promote(finding, corpus, shared.overrides(**given))
+    say(f"{path}: " + (f"an open bug, {case.open_bug}" if case.open_bug else "expected to pass"))
+
+
+COMMANDS = report, merge, promote

@@ -1,0 +1,42 @@
+"""A campaign in a few lines of Markdown, for a CI job's summary."""
+
+import re
+
+from fuzzir.campaign.summary import Summary, entries_in
+from fuzzir.report.morning import duration, reading_order
+
+_MOST_ROWS = 100
+_LONGEST_CELL = 200
+
+
+def job_summary(summary: Summary) -> str:
+    counts, kinds = summary["status_counts"], summary["finding_counts"]
+    seconds = duration(summary["cpu_seconds"].get("total", 0))
+    lines = [
+        f"## fuzzir on {_code(summary['target'])}",
+        "",
+        ", ".join(f"{count} {status}" for status, count in counts.items())
+        + f". Of the findings, {kinds['real']} are real and {kinds['seeded']} seeded."
+        + f" {summary['cases']:,} cases in {seconds} of CPU time,"
+        + f" and {summary['untriaged_count']:,} failing cases left unreduced.",
+    ]
+    rows = [
+        (e.status + " (seeded)" * e.seeded + " (flaky)" * e.flaky, e.id, e.kind, e.blame, e.message)
+        for e in sorted(entries_in(summary), key=reading_order)
+        if not e.reason
+    ]
+    newly_fixed = (each for each in summary["fixed"] if not each["was_fixed"])
+    rows += [("fixed", e["id"], e["kind"], e["blame"], e["message"]) for e in newly_fixed]
+    if rows:
+        lines += ["", "| status | finding | kind | blame | message |", "|---|---|---|---|---|"]
+        lines += [f"| {row[0]} | {' | '.join(map(_code, row[1:]))} |" for row in rows[:_MOST_ROWS]]
+    if len(rows) > _MOST_ROWS:
+        lines += ["", f"The report has {len(rows) - _MOST_ROWS} more."]
+    return "\n".join(lines) + "\n"
+
+
+def _code(text: str) -> str:
+    """A code span, in which nothing is markup, a link or a mention, and nothing ends the cell."""
+    text = " ".join("".join(c if c.isprintable() else " " for c in text).split())[:_LONGEST_CELL]
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text.replace('|', '¦')} {fence}" if text else ""

@@ -1,0 +1,141 @@
+"""report.html: one self-contained page for a campaign, made from its folder alone."""
+
+import json
+import math
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from fuzzir.campaign.summary import STATUSES, Entry, Summary, entries_in, read_summary
+from fuzzir.case_reader import load_case
+from fuzzir.case_writer import format_case
+from fuzzir.errors import UsageError
+from fuzzir.files import read_text, write_whole
+from fuzzir.report.drawing import draw_module
+from fuzzir_compiler import ir
+
+FILE = "report.html"
+_LONGEST_TEXT = 20_000
+_LARGEST_EVIDENCE = 2**20
+_CHART = 640, 150
+_SHADES = 5
+
+
+def write_report(folder: Path) -> Path:
+    summary = read_summary(folder)
+    entries = sorted(entries_in(summary), key=reading_order)
+    cards = [_card(folder, summary, entry) for entry in entries]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(thousands="{:,}".format, duration=duration)
+    page = environment.get_template(FILE).render(
+        summary=summary,
+        findings=[card for card in cards if not card["entry"].reason],
+        doubts=[card for card in cards if card["entry"].reason],
+        timeline=_timeline([e for e in entries if not e.reason], summary),
+        coverage=_coverage(summary),
+        dtypes=ir.DTYPES,
+        accounts=_accounts(summary),
+        not_reached=_by_operator(summary["not_reached"]),
+        not_taken=_by_operator(summary["not_taken"]),
+    )
+    write_whole(folder / FILE, page.encode(errors="backslashreplace"))
+    return folder / FILE
+
+
+def reading_order(entry: Entry) -> tuple[Any, ...]:
+    return STATUSES.index(entry.status), entry.seeded, entry.rank[1], entry.first_cpu_seconds
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def _card(folder: Path, summary: Summary, entry: Entry) -> dict[str, Any]:
+    flags = [word for name in summary["faults"] for word in ("--fault", name)] * entry.seeded
+    flags += ["--target", summary["target"]] * (":" in summary["target"])
+    card: dict[str, Any] = {
+        "entry": entry,
+        "replay": shlex.join(["fuzzir", "replay", f"{entry.path}/case.fzr", *flags]),
+        "evidence": _evidence(folder / entry.path / "evidence.json"),
+    }
+    try:
+        case = load_case(folder / entry.path / "case.fzr")
+    except UsageError as error:
+        return card | {"text": str(error).replace(f"{folder}/", ""), "drawings": []}
+    text = format_case(replace(case, note="")).replace("\n\n\n", "\n\n")
+    return card | {"text": text[:_LONGEST_TEXT], "drawings": draw_module(case.module)}
+
+
+def _evidence(path: Path) -> dict[str, Any]:
+    """Findings of earlier releases have none, and the page does without."""
+    try:
+        evidence = json.loads(read_text(path, _LARGEST_EVIDENCE))
+        return {**evidence, "values": list(map(dict, evidence["values"]))}
+    except (OSError, ValueError, TypeError, LookupError, RecursionError):
+        return {}
+
+
+def _timeline(entries: list[Entry], summary: Summary) -> dict[str, Any]:
+    """Real and seeded findings each have a line. Known ones were found before it began."""
+    fresh = sorted((e for e in entries if e.status != "known"), key=lambda e: e.first_cpu_seconds)
+    total = summary["cpu_seconds"].get("total", 0) / max(len(summary["parts"]), 1)
+    end = max([total, 1e-3, *(entry.first_cpu_seconds for entry in fresh)])
+    groups = {
+        kind: [e for e in fresh if e.seeded == (kind == "seeded")] for kind in ("real", "seeded")
+    }
+    most, (width, height) = max(1, *map(len, groups.values())), _CHART
+    lines = {}
+    for kind, found in groups.items():
+        points = [
+            (round(e.first_cpu_seconds / end * width, 1), round(height * (1 - n / most), 1), e)
+            for n, e in enumerate(found, 1)
+        ]
+        steps = "".join(f"H{x}V{y}" for x, y, _ in points)
+        lines[kind] = {"points": points, "path": f"M0 {height}{steps}H{width}"}
+    return {"lines": lines, "end": end, "most": most, "width": width, "height": height}
+
+
+def _coverage(summary: Summary) -> dict[str, list[tuple[str, str]]]:
+    """For each operator and dtype, a class for its cell and the words for it."""
+    counts, untaken = summary["operator_dtype_counts"], set(summary["not_taken"])
+    most = max([2, *(count for each in counts.values() for count in each.values())])
+
+    def cell(operator: str, dtype: str) -> tuple[str, str]:
+        if (count := counts[operator].get(dtype)) is None:
+            return "none", ""
+        if count < 1:
+            is_untaken = f"{operator} {dtype}" in untaken
+            return ("untaken", "left out") if is_untaken else ("unreached", "not reached")
+        return f"shade{1 + int((_SHADES - 1) * math.log(count) / math.log(most))}", f"{count:,}"
+
+    return {operator: [cell(operator, dtype) for dtype in ir.DTYPES] for operator in counts}
+
+
+def _accounts(summary: Summary) -> list[tuple[str, float, float]]:
+    seconds = {name: value for name, value in summary["cpu_seconds"].items() if value > 0}
+    total = seconds.pop("total", 0)
+    seconds["other"] = max(total - sum(seconds.values()), 0)
+    whole = max(sum(seconds.values()), 1e-9)
+    return [(n, s, 100 * s / whole) for n, s in sorted(seconds.items(), key=lambda each: -each[1])]
+
+
+def _by_operator(names: list[str]) -> list[str]:
+    """An entry is a rule's name, or an operator and a dtype."""
+    dtypes: dict[str, list[str]] = {}
+    for name, _, dtype in (each.partition(" ") for each in names):
+        dtypes.setdefault(name, []).extend([dtype] * bool(dtype))
+    whole = {name: len(operator.dtypes) for name, operator in ir.OPERATORS.items()}
+    return [
+        name if len(each) in (0, whole.get(name)) else f"{name} ({', '.join(each)})"
+        for name, each in dtypes.items()
+    ]

@@ -1,0 +1,67 @@
+"""What the morning report shows of a finding beyond its case: values, and IR around the blame."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fuzzir.case import Case
+from fuzzir.checker import Checker
+from fuzzir_compiler import ir
+from fuzzir_oracles.bounded import leaves
+from fuzzir_oracles.judge import describe
+from fuzzir_oracles.outcome import Returned, arrays_in
+
+FORMAT = 1
+_ROWS = 10
+_LONGEST_IR = 40_000
+
+
+def gather_evidence(
+    checker: Checker, case: Case, blame: str, *, has_values: bool
+) -> dict[str, Any]:
+    values = _values(checker, case) if has_values else []
+    return {"format": FORMAT, "values": values, **_around(checker, case, blame)}
+
+
+def _values(checker: Checker, case: Case) -> list[dict[str, Any]]:
+    """Wrong elements first, and then right ones to compare them with."""
+    outcome, expectation = checker.run(case), checker.expectation(case)
+    if not isinstance(outcome, Returned):
+        return []
+    runs = [each for each in enumerate(outcome.runs) if each[0] not in expectation.skipped]
+    rows = []
+    for expected, (number, run) in zip(expectation.results, runs, strict=True):
+        outputs = zip(leaves(expected), arrays_in(run.result), strict=False)
+        for position, (bounds, actual) in enumerate(outputs):
+            if bounds.shape != actual.shape:
+                continue
+            right = bounds.contains(actual, signed_zeros=expectation.contract.signed_zeros)
+            centre = bounds.sample()
+            label = f"set {number}, " * (len(outcome.runs) > 1) + f"output {position}"
+            for flat in np.argsort(right, axis=None, kind="stable")[:_ROWS]:
+                at = tuple(map(int, np.unravel_index(flat, right.shape)))
+                is_unknown = bounds.is_float and bounds.unknown[at]
+                row = {
+                    "element": f"{label} {list(at)}",
+                    "expected": "any" if is_unknown else ir.spell(centre[at], bounds.dtype),
+                    "bound": describe(bounds, at),
+                    "actual": ir.spell(actual[at], bounds.dtype),
+                    "wrong": not right[at],
+                }
+                rows.append(row)
+    return sorted(rows, key=lambda row: not row["wrong"])[:_ROWS]
+
+
+def _around(checker: Checker, case: Case, blame: str) -> dict[str, str]:
+    passes = checker.target.passes(case)
+    if checker.target.is_external or blame not in passes:
+        return {}
+    # Reduction leaves a pass in twice only if the later run is the one that goes wrong.
+    position = len(passes) - 1 - passes[::-1].index(blame)
+    unchecked = case.with_options({"verify_each": False})
+    modules = {
+        "before": checker.lower(replace(unchecked, passes=passes[:position])),
+        "after": checker.lower(replace(unchecked, passes=passes[: position + 1])),
+    }
+    return {key: ir.format_module(each)[:_LONGEST_IR] for key, each in modules.items() if each}
