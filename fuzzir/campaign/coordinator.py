@@ -42,6 +42,7 @@ class Coordinator:
         self._cut_off_at = self._zero + self._seconds * _CUT_OFF
         self.is_interrupted = False
         self._out: list[Job] = []
+        self._deadly: set[int] = set()
         self._rechecks = [e for e in tally.findings.earlier.values() if not (e.passes or e.flaky)]
         self._errors_before = tally.totals.counts["harness_error_count"]
         self._total_before = tally.totals.cpu_seconds["total"]
@@ -68,7 +69,8 @@ class Coordinator:
             return self._commit()
 
     def _serve(self, pool: Pool) -> None:
-        committed, is_told = time.monotonic(), False
+        began = committed = time.monotonic()
+        is_told = False
         while not self._must_stop():
             while not self.is_interrupted and pool.has_room and (job := self._next_job(pool)):
                 self._out.append(job)
@@ -89,7 +91,8 @@ class Coordinator:
                         return
             now = time.monotonic()
             self._display.update(self._tally, now - self._zero)
-            if now - committed > _COMMIT_INTERVAL:
+            # More often at first, so that a job which is killed again and again still gets on.
+            if now - committed > min(0.5 + (now - began) / 10, _COMMIT_INTERVAL):
                 committed = now
                 self._commit()
 
@@ -136,10 +139,16 @@ class Coordinator:
 
     def _finish(self, job: Job, end: End) -> None:
         self._out = [each for each in self._out if each is not job]
-        if isinstance(job, Fuzz):
-            self._tally.cursor.give_back(job.indices)
+        cursor = self._tally.cursor
+        left = cursor.still_out(job.indices) if isinstance(job, Fuzz) else []
         if end is End.LOST and not self.is_interrupted:
-            self._tally.totals.add_error(-1, "a driver process died, and was replaced")
+            index = left[0] if left else -1
+            self._tally.totals.add_error(index, "a driver process died, and was replaced")
+            # A case that has killed two drivers would kill a third.
+            if left and index in self._deadly:
+                cursor.check_off(left.pop(0))
+            self._deadly.add(index)
+        cursor.give_back(left)
 
     def _must_stop(self) -> bool:
         totals, wanted = self._tally.totals, self._tally.settings.max_findings

@@ -1,7 +1,7 @@
 """Which cases have been checked, so that none is skipped and none is counted twice."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from fuzzir.campaign.settings import Settings
@@ -32,8 +32,9 @@ class Cursor:
     def check_off(self, index: int) -> None:
         self._out.remove(index)
 
-    def give_back(self, indices: Iterable[int]) -> None:
-        """Those of them that were never checked off are handed out again."""
-        left = [index for index in indices if index in self._out]
-        self._out.difference_update(left)
-        self._returned.update(left)
+    def still_out(self, indices: Iterable[int]) -> list[int]:
+        return [index for index in indices if index in self._out]
+
+    def give_back(self, indices: Collection[int]) -> None:
+        self._out.difference_update(indices)
+        self._returned.update(indices)

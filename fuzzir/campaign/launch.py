@@ -64,8 +64,6 @@ def _resumed(asked: Settings, store: Store, given: Collection[str]) -> Settings:
             )
     if saved.target != asked.target:
         check_named_by_case(saved.target)
-    if (version := load_target(saved.target).version) != saved.version:
-        raise UsageError(f"{asked.out}: it began on {saved.version}, and now there is {version}")
     return replace(saved, **{name: getattr(asked, name) for name in _BUDGETS if name in given})
 
 

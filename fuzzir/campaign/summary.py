@@ -172,7 +172,10 @@ class Totals:
             "operator_counts": dict(sorted(self.operators.items())),
             "operator_dtype_counts": by_dtype,
             "rule_counts": dict(sorted(self.fired.items())),
-            "not_reached": [*map(" ".join, unmet), *(r for r, n in self.fired.items() if not n)],
+            "not_reached": [
+                *map(" ".join, unmet),
+                *sorted(r for r, n in self.fired.items() if not n),
+            ],
             "not_taken": sorted(map(" ".join, self.not_taken)),
             "harness_errors": self.errors,
         }

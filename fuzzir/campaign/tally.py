@@ -31,10 +31,11 @@ class Tally:
         totals.calls.update({(n, d): 0 for n, each in ir.OPERATORS.items() for d in each.dtypes})
         totals.fired.update(dict.fromkeys(load_target(settings.target).counted_rules, 0))
         totals.not_taken = set(ALL_CALLS - settings.scope.calls)
-        self.earlier_wall_seconds = 0.0
+        self.earlier_wall_seconds, self._versions = 0.0, [settings.version]
         if store.state:
             totals.add_summary(store.state["summary"])
             self.earlier_wall_seconds = store.state["summary"]["wall_seconds"]
+            self._versions[:0] = store.state["summary"]["version"].split("; ")
             for waiting in self._untriaged.read_back():
                 self.backlog.push(waiting)
 
@@ -100,7 +101,7 @@ class Tally:
         described = {
             "format": summary.FORMAT,
             "target": settings.target,
-            "version": settings.version,
+            "version": "; ".join(dict.fromkeys(self._versions)),
             "seed": settings.seed,
             "faults": list(settings.faults),
             "options": settings.options,

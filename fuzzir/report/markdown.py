@@ -39,4 +39,5 @@ def _code(text: str) -> str:
     """A code span, in which nothing is markup, a link or a mention, and nothing ends the cell."""
     text = " ".join("".join(c if c.isprintable() else " " for c in text).split())[:_LONGEST_CELL]
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text.replace('|', '¦')} {fence}" if text else ""
+    padding = " " * ("`" in text)
+    return f"{fence}{padding}{text.replace('|', '¦')}{padding}{fence}" if text else ""

@@ -107,14 +107,14 @@ def _timeline(entries: list[Entry], summary: Summary) -> dict[str, Any]:
 
 def _coverage(summary: Summary) -> dict[str, list[tuple[str, str]]]:
     """For each operator and dtype, a class for its cell and the words for it."""
-    counts, untaken = summary["operator_dtype_counts"], set(summary["not_taken"])
+    counts, unreached = summary["operator_dtype_counts"], set(summary["not_reached"])
     most = max([2, *(count for each in counts.values() for count in each.values())])
 
     def cell(operator: str, dtype: str) -> tuple[str, str]:
         if (count := counts[operator].get(dtype)) is None:
             return "none", ""
         if count < 1:
-            is_untaken = f"{operator} {dtype}" in untaken
+            is_untaken = f"{operator} {dtype}" not in unreached
             return ("untaken", "left out") if is_untaken else ("unreached", "not reached")
         return f"shade{1 + int((_SHADES - 1) * math.log(count) / math.log(most))}", f"{count:,}"
 

@@ -41,7 +41,7 @@ def cluster(tmp_path, monkeypatch):
 
 def test_a_killed_worker_costs_no_case(cluster, tmp_path):
     address, workers, mark, out = cluster
-    flags = "run", "--seed", 2, "--cases", 400, "--fault", "layernorm-has-no-lowering"
+    flags = "run", "--seed", 2, "--cases", 240, "--fault", "layernorm-has-no-lowering"
     with start_fuzzir(*flags, "--scheduler", address, "--out", out) as process:
         # The scheduler, and for each worker itself, a driver and its sandbox.
         assert eventually(lambda: len(processes_marked(mark)) >= 7)

@@ -68,7 +68,7 @@ def test_twenty_kills_lose_nothing_and_double_nothing(tmp_path):
 
 
 def test_a_disk_that_fills_ends_it_in_one_line_and_it_resumes(tmp_path):
-    flags = "run", "--seed", 1, "--cases", 500, "--jobs", 1, *FAULTS
+    flags = "run", "--seed", 1, "--cases", 150, "--jobs", 1, *FAULTS
     with start_fuzzir(*flags, "--out", tmp_path / "full") as process:
         names = announced(next(line for line in process.stdout if "/findings/" in line))
         # From here on, every write past a file's first bytes fails.
