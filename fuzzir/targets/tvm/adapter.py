@@ -30,6 +30,10 @@ from tvm.relax import op as R
 from tvm.script import tirx as T
 
 """
+_FILL_FRESH_MEMORY = [
+    'mallopt = getattr(__import__("ctypes").CDLL(None), "mallopt", lambda *_: 0)',
+    "mallopt(-6, 0xBC)  # M_PERTURB: glibc fills fresh memory, so unwritten elements show.",
+]
 _DEFAULT_LEVEL = 3
 
 
@@ -46,7 +50,7 @@ class Tvm(Scripted):
         # TVM's own kernels have int64 sizes. A plain number in TVMScript is an int32.
         "kernel_sizes": {"int64": 9, "int32": 1},
     }
-    cases_per_worker = 300
+    cases_per_worker = 100
 
     def load(self) -> None:
         load_tvm()
@@ -74,22 +78,11 @@ class Tvm(Scripted):
                 raise UnsupportedError(f"{step.operator}: {reason}")
 
     def script(self, case: Case) -> str:
-        level, main = int(self.settings(case)["llvm_opt"]), case.module.main
-        build = pipeline.write_build(self.passes(case), None if level == _DEFAULT_LEVEL else level)
-        outputs = ", ".join(f"out{path}.numpy()" for path in _paths(main.types()[main.result]))
-        build += [
-            'main = relax.VirtualMachine(ex, tvm.cpu())["main"]',
-            "",
-            "def run(*inputs):",
-            '    stage("run")',
-            "    out = main(*map(tvm.runtime.tensor, inputs))",
-            f"    return [{outputs}]",
-            "",
-            "return run",
-        ]
-        module = write_module(case.module, str(self.settings(case)["kernel_sizes"]))
-        lines = [_IMPORTS, *module, "", "", "def build(stage=print):", *indented(build), ""]
-        return "\n".join(lines)
+        settings = self.settings(case)
+        level = None if settings["llvm_opt"] == _DEFAULT_LEVEL else int(settings["llvm_opt"])
+        module = write_module(case.module, str(settings["kernel_sizes"]))
+        build = pipeline.write_build(self.passes(case), level) + _write_run(case)
+        return "\n".join([_IMPORTS, *module, "", "", "def build(stage=print):", *indented(build)])
 
     def compile(self, case: Case, progress: Progress) -> Executable:
         with traced(progress):
@@ -149,6 +142,19 @@ class Tvm(Scripted):
         """The fused pipeline is one of TVM's own, and counts as one pass."""
         passes = self.passes(case)
         return len(case.options) + (1 if passes == pipeline.FUSED else len(passes))
+
+
+def _write_run(case: Case) -> list[str]:
+    main = case.module.main
+    outputs = ", ".join(f"out{path}.numpy()" for path in _paths(main.types()[main.result]))
+    machine = "relax.VirtualMachine(ex, tvm.cpu())"
+    call = ["out = main(*map(tvm.runtime.tensor, inputs))"]
+    # An empty loop may leave its output unwritten, and what that holds must not be left to luck.
+    if any(0 in x.shape for tensors in case.inputs for x in tensors):
+        machine = 'relax.VirtualMachine(ex, tvm.cpu(), memory_cfg="naive")'
+        call = [*_FILL_FRESH_MEMORY, *call, "mallopt(-6, 0)"]
+    body = ['stage("run")', *call, f"return [{outputs}]"]
+    return [f'main = {machine}["main"]', "", "def run(*inputs):", *indented(body), "", "return run"]
 
 
 def _paths(type_: ir.Type) -> list[str]:

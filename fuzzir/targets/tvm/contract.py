@@ -10,7 +10,8 @@ CONTRACT = Contract(
     approximated=frozenset({"tanh", "atanh", "softplus", "log_add_exp"}),
     excess_precision=True,
     fused_multiply_add=True,
-    loses_nan=frozenset(_BY_COMPARISON.split()),
+    reassociation=True,
+    loses_nan=frozenset([*_BY_COMPARISON.split(), "subtract", "multiply", "divide"]),
     sources={
         "half_accumulator": "python/tvm/relax/transform/legalize_ops/{linear_algebra,statistical}"
         ".py: sums run in the operands' dtype unless out_dtype asks for another",
@@ -20,7 +21,10 @@ CONTRACT = Contract(
         "excess_precision": "src/tirx/transform/unsupported_dtype_legalize.cc: bfloat16 is worked "
         "out in float32, and a kernel's own buffers are kept in float32",
         "fused_multiply_add": "src/tirx/transform/lower_intrin.cc: a * b + c becomes fma",
+        "reassociation": "src/arith/rewrite_simplify.cc: (x + y) - y becomes x, for floats too",
         "loses_nan": "https://github.com/apache/tvm/pull/19847: the guards that kept NaN through "
-        "relu, sign, clip, max and min were dropped for their cost",
+        "relu, sign, clip, max and min were dropped for their cost. "
+        "src/arith/rewrite_simplify.cc and const_fold.h: x - x, x * 0.0 and 0.0 / x fold to 0, "
+        "since models should not meet NaN",
     },
 )

@@ -4,6 +4,7 @@ import re
 import traceback
 from pathlib import Path
 
+from fuzzir.targets.tvm.pipeline import LEGALIZE
 from fuzzir_oracles.outcome import Failure, Kind, Unsupported
 
 # Diagnostics with which TVM declines a program on purpose.
@@ -23,6 +24,11 @@ def explain(error: Exception, stage: str) -> Unsupported | Failure:
         return Unsupported(f"tvm: {declined[0]}")
     stack = "".join(traceback.format_exception(error))
     details = re.sub(r'File "[^"]*/([^"/]+/[^"/]+)"', r'File "\1"', stack)[-_DETAILS_KEPT:]
+    if "legalize_ops/" in stack:
+        # Other passes call on an operator's lowering too.
+        stage = LEGALIZE
+    elif stage == "export" and "script/parser/" in stack:
+        stage = "TVMScript"
     if left := _NOT_LOWERED.search(text):
         return Failure(Kind.MISSING_LOWERING, f"nothing lowered {left[1]}", stage, left[1], details)
     message = f"{type(error).__name__} {f'in {stage}' if stage else 'at run time'}: {line}"
