@@ -91,7 +91,8 @@ def _meets_nan(
         rows = folds.rows_of(operands[0], [named["axis"] % operands[0].lo.ndim])
         return np.asarray(np.isnan(rows.lo).any(-1).reshape(result.shape))
     if ir.OPERATORS[op].family == "elementwise":
-        return np.asarray(np.any([np.broadcast_to(each, result.shape) for each in nans], axis=0))
+        masks = [np.broadcast_to(each, result.shape) for each in nans]
+        return np.asarray(np.any([*masks, np.isnan(result.lo)], axis=0))
     return np.asarray(np.isnan(result.lo) & any(each.any() for each in nans))
 
 
