@@ -112,3 +112,15 @@ def test_a_reproducer_runs_alone(checker, tmp_path, operator, status):
     )
     assert run.returncode == status, run.stderr
     assert ("WRONG" in run.stdout) == bool(status)
+
+
+def test_an_output_that_an_empty_loop_never_writes_always_shows(checker):
+    text = '@R.function\ndef main(x: R.Tensor((n,), "float32")):\n    return R.sum(x)'
+    case = case_of(text, np.zeros(0, "float32"), **CHEAP)
+    assert [checker.check(case).status for _ in range(3)] == ["fail"] * 3
+
+
+def test_a_cancellation_that_drops_nan_is_within_the_contract(checker):
+    verdict = checker.check(_call("R.subtract(x, x)", np.float32([np.nan, np.inf, 2])))
+    assert verdict.status == "pass"
+    assert verdict.difference
