@@ -5,7 +5,9 @@ from fuzzir_oracles.contract import Contract
 CONTRACT = Contract(
     approximated=frozenset({"sigmoid", "silu", "tanh", "sin", "cos", "log_add_exp"}),
     excess_precision=True,
-    loses_nan=frozenset({"sign", "max", "min", "argmax", "argmin", "max_pool1d", "max_pool2d"}),
+    loses_nan=frozenset(
+        {"sign", "clip", "max", "min", "argmax", "argmin", "max_pool1d", "max_pool2d"}
+    ),
     loses_overflow=frozenset({"sum", "prod"}),
     sources={
         "approximated": (
@@ -20,10 +22,10 @@ CONTRACT = Contract(
             "and removes the casts between neighbours"
         ),
         "loses_nan": (
-            "the ONNX schemas of ReduceMax, ReduceMin, ArgMax, ArgMin and MaxPool do not mention "
-            "NaN; https://github.com/microsoft/onnxruntime/issues/10514 shows that the result "
-            "has long depended on where it is; onnxruntime/core/providers/cpu/math/sign.cc chooses "
-            "0 for a 16-bit NaN, and notes that the specification is silent"
+            "the ONNX schemas of Clip, ReduceMax, ReduceMin, ArgMax, ArgMin and MaxPool do not "
+            "mention NaN; https://github.com/microsoft/onnxruntime/issues/10514 shows that the "
+            "result depends on where it is; onnxruntime/core/providers/cpu/math/sign.cc chooses 0 "
+            "for a 16-bit NaN, and notes that the specification is silent"
         ),
         "loses_overflow": (
             "https://github.com/microsoft/onnxruntime/pull/28743 makes integer reductions on the "

@@ -1,6 +1,7 @@
 """The calls that ONNX gives no result, and those that the runtime says it does not take."""
 
 from fuzzir.program import Step
+from fuzzir_compiler.ir.kernel import DIVISIONS
 
 
 def left_open(step: Step) -> str:
@@ -11,8 +12,6 @@ def left_open(step: Step) -> str:
         return "the window does not fit in the padded input"
     if step.operator.startswith("max_pool") and _has_window_of_padding(step):
         return "a window holds only padding, which MaxPool leaves out"
-    if step.operator == "attention" and 0 in step.operands[0].shape[2:]:
-        return "Attention divides by the number of heads, and by the root of their size"
     return ""
 
 
@@ -24,6 +23,10 @@ def turned_down(step: Step) -> str:
         return "it does not normalise an empty row"
     if "window" in step.attributes and 0 in step.operands[0].shape[1:]:
         return "in pooling, only the batch may be empty"
+    if step.operator == "attention" and any(0 in x.shape for x in step.operands):
+        return "every size of Attention must be greater than 0"
+    if step.operator in DIVISIONS and 0 in step.result.shape and 0 not in step.operands[1].shape:
+        return "it looks for a zero in the divisor even where there is nothing to divide"
     return ""
 
 

@@ -25,3 +25,39 @@ BiasSoftmaxFusion MatMulScaleFusion MatMulActivationFusion NchwcTransformer Nhwc
 ConvAddActivationFusion FuseFp16InitializerToFp32NodeTransformer
 """
 OPTIMISERS = tuple(_NAMES.split())
+
+# By the optimisers that look for them, the operators that must meet for a rewrite to fire.
+_MATCHED = {
+    "CastElimination, and the removal of duplicate casts": "cast negative add",
+    "EliminateSlice, UnsqueezeElimination, ExpandElimination": (
+        "strided_slice expand_dims broadcast_to squeeze add"
+    ),
+    "NoopElimination, DivMulFusion": "add subtract multiply divide trunc_divide",
+    "FuseReluClip": "relu clip",
+    "NotWhereFusion": "logical_not not_equal where",
+    "ReshapeFusion": "reshape flatten squeeze expand_dims concat",
+    "TransposeOptimizer, through arithmetic": "permute_dims add where clip prelu softmax cast",
+    "TransposeOptimizer, through reductions": "permute_dims sum max mean argmax log_add_exp",
+    "TransposeOptimizer, through movement": (
+        "permute_dims concat split pad strided_slice tile take squeeze expand_dims reshape"
+    ),
+    "TransposeOptimizer, through images": "permute_dims resize2d max_pool2d",
+    "MatMulAddFusion, GemmSumFusion, GemmActivationFusion": (
+        "matmul add relu leaky_relu sigmoid tanh softplus"
+    ),
+    "GemmTransposeFusion, MatmulTransposeFusion": "matmul permute_dims add cast",
+    "MatMulScaleFusion": "matmul multiply divide",
+    "MatMul_BatchNormalization_Fusion": "matmul batch_norm reshape permute_dims",
+    "ConvAddFusion, ConvMulFusion, ConvBNFusion": "conv1d conv2d add multiply batch_norm",
+    "ConvActivationFusion, ConvAddActivationFusion": (
+        "conv1d conv2d add relu leaky_relu sigmoid tanh clip"
+    ),
+    "Pad_Fusion": "pad cast conv1d conv2d max_pool1d max_pool2d avg_pool1d avg_pool2d",
+    "NchwcTransformer": (
+        "conv2d max_pool2d avg_pool2d resize2d batch_norm add multiply concat relu permute_dims"
+    ),
+    "the fusions of layer norms": "layer_norm rms_norm add multiply cast",
+    "the fusions of gates": "gelu silu sigmoid add multiply",
+    "GatherSliceToSplitFusion, GatherToSliceFusion": "take strided_slice arange",
+}
+NEIGHBOURHOODS = tuple(tuple(operators.split()) for operators in _MATCHED.values())
