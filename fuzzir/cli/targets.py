@@ -82,7 +82,9 @@ def _show_details(row: dict[str, Any]) -> None:
     say(f"{row['description']}; takes {', '.join(row['features']) or 'no special features'}")
     say("contract:" if row["contract"] else "contract: strict")
     for field, each in row["contract"].items():
-        value = " ".join(each["value"]) if isinstance(each["value"], list) else each["value"]
+        value = (
+            " ".join(map(str, each["value"])) if isinstance(each["value"], list) else each["value"]
+        )
         say(f"  {field} = {value}")
         say(f"    source: {each['source'] or 'none given'}")
     by_gap: dict[str, list[str]] = {}

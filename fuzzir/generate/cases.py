@@ -1,13 +1,21 @@
 """A whole case: a module, now and then broken on purpose, with inputs and settings."""
 
-from fuzzir.case import Case
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fuzzir.case import Case, Input
 from fuzzir.errors import UsageError
 from fuzzir.generate.draw import Draw, SeededDraw
 from fuzzir.generate.modules import draw_module
 from fuzzir.generate.mutations import break_case
 from fuzzir.generate.scope import EVERYTHING, Scope
+from fuzzir.generate.values import VALUE_CLASSES, draw_tensors
+from fuzzir_compiler import ir
 from fuzzir_oracles.contract import STRICT
+from fuzzir_oracles.errors import NoResultError
 from fuzzir_oracles.judge import Expectation
+from fuzzir_oracles.reference.graph import Reference
 
 BROKEN_SHARE = 0.08
 MAX_OPS = 2000
@@ -32,6 +40,26 @@ def draw_case(
         raise UsageError(f"a module may have from 1 to {MAX_OPS} operators, not {ops}")
     case, results = draw_module(draw, ops, scope)
     case = scope.with_settings(draw, case)
+    for _ in range(scope.more_input_sets):
+        tensors = _other_values(draw, draw.choice(case.inputs))
+        # Unlike the first ones, these were not chosen to keep the program defined.
+        with contextlib.suppress(NoResultError):
+            results = [*results, Reference(case.module)(*(x.array() for x in tensors))]
+            case = replace(case, inputs=(*case.inputs, tensors))
     breaks = "invalid" in scope.features and draw.chance(broken_share)
     broken = break_case(draw, case) if breaks else None
     return broken or (case, Expectation(tuple(map(tuple, case.arrays())), tuple(results), STRICT))
+
+
+def _other_values(draw: Draw, tensors: Sequence[Input]) -> tuple[Input, ...]:
+    """Of the same shapes, and mostly of one class. Some stay, such as indices and divisors."""
+    classes = list(VALUE_CLASSES)
+    shared = draw.choice(classes)
+
+    def other(x: Input) -> Input:
+        if draw.chance(0.2 if ir.is_float(x.dtype) else 0.4):
+            return x
+        value_class = draw.choice(classes) if draw.chance(0.3) else shared
+        return draw_tensors(draw, value_class, x.dtype, [x.shape])[0]
+
+    return tuple(map(other, tensors))

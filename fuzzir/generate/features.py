@@ -3,7 +3,7 @@
 With few features on, those few meet each other often, as they seldom would among all of them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.scope import EVERYTHING, Scope
@@ -12,6 +12,7 @@ from fuzzir_compiler import ir
 
 _DTYPE_CHANCES = {"float32": 0.6, "float64": 0.2, "bool": 0.2}
 _OTHER_DTYPE_CHANCE = 0.16
+_NEIGHBOURHOOD_CHANCE = 0.5
 # Most of any real program, and so what optimisers look at. They are also a family of their own.
 _COMMON = (
     "add",
@@ -58,7 +59,7 @@ def draw_features(draw: Draw, scope: Scope = EVERYTHING) -> Features:
             families.setdefault(operator.family, []).append(operator)
             if operator.name in _COMMON:
                 families.setdefault("common", []).append(operator)
-    return Features(
+    features = Features(
         families={
             name: draw.some(families[name], draw.choice((0.15, 0.4, 1.0)))
             for name in draw.some(list(families), 0.65)
@@ -81,3 +82,10 @@ def draw_features(draw: Draw, scope: Scope = EVERYTHING) -> Features:
         and "gradients" in scope.features
         and not {"float32", "float64"}.isdisjoint(dtypes),
     )
+    if scope.neighbourhoods and draw.chance(_NEIGHBOURHOOD_CHANCE):
+        # Among all the operators, the few that one rewrite matches would seldom meet.
+        usable = {operator.name for members in families.values() for operator in members}
+        if names := [name for name in draw.choice(scope.neighbourhoods) if name in usable]:
+            members = [ir.OPERATORS[name] for name in names]
+            return replace(features, families={"common": members}, constants=True)
+    return features

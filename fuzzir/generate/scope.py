@@ -25,6 +25,10 @@ class Scope:
     # The reason why a call is declined for its shapes or attributes, or "".
     declines: Callable[[Step], str] | None = None
     with_settings: Callable[[Draw, Case], Case] = with_settings
+    # For each of the compiler's rewrites, the operators that it matches.
+    neighbourhoods: tuple[tuple[str, ...], ...] = ()
+    # How many further sets of values to try, where a run costs little beside a compilation.
+    more_input_sets: int = 0
 
     @cached_property
     def dtypes(self) -> frozenset[str]:

@@ -43,6 +43,9 @@ class External(abc.ABC):
     options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {}
     # Whether to learn which operators and dtypes it takes by trying those that `supports` allows.
     is_probed = False
+    # See `Scope`.
+    neighbourhoods: tuple[tuple[str, ...], ...] = ()
+    more_input_sets = 0
     cases_per_worker = 1000
     faults: tuple[str, ...] = ()
     counted_rules: tuple[str, ...] = ()
@@ -132,7 +135,8 @@ class External(abc.ABC):
     def scope(self) -> Scope:
         """As declared. `fuzzir.targets.probe` narrows it."""
         calls = frozenset(call for call in ALL_CALLS if self.supports(*call))
-        return Scope(calls, self.features, self.declines, self.with_settings)
+        hints = self.neighbourhoods, self.more_input_sets
+        return Scope(calls, self.features, self.declines, self.with_settings, *hints)
 
     def run(self, case: Case, progress: Progress) -> Outcome:
         try:

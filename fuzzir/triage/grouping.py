@@ -9,6 +9,7 @@ from fuzzir.triage.cause import Cause, is_stated, symptom_of
 from fuzzir.triage.finding import Finding, is_flaky, make_finding
 from fuzzir.triage.reducer import Reducer
 from fuzzir.triage.shrink import GRAPH
+from fuzzir.triage.shrink.graph import keep_one_input_set
 from fuzzir.triage.trigger import Survey, Trigger
 from fuzzir_oracles.judge import Verdict
 
@@ -69,7 +70,9 @@ def triage_grouped(
         detail = trigger.detail if is_per_operator else failure.signature
         return Sighting(Cause(symptom[0], blame, detail, False), symptom, trigger, is_per_operator)
 
-    survey = Survey(case)
+    # The program stays the same, so a target that keeps its last one need not compile.
+    reducer.take_first(keep_one_input_set(case))
+    survey = Survey(reducer.case)
     suspects = (survey.matches(each.trigger, any_width=True) for each in alike)
     excerpts = [survey.excerpt(sites) for sites in suspects if sites][:_MOST_SUSPECTS]
     if (reducer.take_first(excerpts) or len(survey.sites) == 1) and (known := recognised()):

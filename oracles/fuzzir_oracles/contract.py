@@ -25,6 +25,8 @@ class Contract:
     signed_zeros: bool = True
     # Operators that may be off by `function_ulps` of 1, however small their result is.
     approximated: frozenset[str] = frozenset()
+    # An operator, a dtype and t, for a further error of t * (1 + |result|).
+    tolerances: frozenset[tuple[str, str, float]] = frozenset()
     # The error of a division, as when it is done by a reciprocal.
     division_ulps: float = 0.0
     # Whether subnormal operands and results are kept, and not flushed to zero.

@@ -11,6 +11,7 @@ import fuzzir_compiler as compiler
 from fuzzir import format_case, generate_case, strategies
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
+from fuzzir.generate.scope import Scope
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import leaves
 from fuzzir_oracles.judge import expect
@@ -105,3 +106,13 @@ MOTIFS = {
 
 def test_every_motif_turns_up():
     assert [name for name, holds in MOTIFS.items() if sum(map(holds, sample())) < 2] == []
+
+
+def test_a_scope_gathers_the_operators_of_a_rewrite_and_adds_defined_values():
+    scope = Scope(features=frozenset(), neighbourhoods=(("matmul", "add"),), more_input_sets=5)
+    drawn = [draw_case(SeededDraw(seed), ops=4, scope=scope) for seed in range(30)]
+    assert sum(set(case.module.operators()) == {"matmul", "add"} for case, _ in drawn) >= 4
+    assert sum(len(case.inputs) for case, _ in drawn) > 5 * len(drawn)
+    for case, expectation in drawn:
+        fresh = expect(case.module, case.arrays())
+        assert (fresh.problem, len(fresh.results)) == (None, len(expectation.results))

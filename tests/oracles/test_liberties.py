@@ -90,6 +90,14 @@ EXAMPLES = {
         0,
         1e-5,
     ),
+    "stated tolerance": (
+        {"tolerances": frozenset({("exp", "float32", 0.01)})},
+        "float32",
+        "R.exp(x)",
+        (0, 0, 0),
+        1.015,
+        1.03,
+    ),
     "NaN lost": (
         {"loses_nan": frozenset({"maximum"})},
         "float32",

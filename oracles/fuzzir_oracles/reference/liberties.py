@@ -59,6 +59,10 @@ def apply_rule(
         result = _by_reciprocal(result, operands[1], contract.division_ulps)
     if op in contract.approximated:
         result = _give_or_take(result, _approximation_error(op, contract, result, operands[0]))
+    for name, dtype, tolerance in contract.tolerances:
+        if (name, dtype) == (op, result.dtype):
+            size = np.where(np.isfinite(result.lo), result.magnitude, 0)
+            result = _give_or_take(result, tolerance * (1 + size))
     if not contract.subnormals:
         if family != "elementwise" or op in ("gelu", "silu", "softplus", "log_add_exp"):
             limits = format_of(contract.working_dtype(result.dtype))
