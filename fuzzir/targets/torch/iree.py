@@ -39,6 +39,8 @@ class Iree(Scripted):
     contract = iree_limits.CONTRACT
     bfloat16_as_bits = True
     cases_per_worker = 300
+    # A run costs a hundredth of a compilation.
+    more_input_sets = 8
     options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {
         "dialect": {"torch": 1, "raw": 1},
         "all_axes_dynamic": {False: 4, True: 1},

@@ -27,6 +27,8 @@ _DETAILS_KEPT = 3000
 _LINE_KEPT = 300
 
 _DECLINED = re.compile(r"(?i)\b(unimplemented|unsupported|not (yet )?supported|only support)")
+_IMPORTER_DECLINES = re.compile(r"Unimplemented call_function|must be (a )?static")
+_UNKNOWN_OPERATOR = re.compile(r'"torch.operator".*name = "([\w.]+)"')
 _NOT_LOWERED = re.compile(r"failed to legalize operation '([\w.]+)'")
 # The second is LLVM's own, and the third a failed check in any of them.
 _COMPLAINT = re.compile(r"(?:error: |LLVM ERROR: |(?=Assertion `)|(?=UNREACHABLE))(.*)")
@@ -38,12 +40,14 @@ _PARTICULARS = re.compile(
 
 def explain_error(error: Exception, stage: str) -> Unsupported | Failure | None:
     """None for an exception that is neither MLIR's nor IREE's."""
-    name, text, left_over = type(error).__name__, _FOLDERS.sub("", str(error)), ""
+    name, text, last_ir = type(error).__name__, _FOLDERS.sub("", str(error)), ""
     if name == "CompilerToolError":
         text = text.partition("\nInvoked with:")[0]
-        stage, left_over = _phase(error, text)
+        stage, last_ir = _phase(error, text)
     elif name == "TorchMlirCompilerError":
         text = _FOLDERS.sub("", _diagnostics(str(error)))
+    elif stage == "torch-mlir" and _IMPORTER_DECLINES.search(text):
+        return Unsupported(f"{stage}: {re.split('[,:] ', text.removeprefix('FIX ME: '))[0]}")
     else:
         return None
     complaint = found[1] if (found := _COMPLAINT.search(text)) else ""
@@ -54,17 +58,23 @@ def explain_error(error: Exception, stage: str) -> Unsupported | Failure | None:
         kind, signature, complaint = Kind.CRASH, signature or cause, f"{cause} {complaint}".strip()
     elif _DECLINED.search(complaint):
         return Unsupported(f"{stage}: {complaint}")
+    elif unknown := _UNKNOWN_OPERATOR.search(complaint):
+        return Unsupported(f"the torch dialect has no {unknown[1]}")
     elif missing := _NOT_LOWERED.match(complaint):
-        # MLIR names the first operation that is left, often a constant that the culprit reads.
-        culprit = left_over or missing[1]
-        if unknown := re.search(r'name = "(torch\.[\w.]+)"', complaint):
-            culprit = unknown[1]
-        kind, signature = Kind.MISSING_LOWERING, f"failed to legalize {culprit}"
-        complaint = signature
+        kind = Kind.MISSING_LOWERING
+        signature = complaint = f"failed to legalize {_culprit(missing[1], last_ir)}"
     elif "undefined symbol" in complaint:
         kind = Kind.MISSING_LOWERING
+    elif failed_pass := re.match(r" (\w+) Failed", last_ir):
+        signature, complaint = (f"{failed_pass[1]}: {each}" for each in (signature, complaint))
     details = "\n".join(line[:_LINE_KEPT] for line in text.strip().splitlines())[:_DETAILS_KEPT]
     return Failure(kind, f"{stage}: {complaint}", stage, signature, details)
+
+
+def _culprit(named: str, last_ir: str) -> str:
+    """MLIR names the first operation that is left, often a mere operand of the one at fault."""
+    left = re.search(r"torch\.(aten|prims)\.[\w.]+", last_ir)
+    return left[0] if left and named.startswith(("torch.constant", "torch.prim.List")) else named
 
 
 def _diagnostics(message: str) -> str:
@@ -77,7 +87,7 @@ def _diagnostics(message: str) -> str:
 
 
 def _phase(error: Exception, text: str) -> tuple[str, str]:
-    """The stage that failed, and the first of torch's operators that it left unlowered."""
+    """The stage that failed, and the IR as it left it, where that takes a second compilation."""
     if "undefined symbol" in text:
         return _LINK, ""
     if "failed to run translation of source executable" in text:
@@ -87,9 +97,7 @@ def _phase(error: Exception, text: str) -> tuple[str, str]:
     load = next(frame for frame in frames if "mlir" in frame.f_locals)
     finished, last_ir = _compile_again(load.f_locals["mlir"], load.f_globals["FLAGS"])
     stage = next((_STAGE_AFTER[each] for each in reversed(_STAGE_AFTER) if each in finished), INPUT)
-    is_vague = re.search(r"legalize operation 'torch\.(constant|prim\.List)", text)
-    left_over = is_vague and re.search(r"torch\.(aten|prims)\.[\w.]+", last_ir)
-    return stage, left_over[0] if left_over else ""
+    return stage, last_ir
 
 
 def _compile_again(mlir: str, flags: Sequence[str]) -> tuple[set[str], str]:

@@ -41,7 +41,7 @@ def build(stage=print):
     example = {example}
     program = export(example, stage)
     main = load(program, stage)
-
+{mains}
     def run(*inputs):
 {call}
         return {results}
@@ -54,13 +54,15 @@ _CALL = """\
         {names} = main({arguments})"""
 
 _GUARDED_CALL = """\
-        tensors, fitting = tuple(map(to_torch, inputs)), main
-        try:
-            program.module()(*tensors)
-        except Exception:  # These sizes break what torch.export assumed.
-            fitting = load(export(tensors, stage), stage)
+        if (shapes := tuple(x.shape for x in inputs)) not in mains:
+            tensors = tuple(map(to_torch, inputs))
+            try:
+                program.module()(*tensors)
+                mains[shapes] = main
+            except Exception:  # These sizes break what torch.export assumed.
+                mains[shapes] = load(export(tensors, stage), stage)
         stage("run")
-        {names} = fitting({arguments})"""
+        {names} = mains[shapes]({arguments})"""
 
 
 def write_script(case: Case, settings: Mapping[str, OptionValue]) -> str:
@@ -81,6 +83,7 @@ def write_script(case: Case, settings: Mapping[str, OptionValue]) -> str:
         dynamic_argument=f", dynamic_shapes={_tuple(dynamic)}" * is_dynamic,
         dialect=settings["dialect"],
         example=_tuple(example),
+        mains="    mains = {}\n" * is_guarded,
         call=(_GUARDED_CALL if is_guarded else _CALL).format(
             names=", ".join(names) or "_", arguments=_arguments(program)
         ),
