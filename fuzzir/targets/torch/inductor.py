@@ -30,6 +30,20 @@ _SWITCH_OF_PASSES = {
     "post_grad_passes": "use_post_grad_passes",
     "pre_grad_passes": "use_pre_grad_passes",
 }
+# What the passes in torch/_inductor/fx_passes match, and what the scheduler fuses by its indices.
+_REWRITTEN_TOGETHER = tuple(
+    tuple(row.split())
+    for row in (
+        "multiply divide cast softmax log_softmax max subtract",
+        "full arange add subtract multiply divide cast cumsum where",
+        "matmul add permute_dims reshape concat",
+        "matmul permute_dims divide multiply add softmax",
+        "conv2d batch_norm add multiply relu gelu silu leaky_relu clip",
+        "split concat strided_slice squeeze expand_dims reshape",
+        "sqrt divide power rsqrt cast",
+        "pad take flip tile reshape permute_dims broadcast_to sum argmax cast",
+    )
+)
 _ALL_PASSES = "graph_passes"
 _RECOMPILE_LIMIT = 8
 
@@ -59,6 +73,8 @@ class Inductor(Scripted):
     contract = CONTRACT
     bfloat16_as_bits = True
     cases_per_worker = 300
+    more_input_sets = 13
+    neighbourhoods = _REWRITTEN_TOGETHER
     # The values that are never drawn are for blame.
     options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {
         "dynamic": {"auto": 5, True: 3, False: 1},
@@ -87,7 +103,9 @@ class Inductor(Scripted):
     def script(self, case: Case) -> str:
         """It names the inputs' types, since what dynamo compiles depends on those seen before."""
         settings = self.settings(case)
-        calls = [", ".join(f"{x.dtype}{list(x.shape)}" for x in each) for each in case.inputs]
+        calls = dict.fromkeys(
+            ", ".join(f"{x.dtype}{list(x.shape)}" for x in tensors) for tensors in case.inputs
+        )
         limit = f"\n    torch._dynamo.config.recompile_limit = {len(calls)}"
         return export.model_source(flatten(case.module)) + _BUILD.format(
             calls=";\n    # then with ".join(call or "nothing" for call in calls),

@@ -5,7 +5,11 @@ from fuzzir_oracles.contract import Contract
 CONTRACT = Contract(
     excess_precision=True,
     signed_zeros=False,
+    sqrt_ulps=1,
     sources={
+        "sqrt_ulps": (
+            "include/ATen/cpu/vml.h: eager, which folds constants, takes MKL's VML_HA square root"
+        ),
         "excess_precision": (
             "_inductor/config.py, emulate_precision_casts: fused 16-bit operators pass on float32"
         ),
