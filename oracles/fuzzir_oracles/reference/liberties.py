@@ -59,6 +59,10 @@ def apply_rule(
         result = _by_reciprocal(result, operands[1], contract.division_ulps)
     if op in contract.approximated:
         result = _give_or_take(result, _approximation_error(op, contract, result, operands[0]))
+    for name, dtype, tolerance in contract.tolerances:
+        if (name, dtype) == (op, result.dtype):
+            size = np.where(np.isfinite(result.lo), result.magnitude, 0)
+            result = _give_or_take(result, tolerance * (1 + size))
     if not contract.subnormals:
         if family != "elementwise" or op in ("gelu", "silu", "softplus", "log_add_exp"):
             limits = format_of(contract.working_dtype(result.dtype))
@@ -91,7 +95,8 @@ def _meets_nan(
         rows = folds.rows_of(operands[0], [named["axis"] % operands[0].lo.ndim])
         return np.asarray(np.isnan(rows.lo).any(-1).reshape(result.shape))
     if ir.OPERATORS[op].family == "elementwise":
-        return np.asarray(np.any([np.broadcast_to(each, result.shape) for each in nans], axis=0))
+        masks = [np.broadcast_to(each, result.shape) for each in nans]
+        return np.asarray(np.any([*masks, np.isnan(result.lo)], axis=0))
     return np.asarray(np.isnan(result.lo) & any(each.any() for each in nans))
 
 
