@@ -1,7 +1,6 @@
 """Reads `.fzr` files. They are parsed, and never executed."""
 
 import ast
-import codecs
 import math
 import os
 from collections.abc import Callable
@@ -11,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from fuzzir.case import Case, Input, OptionValue, Uniform
-from fuzzir.errors import CaseError
+from fuzzir.errors import CaseError, UsageError
+from fuzzir.files import read_text
 from fuzzir_compiler import Step, ir
 from fuzzir_compiler.ir.text import literals, source
 from fuzzir_compiler.ir.text.parser import read_module
@@ -33,18 +33,11 @@ def load_case(path: str | os.PathLike[str]) -> Case:
     """Raises `CaseError`, with the file, the place and the cause in one line."""
     path = Path(path)
     try:
-        with path.open("rb") as file:
-            data = file.read(source.MAX_CHARACTERS + 1)
+        text = read_text(path, source.MAX_CHARACTERS)
     except OSError as error:
         raise CaseError(f"{path}: {error.strerror}") from None
-    if len(data) > source.MAX_CHARACTERS:
-        raise CaseError(f"{path}: larger than the limit of {source.MAX_CHARACTERS} bytes")
-    marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if marked else "utf-8")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise CaseError(f"{path}:{line}: the text is not UTF-8") from None
+    except UsageError as error:
+        raise CaseError(str(error)) from None
     return _parse(text, str(path), path.parent)
 
 

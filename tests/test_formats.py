@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import shutil
 import subprocess
 import sys
 
 from fuzzir import check_case, load_case
-from support import ROOT, fuzzir
+from support import ROOT, fuzzir, summary_of
 
 FORMATS = ROOT / "tests" / "formats"
 
@@ -35,3 +36,25 @@ def test_a_campaign_folder_of_format_1():
 def test_a_lowered_case_of_format_1():
     case = load_case(FORMATS / "case-1" / "lowered.fzr")
     assert (case.expect, case.passes, check_case(case).status) == ("accept", (), "pass")
+
+
+def test_a_campaign_database_of_format_1_resumes(tmp_path):
+    folder = shutil.copytree(FORMATS / "campaign-1-database", tmp_path / "night")
+    (before,) = summary_of(folder)["findings"]
+    result = fuzzir("run", "--out", folder, "--resume", "--cases", 30, "--jobs", 1)
+    summary = summary_of(folder)
+    assert (result.returncode, summary["cases"], "resumed after 10" in result.stdout) == (
+        1,
+        30,
+        True,
+    )
+    assert [(f["id"], f["count"] > before["count"]) for f in summary["findings"]] == [
+        (before["id"], True)
+    ]
+    assert summary["status_counts"] == {"new": 1, "regressed": 0, "known": 0, "fixed": 1}
+    assert "Before LegalizeOps" in (folder / "report.html").read_text()
+
+
+def test_a_promoted_case_of_format_1():
+    case = load_case(FORMATS / "case-1" / "promoted.fzr")
+    assert (case.open_bug, dict(case.origin)["blame"]) == ("wrong-value", "LegalizeOps")

@@ -31,7 +31,7 @@ _FROM_BITS = """\
 _REFUSE = """
 try:
     run = build()
-except Exception as error:
+except {refusal} as error:
     print("refused, as it must be:", error)
     sys.exit(0)
 print("expected a diagnostic, but the invalid module compiled", flush=True)
@@ -75,9 +75,14 @@ _NOT_FINITE = """\
 
 
 def write_reproducer(
-    script: str, case: Case, expectation: Expectation, *, bfloat16_as_bits: bool = False
+    script: str,
+    case: Case,
+    expectation: Expectation,
+    *,
+    bfloat16_as_bits: bool = False,
+    refusal: str = "Exception",
 ) -> Mapping[str, str | bytes]:
-    """`script` defines `build()`, as `Scripted.script` does."""
+    """`script` defines `build()`, as `Scripted.script` does, and may raise `refusal` there."""
     files: dict[str, str | bytes] = {}
     tensors = list(leaves(expectation.results))
 
@@ -103,7 +108,7 @@ def write_reproducer(
         parts.append(_BITS)
     parts.append(f"\ninput_sets = {_table(input_sets)}")
     if case.expect == "refuse":
-        return {"repro.py": "\n".join([*parts, _REFUSE]), **files}
+        return {"repro.py": "\n".join([*parts, _REFUSE.format(refusal=refusal)]), **files}
     parts += [
         "# For each output: its dtype, and the least and greatest values that rounding explains.",
         f"expected = {_table([list(map(bounds, leaves(each))) for each in expectation.results])}",

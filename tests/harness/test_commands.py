@@ -11,13 +11,9 @@ import pytest
 from fuzzir import load_case, parse_case
 from fuzzir_compiler import parse_module
 from fuzzir_compiler.faults import FAULTS
-from support import FOUNDING, fuzzir
+from support import FOUNDING, fuzzir, summary_of
 
 SMALL = FOUNDING / "2-large-close-values.fzr"
-
-
-def summary(folder):
-    return json.loads((folder / "summary.json").read_text())
 
 
 def test_a_clean_campaign_is_the_same_on_any_number_of_jobs(tmp_path):
@@ -38,7 +34,7 @@ def test_a_clean_campaign_is_the_same_on_any_number_of_jobs(tmp_path):
             ).returncode
             == 0
         )
-    one, two = summary(tmp_path / "1"), summary(tmp_path / "2")
+    one, two = summary_of(tmp_path / "1"), summary_of(tmp_path / "2")
     assert (one["format"], one["cases"], one["mean_ops"], one["findings"]) == (1, 120, 6, [])
     assert one["tight_share"] > 0.9
     assert 0 < one["cpu_seconds"]["target"] < one["cpu_seconds"]["total"]
@@ -77,7 +73,7 @@ def test_a_fault_is_found_reduced_blamed_and_replayed(tmp_path, fault, most):
         tmp_path,
     )
     assert result.returncode == 1, result.stderr
-    (finding,) = summary(tmp_path)["findings"]
+    (finding,) = summary_of(tmp_path)["findings"]
     assert (finding["blame"], finding["seeded"], finding["reduced"]) == (
         FAULTS[fault].blame,
         True,
@@ -112,8 +108,8 @@ def test_repeats_of_one_cause_merge(tmp_path):
         "--out",
         tmp_path,
     )
-    (finding,) = summary(tmp_path)["findings"]
-    assert finding["count"] == summary(tmp_path)["verdicts"]["fail"] > 3
+    (finding,) = summary_of(tmp_path)["findings"]
+    assert finding["count"] == summary_of(tmp_path)["verdicts"]["fail"] > 3
 
 
 def test_an_interrupted_campaign_writes_its_summary(tmp_path):
@@ -133,7 +129,7 @@ def test_an_interrupted_campaign_writes_its_summary(tmp_path):
         assert any("finding:" in line for line in process.stdout)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 1
-    assert summary(tmp_path)["finding_counts"] == {"real": 0, "seeded": 1}
+    assert summary_of(tmp_path)["finding_counts"] == {"real": 0, "seeded": 1}
 
 
 def test_a_campaign_that_checks_no_case_is_the_harnesss_failure(tmp_path):
@@ -249,5 +245,5 @@ main()
 """
     flags = "run", "--jobs", "1", "--fault", "layernorm-has-no-lowering", "--out", tmp_path
     assert subprocess.run([sys.executable, "-c", script, *flags], timeout=100).returncode == 1
-    (finding,) = summary(tmp_path)["findings"]
+    (finding,) = summary_of(tmp_path)["findings"]
     assert (finding["reduced"], (tmp_path / finding["path"] / "case.fzr").exists()) == (False, True)
