@@ -10,7 +10,7 @@ from fuzzir.triage.cause import symptom_of
 
 _MOST_KEPT = 500
 # Of the CPU time: the share below which a triage may start, and that at which it must stop.
-_STARTS, _STOPS = 0.26, 0.31
+_STARTS, _STOPS = 0.28, 0.315
 # A short campaign is given the triage of one this long, or it could not finish its first finding.
 _LEAST_BUDGETED = 500.0
 
@@ -46,6 +46,10 @@ class Backlog:
         key = min(self._queues, key=lambda key: (key[0], self._turns[key]))
         self._turns[key] += 1
         return self._take(key, 0)
+
+    def take_all(self, symptom: tuple[str, ...]) -> list[Waiting]:
+        keys = [(is_suspected, (symptom, "")) for is_suspected in (False, True)]
+        return [waiting for key in keys for waiting in self._queues.pop(key, ())]
 
     def _take(self, key: tuple[bool, Hashable], position: int) -> Waiting:
         waiting = self._queues[key].pop(position)

@@ -13,7 +13,7 @@ from fuzzir.campaign.store import Store
 from fuzzir.campaign.summary import Earlier, Entry, Summary, Totals
 from fuzzir.generate.scope import ALL_CALLS
 from fuzzir.targets import load_target
-from fuzzir.triage.cause import Cause
+from fuzzir.triage.cause import Cause, is_stated, symptom_of
 from fuzzir.triage.finding import Finding
 from fuzzir.triage.grouping import stated_cause
 from fuzzir_compiler import ir
@@ -68,8 +68,13 @@ class Tally:
             self._add_failure(waiting, is_suspected=report.is_suspected)
 
     def _add_failure(self, waiting: Waiting, *, is_suspected: bool) -> None:
-        assert waiting.verdict
-        if cause := stated_cause(waiting.verdict, list(self.findings.sightings)):
+        assert waiting.verdict and waiting.verdict.failure
+        sightings = list(self.findings.sightings)
+        # A known trigger explains only what it has been seen to cause.
+        is_suspected &= any(
+            each.symptom == symptom_of(waiting.verdict.failure) for each in sightings
+        )
+        if cause := stated_cause(waiting.verdict, sightings):
             # An error that keeps coming has triggers that are not known yet.
             times = self._stated[cause] = self._stated[cause] + (not is_suspected)
             is_worth_a_look = not is_suspected and times > 1 and times.bit_count() == 1
@@ -84,10 +89,18 @@ class Tally:
         found, seconds = report.triaged, waiting.failed_at_cpu_seconds
         entry = self.findings.keep(found, seconds) if isinstance(found, Finding) else None
         cause = found.cause if isinstance(found, Finding) else found
-        if cause is not None and self.findings.count(cause, seconds):
+        if cause is not None:
+            self._settle(waiting, cause)
+            # An error that names its cause settles all those that wait with the same words.
+            if report.sighting and isinstance(found, Finding) and is_stated(found.failure):
+                for other in self.backlog.take_all(report.sighting.symptom):
+                    self._settle(other, cause)
+        return entry
+
+    def _settle(self, waiting: Waiting, cause: Cause) -> None:
+        if self.findings.count(cause, waiting.failed_at_cpu_seconds):
             self.totals.counts["untriaged_count"] -= 1
             self._untriaged.remove(waiting.index)
-        return entry
 
     def add_recheck(self, job: Recheck, report: Report) -> Entry | Earlier | None:
         if isinstance(report.triaged, Finding):

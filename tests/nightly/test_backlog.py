@@ -1,0 +1,30 @@
+"""The order in which failures get their triage, and its budget."""
+
+from fuzzir import generate_case
+from fuzzir.campaign.backlog import Backlog, triage_allowance
+from fuzzir.campaign.jobs import Waiting
+from fuzzir_oracles import Failure, Kind, Status, Verdict
+
+
+def waiting(index, words, ops):
+    failure = Failure(Kind.INTERNAL_ERROR, words, "Pass", words)
+    return Waiting(index, generate_case(1, ops=ops), Verdict(Status.FAIL, failure), 0.0)
+
+
+def test_a_common_symptom_cannot_starve_a_rare_one():
+    backlog = Backlog()
+    backlog.push(waiting(0, "known", 1), is_suspected=True)
+    for index, ops in ((1, 3), (2, 1), (3, 2)):
+        backlog.push(waiting(index, "common", ops))
+    backlog.push(waiting(4, "rare", 9))
+    assert [backlog.pop().index for _ in range(3)] == [2, 4, 3]
+    assert [each.index for each in backlog.take_all(("internal-error", "Pass", "common"))] == [1]
+    assert (backlog.pop().index, len(backlog)) == (0, 0)
+
+
+def test_triage_that_takes_all_it_is_given_stays_within_a_third():
+    spent = total = 0.0
+    while total < 8 * 3600:
+        allowance = triage_allowance(spent, total, drivers=1)
+        spent, total = spent + allowance, total + (allowance or 1.0)
+        assert total < 600 or 0.25 < spent / total < 1 / 3
