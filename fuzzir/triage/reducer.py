@@ -13,6 +13,7 @@ from fuzzir.triage.shrink.names import with_plain_names
 from fuzzir.triage.shrink.values import exaggerations
 from fuzzir_oracles.contract import STRICT
 from fuzzir_oracles.judge import Verdict
+from fuzzir_oracles.outcome import Kind
 
 # Past this many input elements each trial is slow, and the shapes go first.
 _LARGE = 20_000
@@ -32,6 +33,7 @@ class Reducer:
         self._checker, self._must_stop = checker, must_stop
         self._tried: set[int] = set()
         self._least_error = 0.0
+        self._keeps_non_finite = False
         self.case = replace(case, expect="refuse") if verdict.defect else case
         self.verdict = verdict
         # Blame costs several runs, so on an external target it is found only when asked for.
@@ -61,6 +63,8 @@ class Reducer:
         settings = self._checker.target.simpler_settings
         if self._checker.target.is_external:
             self.bisect()
+            # To a maintainer, a NaN needs no argument about rounding.
+            self._keeps_non_finite = True
         if input_elements(self.case) > _LARGE:
             self.shrink(SHAPES)
         self.shrink([settings, *GRAPH, *SHAPES, *VALUES])
@@ -115,6 +119,7 @@ class Reducer:
             not verdict.failure
             or verdict.failure.error < self._least_error
             or not is_same_failure(self.verdict, verdict)
+            or (self._keeps_non_finite and _is_non_finite(self.verdict) > _is_non_finite(verdict))
         ):
             return False
         blame = self._blame(candidate, verdict) if self._holds_blame else None
@@ -134,3 +139,7 @@ class Reducer:
         return self._checker.target.blame(
             case, verdict.failure, self._checker, lambda other: is_same_failure(verdict, other)
         )
+
+
+def _is_non_finite(verdict: Verdict) -> bool:
+    return verdict.failure is not None and verdict.failure.kind == Kind.NON_FINITE
