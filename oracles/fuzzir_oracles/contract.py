@@ -37,6 +37,8 @@ class Contract:
     fused_multiply_add: bool = False
     # Whether sums, products and quotients may be regrouped across operators.
     reassociation: bool = False
+    # Operators into whose operands a neighbouring scale may be folded, which rounds them again.
+    rescaled: frozenset[str] = frozenset()
     # Operators whose result is unspecified where an operand is NaN, or IEEE 754 gives NaN.
     loses_nan: frozenset[str] = frozenset()
     # Of sum and prod, those that may add up integers in float64, and so neither wrap nor be exact.

@@ -65,6 +65,14 @@ EXAMPLES = {
         0.1,
         0.101,
     ),
+    "folded scale": (
+        {"rescaled": frozenset({"matmul"})},
+        "float32",
+        "R.matmul(R.concat((R.flatten(x), R.flatten(y))), R.broadcast_to(z, shape=[2]))",
+        (7645, -7643, 1),
+        2.0005,
+        2.1,
+    ),
     "reciprocal": (
         {"division_ulps": 2},
         "float32",

@@ -142,6 +142,12 @@ def test_its_liberties_are_within_its_contract(checker, expression, array):
     assert checker.check(returning(expression, array)).status in (Status.PASS, Status.INCONCLUSIVE)
 
 
+def test_a_scale_may_be_folded_into_the_weights(checker):
+    weight, zero = 'R.const((1, 1, 2), "float32", [1.0, -1.0])', 'R.const((1,), "float32", [0.0])'
+    expression = f"R.batch_norm(R.conv1d(x, {weight}), {zero}, {zero})"
+    assert checker.check(returning(expression, np.float32([[[7645, 7643]]]))).status == Status.PASS
+
+
 def test_a_failure_with_optimisation_off_is_a_kernels(checker):
     assert (
         blame(

@@ -16,7 +16,7 @@ from fuzzir.targets.onnxruntime.contract import CONTRACT
 from fuzzir.targets.onnxruntime.diagnostics import is_missing_kernel, refusal, signature
 from fuzzir.targets.onnxruntime.limits import left_open, turned_down
 from fuzzir.targets.onnxruntime.model import RULES, write_model
-from fuzzir.targets.onnxruntime.optimisers import LEVELS, OPTIMISERS
+from fuzzir.targets.onnxruntime.optimisers import LEVELS, NEIGHBOURHOODS, OPTIMISERS
 from fuzzir.targets.onnxruntime.weights import with_weights
 from fuzzir.targets.protocol import Bench
 from fuzzir.targets.scripted import Scripted, define, with_bfloat16_as_bits
@@ -65,6 +65,7 @@ class OnnxRuntime(Scripted):
         "level": {"all": 10, "layout": 1, "extended": 3, "basic": 3, "off": 3},
         "opset": {21: 3, 24: 2, 28: 1},
     }
+    neighbourhoods = NEIGHBOURHOODS
     is_probed = True
     bfloat16_as_bits = True
     cases_per_worker = 20_000

@@ -5,6 +5,7 @@ from fuzzir_oracles.contract import Contract
 CONTRACT = Contract(
     approximated=frozenset({"sigmoid", "silu", "tanh", "sin", "cos", "log_add_exp"}),
     excess_precision=True,
+    rescaled=frozenset({"conv1d", "conv2d", "matmul"}),
     loses_nan=frozenset(
         {"sign", "clip", "max", "min", "argmax", "argmin", "max_pool1d", "max_pool2d"}
     ),
@@ -20,6 +21,10 @@ CONTRACT = Contract(
         "excess_precision": (
             "onnxruntime/core/optimizer/insert_cast_transformer.cc runs float16 nodes in float32, "
             "and removes the casts between neighbours"
+        ),
+        "rescaled": (
+            "onnxruntime/core/optimizer/graph_transformer_utils.cc turns on ConvBNFusion, "
+            "ConvMulFusion and MatmulBNFusion, which fold a scale into the weights, at level 1"
         ),
         "loses_nan": (
             "the ONNX schemas of Clip, ReduceMax, ReduceMin, ArgMax, ArgMin and MaxPool do not "

@@ -12,6 +12,7 @@ LEVELS = {
 # Blame goes to the last that a failure needs, so those that mostly clear the way for others come
 # first. The runtime ignores a name that it does not have.
 _NAMES = """
+FuseFp16InitializerToFp32NodeTransformer
 ConstantSharing CommonSubexpressionElimination EliminateIdentity CastElimination ConstantFolding
 EliminateSlice UnsqueezeElimination ExpandElimination PreShapeNodeElimination NoopElimination
 TransposeOptimizer TransposeOptimizer_CPUExecutionProvider ReshapeFusion DivMulFusion FuseReluClip
@@ -22,7 +23,7 @@ GeluFusionL2 LayerNormFusionL2 SimplifiedLayerNormFusion AttentionFusion EmbedLa
 GatherSliceToSplitFusion GatherToSliceFusion MatmulTransposeFusion BiasGeluFusion
 SkipLayerNormFusion BiasSkipLayerNormFusion FastGeluFusion QuickGeluFusion SwiGluFusion
 BiasSoftmaxFusion MatMulScaleFusion MatMulActivationFusion NchwcTransformer NhwcTransformer
-ConvAddActivationFusion FuseFp16InitializerToFp32NodeTransformer
+ConvAddActivationFusion
 """
 OPTIMISERS = tuple(_NAMES.split())
 

@@ -55,6 +55,8 @@ def apply_rule(
         result = _with_unrounded(op, result, operands, evaluate, has_dtype="dtype" in named)
     if contract.reassociation and op in _ARITHMETIC:
         result = arithmetic.pick(_is_small_integer(result), result, widen(result, 1))
+    if op in contract.rescaled:
+        result = arithmetic.either(result, evaluate(lambda x: widen(x, 2)))
     if contract.division_ulps and op == "divide":
         result = _by_reciprocal(result, operands[1], contract.division_ulps)
     if op in contract.approximated:
