@@ -21,6 +21,8 @@ class Contract:
     half_accumulator: str = "float32"
     # Further error, in the 16-bit float's own ulps, where such a formula rounds on the way.
     half_formula_ulps: float = 0.0
+    # Whether attention on 16-bit floats rounds its weights to 16 bits before they meet the values.
+    half_attention_weights: bool = False
     # Whether a zero must have the sign that IEEE 754 gives it.
     signed_zeros: bool = True
     # Operators that may be off by `function_ulps` of 1, however small their result is.

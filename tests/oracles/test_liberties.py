@@ -151,6 +151,22 @@ def test_a_liberty_allows_what_the_strict_contract_does_not(name):
     assert loose.unknown if wrong is None else not loose.contains(np.array(wrong, dtype))
 
 
+def test_attention_weights_in_16_bits():
+    """exp(-1) rounds to 94 / 256, and then the two values cancel."""
+    one, two = (f'R.Tensor((1, {count}, 1, 1), "bfloat16")' for count in (1, 2))
+    module = parse(
+        f"@R.function\ndef main(q: {one}, k: {two}, v: {two}):\n    return R.attention(q, k, v)"
+    )
+    inputs = [np.array(x, "bfloat16").reshape(1, -1, 1, 1) for x in ([1], [0, -1], [-94, 256])]
+    strict, loose = (
+        Reference(module, Contract(half_attention_weights=each))(*inputs) for each in (False, True)
+    )
+    zero = np.zeros((1, 1, 1, 1), "bfloat16")
+    assert not strict.contains(zero)
+    assert loose.contains(zero)
+    assert not loose.contains(zero + 2)
+
+
 def test_a_liberty_at_the_edges_leaves_ordinary_values_exact():
     edges = Contract(
         loses_nan=frozenset({"maximum"}), loses_overflow=frozenset({"sum"}), subnormals=False

@@ -7,7 +7,7 @@ import numpy as np
 from fuzzir_oracles.bounded import Bounded, format_of
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic, folds, functions
-from fuzzir_oracles.numerics.rounding import forget, only_finite, widen
+from fuzzir_oracles.numerics.rounding import forget, only_finite, settle, widen
 from fuzzir_oracles.reference import norms
 from fuzzir_oracles.reference.reduction import Rows, finished, per_row, working
 
@@ -101,7 +101,12 @@ def _attention(
     if key.shape != (*keys, features) or value.shape[:-1] != keys:
         raise ValueError(f"{query.shape}, {key.shape} and {value.shape} do not fit together")
     q, k, v = (heads_first(only_finite(working(contract, x))) for x in (query, key, value))
-    mixed = folds.dot(attention_weights(contract, q, k, mask, scale), v, extra_roundings=4)
+    weights = attention_weights(contract, q, k, mask, scale)
+    if contract.half_attention_weights and query.dtype != weights.dtype:
+        half = format_of(query.dtype)
+        error = half.roundoff * weights.magnitude + half.smallest
+        weights = settle(weights.lo - error, weights.hi + error, weights.dtype, weights)
+    mixed = folds.dot(weights, v, extra_roundings=4)
     # A one-pass implementation sums the values before it divides by the total weight.
     crowded = v.magnitude.sum(-2, keepdims=True) * 2 > format_of(v.dtype).largest
     return heads_first(arithmetic.cast(forget(mixed, crowded), query.dtype))
