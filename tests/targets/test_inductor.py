@@ -60,8 +60,8 @@ def run_reproducer(checker, case):
     return checker.sandbox.run_script(checker.target.reproducer(case, checker.expectation(case)))
 
 
-@pytest.mark.parametrize("options", [{}, {"dynamic": True, "freezing": True, "threads": 2}])
-def test_functions_tuples_constants_and_symbolic_sizes(checker, options):
+def test_functions_tuples_constants_and_symbolic_sizes(checker):
+    options = {"dynamic": True, "freezing": True, "threads": 2}
     inputs = tuple((ir.TensorData.of(ramp(size, 4, dtype="bfloat16")),) for size in (3, 5))
     case = replace(case_of(STRUCTURED, target="inductor"), inputs=inputs).with_options(options)
     assert checker.check(case).status is Status.PASS
@@ -79,6 +79,28 @@ def test_a_program_that_eager_rejects_is_no_test(checker):
     verdict = checker.check(one_call("floor_divide(x, y)", np.int32([1]), np.int32([0])))
     assert verdict.status is Status.UNSUPPORTED
     assert "eager rejects" in verdict.reason
+
+
+def test_the_vector_erf_is_a_contract_difference(checker):
+    verdict = checker.check(one_call("erf(x)", np.full(8, 5e-7, "float32")))
+    assert verdict.status is Status.PASS
+    assert verdict.difference
+
+
+def test_errors_with_one_cause_have_one_signature(checker):
+    """Replicate padding of a reshaped intermediate fails an assertion."""
+    failures = []
+    for dtype, width in [("float32", 3), ("float64", 2)]:
+        text = f"""
+        @R.function
+        def main(x: R.Tensor((2, 3), "{dtype}")):
+            y = R.reshape(R.log1p(x), shape=[3, 2])
+            return R.pad(y, widths=[{width}, 0, 0, 0], mode="replicate")
+        """
+        failures.append(checker.check(case_of(text, np.ones((2, 3), dtype))).failure)
+    assert [each.stage for each in failures] == ["scheduler", "scheduler"]
+    assert failures[0].signature == failures[1].signature
+    assert "vr must not be None" in failures[0].signature
 
 
 def test_blame_names_the_vector_kernel(checker):

@@ -148,8 +148,9 @@ def _avg_pool(step: Step, x: str, *, window: _Ints, count_padding: bool, **moves
 def _scales_exactly(old: int, new: int) -> bool:
     """torch finds the nearest pixel in floating point, which can fall just short of a whole."""
     places = np.arange(new)
-    scales = np.float32(old / new), np.float64(old / new)
-    products = (np.float32(places.astype(scale.dtype) * scale) for scale in scales)
+    products = (
+        (places.astype(dtype) * (old / new)).astype("float32") for dtype in ("float32", "float64")
+    )
     return all(np.array_equal(np.floor(each), places * old // new) for each in products)
 
 
