@@ -50,6 +50,7 @@ class Tvm(Scripted):
         # TVM's own kernels have int64 sizes. A plain number in TVMScript is an int32.
         "kernel_sizes": {"int64": 9, "int32": 1},
     }
+    more_input_sets = 1
     cases_per_worker = 100
 
     def load(self) -> None:

@@ -7,7 +7,7 @@ from fuzzir.errors import UnsupportedError
 from fuzzir.program import step_of
 from fuzzir.targets.spelling import spell_array
 from fuzzir.targets.tvm.kernels import write_kernel
-from fuzzir.targets.tvm.operators import RULES, Call
+from fuzzir.targets.tvm.operators import RULES, Call, is_plain_call
 from fuzzir.targets.tvm.spelling import indented, numbered, spell_index, spell_shape, spell_type
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.module import callees
@@ -56,19 +56,20 @@ def _needs_match_cast(binding: ir.Binding) -> bool:
 def is_fusable(function: ir.Function) -> bool:
     """Whether it is a group such as FuseOps makes, which is all that FuseTIR takes.
 
-    Such a group is private, holds only kernel calls and tuples, and computes each of its results.
+    Such a group is private, holds only tuples and kernel calls with no constants, and computes
+    each of its results.
     """
-    values = {binding.name: binding.value for binding in function.body}
+    bindings, types = {binding.name: binding for binding in function.body}, function.types()
+    values = {name: binding.value for name, binding in bindings.items()}
 
     def is_computed(name: str) -> bool:
         value = values.get(name)
         if isinstance(value, ir.OpCall):
-            # These may come to no kernel at all.
-            return value.op not in ("arange", "flip")
-        return isinstance(value, ir.CallTIR)
+            return is_plain_call(step_of(bindings[name], types, {}))
+        return isinstance(value, ir.CallTIR) and bool(value.args)
 
     def is_tensor(name: str) -> bool:
-        return isinstance(function.types()[name], ir.TensorType)
+        return isinstance(types[name], ir.TensorType)
 
     result = values.get(function.result)
     results = result.args if isinstance(result, ir.MakeTuple) else (function.result,)

@@ -1,5 +1,6 @@
 """Each operator as a Relax expression: TVM's own operator, or else a short composition."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -53,7 +54,9 @@ def _clip(c: Call) -> str:
 def _prelu(c: Call) -> str:
     x, alpha = c.step.operands
     axis = x.rank - alpha.rank
-    if alpha.rank and axis >= 0 and alpha.shape == (x.shape[axis], *[1] * (alpha.rank - 1)):
+    # Relax's own takes a slope for each channel, and no bfloat16.
+    is_native = alpha.rank and axis >= 0 and x.dtype != "bfloat16"
+    if is_native and alpha.shape == (x.shape[axis], *[1] * (alpha.rank - 1)):
         slopes = alpha.name if alpha.rank == 1 else f"R.flatten({alpha.name})"
         return _call("nn.prelu", x.name, slopes, axis=axis)
     return f"R.where(R.greater({x.name}, {c.const(0)}), {x.name}, {c.to('multiply')})"
@@ -242,3 +245,11 @@ RULES: Mapping[str, Callable[[Call], str]] = {
     "full": lambda c: c.to("full", c["shape"], c.const(c["value"])),
     "arange": _arange,
 }
+
+
+def is_plain_call(step: Step) -> bool:
+    """Whether it comes to kernel calls alone, with nothing that is a constant or folds to one."""
+    if not step.operands:
+        return False
+    text = RULES[step.operator](Call(step, tuple(x.name for x in step.operands), {}))
+    return "R." in text and not re.search(r"relax\.const|R\.(ones|zeros)", text)

@@ -32,23 +32,23 @@ def traced(progress: Progress) -> AbstractContextManager[object]:
     tvm = load_tvm()
 
     class Tracer:
+        """Counts no depth, since FoldConstant swallows the errors of passes that it runs."""
+
         def __init__(self) -> None:
-            self._depth, self._outside = 0, ""
+            self._running, self._outside = "", ""
 
         def run_before_pass(self, _: object, info: Any) -> None:
-            if info.name not in _CONTAINERS:
-                self._depth += 1
-                if self._depth == 1:
-                    self._outside = progress.stage
-                    if self._outside in ("compile", CODEGEN):
-                        self._outside = CODEGEN
-                        progress.compiling(str(info.name))
+            if not self._running and info.name not in _CONTAINERS:
+                self._running, self._outside = str(info.name), progress.stage
+                # Outside `tvm.compile`, the script names its own stages.
+                if self._outside in ("compile", CODEGEN):
+                    self._outside = CODEGEN
+                    progress.compiling(self._running)
 
         def run_after_pass(self, _: object, info: Any) -> None:
-            if info.name not in _CONTAINERS:
-                self._depth -= 1
-                if not self._depth:
-                    progress.compiling(self._outside)
+            if info.name == self._running:
+                self._running = ""
+                progress.compiling(self._outside)
 
     context: AbstractContextManager[object] = tvm.transform.PassContext(
         instruments=[tvm.instrument.pass_instrument(Tracer)()]
