@@ -65,6 +65,14 @@ EXAMPLES = {
         0.1,
         0.101,
     ),
+    "folded scale": (
+        {"rescaled": frozenset({"matmul"})},
+        "float32",
+        "R.matmul(R.concat((R.flatten(x), R.flatten(y))), R.broadcast_to(z, shape=[2]))",
+        (7645, -7643, 1),
+        2.0005,
+        2.1,
+    ),
     "reciprocal": (
         {"division_ulps": 2},
         "float32",
@@ -141,6 +149,22 @@ def test_a_liberty_allows_what_the_strict_contract_does_not(name):
     assert not strict.contains(np.array(allowed, dtype))
     assert loose.contains(np.array(allowed, dtype))
     assert loose.unknown if wrong is None else not loose.contains(np.array(wrong, dtype))
+
+
+def test_attention_weights_in_16_bits():
+    """exp(-1) rounds to 94 / 256, and then the two values cancel."""
+    one, two = (f'R.Tensor((1, {count}, 1, 1), "bfloat16")' for count in (1, 2))
+    module = parse(
+        f"@R.function\ndef main(q: {one}, k: {two}, v: {two}):\n    return R.attention(q, k, v)"
+    )
+    inputs = [np.array(x, "bfloat16").reshape(1, -1, 1, 1) for x in ([1], [0, -1], [-94, 256])]
+    strict, loose = (
+        Reference(module, Contract(half_attention_weights=each))(*inputs) for each in (False, True)
+    )
+    zero = np.zeros((1, 1, 1, 1), "bfloat16")
+    assert not strict.contains(zero)
+    assert loose.contains(zero)
+    assert not loose.contains(zero + 2)
 
 
 def test_a_liberty_at_the_edges_leaves_ordinary_values_exact():
