@@ -151,9 +151,42 @@ def test_what_torch_mlir_calls_unimplemented_is_declined(checker):
     assert (verdict.status, verdict.reason) == ("unsupported", "iree: it takes no square on int32")
 
 
+def test_what_the_importer_declines_is_no_finding(checker):
+    case = _call("R.attention(x, x, x)", ramp(1, 1, 1, 2), all_axes_dynamic=True)
+    verdict = checker.check(case)
+    assert verdict.status == "unsupported"
+    assert verdict.reason == "torch-mlir: Unimplemented call_function"
+
+
+def test_an_operator_that_the_dialect_lacks_is_declined(checker):
+    verdict = checker.check(_call("R.all(x, axes=[0, 1])", np.ones((2, 2), bool)))
+    assert verdict.status == "unsupported"
+    assert "aten.all.dims" in verdict.reason
+
+
+def test_float16_formulas_get_the_tolerance_that_iree_states(checker):
+    case = _call("R.asinh(x)", np.float16([-5]))
+    assert checker.check(case).status == "pass"
+    (bounds,) = checker.expectation(case).results
+    assert bounds.contains(np.float16([-2.312])).all()
+    assert not bounds.contains(np.float16([-2.6])).any()
+
+
+def test_a_missing_lowering_names_the_operator_and_not_its_constants(checker):
+    text = '@R.function\ndef main(x: R.Tensor((n,), "float32")):\n    return R.rms_norm(x)'
+    failure = checker.check(_at_sizes(text, ramp(2))).failure
+    assert failure.signature == "failed to legalize torch.aten.rms_norm"
+
+
 @pytest.mark.parametrize(
     ("expression", "x", "expected"),
     [
+        ("R.abs(x)", np.uint8([255]), ("wrong-value", "torch-mlir")),
+        (
+            "R.max_pool1d(x, window=[2], strides=[2])",
+            ramp(1, 1, 3),
+            ("internal-error", "iree:global-optimization"),
+        ),
         ("R.asinh(x)", np.float32([-1e6]), ("non-finite", "iree")),
         ("R.acos(x)", np.float64([1]), ("missing-lowering", "iree:link")),
         ("R.matmul(x, x)", np.ones((2, 2), "int8"), ("crash", "torch-mlir:linalg")),
