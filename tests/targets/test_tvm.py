@@ -121,6 +121,39 @@ def test_an_output_that_an_empty_loop_never_writes_always_shows(checker):
 
 
 def test_a_cancellation_that_drops_nan_is_within_the_contract(checker):
-    verdict = checker.check(_call("R.subtract(x, x)", np.float32([np.nan, np.inf, 2])))
+    text = """
+    @T.prim_func
+    def cancel(x: T.Buffer((3,), "float32"), out: T.Buffer((3,), "float32")):
+        for i in range(3):
+            out[i] = x[i] - x[i]
+
+    @R.function
+    def main(x: R.Tensor((3,), "float32")):
+        return R.call_tir(cancel, (x,), out=R.Tensor((3,), "float32"))
+    """
+    verdict = checker.check(case_of(text, np.float32([np.nan, np.inf, 2]), **CHEAP))
     assert verdict.status == "pass"
     assert verdict.difference
+
+
+def test_a_deliberate_refusal_is_not_a_bug(checker):
+    case = _call("R.strided_slice(x, axes=[0], begin=[1], end=[0], strides=[1])", ramp(2))
+    assert checker.check(case).status == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "call"), [("bfloat16", "prelu(x, x)"), ("float32", "layer_norm(x)")]
+)
+def test_a_primitive_function_is_written_so_that_tvm_takes_it(checker, dtype, call):
+    text = f"""
+    @R.function(private=True, primitive=True)
+    def group(x: R.Tensor((3,), "{dtype}")):
+        return R.{call}
+
+    @R.function
+    def main(x: R.Tensor((3,), "{dtype}")):
+        return group(x)
+    """
+    assert (
+        checker.check(case_of(text, ramp(3, dtype=dtype), passes=FUSED, **CHEAP)).status == "pass"
+    )

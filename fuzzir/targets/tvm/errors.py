@@ -8,7 +8,10 @@ from fuzzir.targets.tvm.pipeline import LEGALIZE
 from fuzzir_oracles.outcome import Failure, Kind, Unsupported
 
 # Diagnostics with which TVM declines a program on purpose.
-_DECLINED = re.compile("Divide by zero")
+_DECLINED = {
+    "Divide by zero": "a division by a constant zero",
+    "] is invalid for axis": "a slice of a fixed shape that ends before it begins",
+}
 _NOT_LOWERED = re.compile(r"CodeGenVM cannot handle this intrinsic now:\s*\S*?(relax\.[\w.]+)")
 _OPERATOR = re.compile(r'ir\.Op\(.*?name="([\w.]+)".*?support_level=\d+\)')
 _CHECK = re.compile(r"Check failed: (.*?)(?: is false:| \([^()]* vs\. )")
@@ -20,8 +23,9 @@ _WORDS_KEPT = 9
 def explain(error: Exception, stage: str) -> Unsupported | Failure:
     text = str(error).strip()
     line = _OPERATOR.sub(r"\1", text.partition("\n")[0])[:300].strip()
-    if declined := _DECLINED.search(text):
-        return Unsupported(f"tvm: {declined[0]}")
+    for words, what in _DECLINED.items():
+        if words in text:
+            return Unsupported(f"tvm: it refuses {what}")
     stack = "".join(traceback.format_exception(error))
     details = re.sub(r'File "[^"]*/([^"/]+/[^"/]+)"', r'File "\1"', stack)[-_DETAILS_KEPT:]
     if "legalize_ops/" in stack:
