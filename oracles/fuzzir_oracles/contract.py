@@ -45,6 +45,8 @@ class Contract:
     loses_nan: frozenset[str] = frozenset()
     # Of sum and prod, those that may add up integers in float64, and so neither wrap nor be exact.
     loses_overflow: frozenset[str] = frozenset()
+    # Whether elementwise arithmetic, and a kernel's, wraps on int32 and int64. In C it need not.
+    wrapping: bool = True
     # By field, the document or the source file that the value rests on.
     sources: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 

@@ -122,6 +122,14 @@ EXAMPLES = {
         2**31 - 1,
         None,
     ),
+    "not wrapped": (
+        {"wrapping": False},
+        "int32",
+        "R.floor_divide(R.add(x, y), z)",
+        (2**31 - 1, 1, 2),
+        2**30 - 1,
+        -(2**31),
+    ),
     "summed in 16 bits": (
         {"half_accumulator": "own"},
         "float16",

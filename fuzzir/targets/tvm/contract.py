@@ -11,6 +11,7 @@ CONTRACT = Contract(
     excess_precision=True,
     fused_multiply_add=True,
     reassociation=True,
+    wrapping=False,
     loses_nan=frozenset([*_BY_COMPARISON.split(), "subtract", "multiply", "divide"]),
     sources={
         "half_accumulator": "python/tvm/relax/transform/legalize_ops/{linear_algebra,statistical}"
@@ -22,6 +23,8 @@ CONTRACT = Contract(
         "out in float32, and a kernel's own buffers are kept in float32",
         "fused_multiply_add": "src/tirx/transform/lower_intrin.cc: a * b + c becomes fma",
         "reassociation": "src/arith/rewrite_simplify.cc: (x + y) - y becomes x, for floats too",
+        "wrapping": "src/target/llvm/codegen_llvm.cc: signed arithmetic of 32 bits or more is "
+        "marked as never overflowing (nsw)",
         "loses_nan": "https://github.com/apache/tvm/pull/19847: the guards that kept NaN through "
         "relu, sign, clip, max and min were dropped for their cost. "
         "src/arith/rewrite_simplify.cc and const_fold.h: x - x, x * 0.0 and 0.0 / x fold to 0, "

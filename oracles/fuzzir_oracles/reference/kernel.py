@@ -17,7 +17,7 @@ from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.errors import InvalidModuleError, TooLargeError, UndefinedError
 from fuzzir_oracles.numerics import arithmetic, folds
 from fuzzir_oracles.reference import elementwise
-from fuzzir_oracles.reference.liberties import apply_rule
+from fuzzir_oracles.reference.liberties import apply_rule, unless_wrapped
 from fuzzir_oracles.reference.loops import as_fold, is_parallel, is_scatter
 from fuzzir_oracles.reference.shape import concatenate, places_in
 from fuzzir_oracles.reference.sizes import Variables, allocatable_shape, bind_call, index_value
@@ -148,7 +148,8 @@ class _Machine:
             start = self._expr(ir.Load(store.buffer, store.indices, term.dtype), grid)
             parts = grid.spread(start), full.spread(self._expr(term, full))
             rows = [part.moved(lambda ends: ends.reshape(*grid.shape, -1)) for part in parts]
-            self._store(store, folds.FOLDS[op](concatenate(rows, -1)), grid)
+            fold, terms = folds.FOLDS[op], concatenate(rows, -1)
+            self._store(store, unless_wrapped(self._contract, fold(terms), fold, [terms]), grid)
 
     def _scatter(self, store: ir.Store, term: ir.Expr, grid: _Grid) -> None:
         """Add each term to the element that it names."""

@@ -1,6 +1,7 @@
 """Widens an operator's strict bound by what a contract allows around it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ _T = TypeVar("_T", bound=Tree)
 
 _PRODUCTS = frozenset({"multiply", "square", "prelu", "leaky_relu"})
 _ARITHMETIC = _PRODUCTS | {"add", "subtract", "divide"}
+_WRAPPING = frozenset({"add", "subtract", "multiply", "square", "negative", "abs"})
 # Of the operators that move elements, these also make some.
 _MAKERS = frozenset({"pad", "full", "arange"})
 # Their approximations lose accuracy with the operand's size.
@@ -50,6 +52,8 @@ def apply_rule(
     if not result.is_float:
         if op in contract.loses_overflow:
             result = forget(result, _may_overflow(rule, operands[0], named))
+        if op in _WRAPPING:
+            result = unless_wrapped(contract, result, partial(rule, STRICT), operands)
         return result
     if _may_go_unrounded(op, contract, result.dtype):
         result = _with_unrounded(op, result, operands, evaluate, has_dtype="dtype" in named)
@@ -71,6 +75,20 @@ def apply_rule(
             result = _give_or_take(result, _FLUSHES * limits.smallest_normal)
         result = _flushable(result)
     return result
+
+
+def unless_wrapped(
+    contract: Contract, result: Bounded, rule: Callable[..., Tree], operands: Sequence[Bounded]
+) -> Bounded:
+    """Unknown where `rule` may have overflowed, if the contract leaves that undefined."""
+    if contract.wrapping or result.dtype not in ("int32", "int64"):
+        return result
+    wide = rule(*(arithmetic.cast(x, "float64") for x in operands))
+    assert isinstance(wide, Bounded)
+    # The margin is for float64's own rounding.
+    return forget(
+        result, ~(wide.magnitude < 2.0 ** (ir.bit_width(result.dtype) - 1) * (1 - 2**-40))
+    )
 
 
 def _as_seen(contract: Contract, x: Bounded) -> Bounded:
