@@ -160,3 +160,12 @@ def test_pruning_keeps_the_newest_kernels_and_what_is_dear(tmp_path):
         os.utime(tmp_path / name, (age, age))
     prune(tmp_path, kept=1)
     assert [name for name in names if not (tmp_path / name).exists()] == ["ab/old.main.so"]
+
+
+def test_pruning_removes_a_header_that_was_never_finished(tmp_path):
+    headers = tmp_path / "precompiled_headers"
+    (headers / "half.h_CxxBuild").mkdir(parents=True)
+    for name in ("half.h.gch", "whole.h.gch"):
+        (headers / name).touch()
+    prune(tmp_path)
+    assert [path.name for path in headers.iterdir()] == ["whole.h.gch"]

@@ -1,6 +1,7 @@
 """torch.compile with the Inductor backend, on the CPU."""
 
 import importlib
+import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -10,7 +11,7 @@ from fuzzir.targets.external import Executable
 from fuzzir.targets.protocol import Bench, Progress
 from fuzzir.targets.scripted import Scripted
 from fuzzir.targets.torch import export
-from fuzzir.targets.torch.inductor_cache import import_inductor, use_private_cache
+from fuzzir.targets.torch.inductor_cache import import_inductor, start_private_cache
 from fuzzir.targets.torch.inductor_contract import CONTRACT
 from fuzzir.targets.torch.inductor_errors import COMPILE, EAGER, explain_error
 from fuzzir_oracles.judge import Status, Verdict
@@ -85,6 +86,10 @@ class Inductor(Scripted):
         "without": {"nothing": 1, **dict.fromkeys([*_SWITCH_OF_PASSES, _ALL_PASSES], 0)},
     }
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._shared_folder = tempfile.gettempdir()
+
     def load(self) -> None:
         import_inductor()
         inductor: Any = importlib.import_module("torch._inductor.config")
@@ -93,6 +98,9 @@ class Inductor(Scripted):
         inductor.fx_graph_cache = False
         autograd: Any = importlib.import_module("torch._functorch.config")
         autograd.enable_autograd_cache = False
+        # Only a worker has a folder of its own. The user's cache is not ours to prune.
+        if tempfile.gettempdir() != self._shared_folder:
+            start_private_cache()
 
     def supports(self, operator: str, dtype: str) -> bool:
         return export.supports(operator, dtype)
@@ -115,7 +123,6 @@ class Inductor(Scripted):
         )
 
     def compile(self, case: Case, progress: Progress) -> Executable:
-        use_private_cache()
         executable = super().compile(case, progress)
         # Compilation waits for the first call with each shape.
         callbacks = importlib.import_module("torch._dynamo.callback").callback_handler

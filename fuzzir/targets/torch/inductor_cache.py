@@ -1,12 +1,14 @@
 """Keeps Inductor's files in the worker's own temporary folder, and keeps them few."""
 
-import functools
 import importlib
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
 _PLACE = "TORCHINDUCTOR_CACHE_DIR"
+_HEADERS = "precompiled_headers"
+_BUILDING = "_CxxBuild"
 _FILES_KEPT = 600
 # What each case leaves. The precompiled headers and the probes of the CPU cost seconds, and stay.
 _OF_ONE_CASE = ("??/*.main.*", "??/*.py", "locks/*")
@@ -18,24 +20,26 @@ def import_inductor() -> None:
     os.environ.pop(_PLACE, None)
 
 
-def use_private_cache() -> None:
+def start_private_cache() -> None:
     """In torch's default place under TMPDIR, where repro.py finds it too."""
     folders = importlib.import_module("torch._inductor.runtime.cache_dir_utils")
-    _adopt(Path(folders.default_cache_dir()), os.getpid())
-
-
-def prune(folder: Path, kept: int = _FILES_KEPT) -> None:
-    files = [path for pattern in _OF_ONE_CASE for path in folder.glob(pattern)]
-    for path in sorted(files, key=lambda path: path.stat().st_mtime, reverse=True)[kept:]:
-        path.unlink()
-
-
-@functools.cache
-def _adopt(folder: Path, process: int) -> None:
-    """Once for each worker, which takes only so many cases."""
+    folder = Path(folders.default_cache_dir())
     os.environ[_PLACE] = str(folder)
     # torch fixes these on import, which may have been before the worker had its folder.
     codecache: Any = importlib.import_module("torch._inductor.codecache")
-    codecache._HEADER_DIR = str(folder / "precompiled_headers")
-    codecache._HEADER_LOCK_DIR = str(folder / "precompiled_headers" / "locks")
+    codecache._HEADER_DIR = str(folder / _HEADERS)
+    codecache._HEADER_LOCK_DIR = str(folder / _HEADERS / "locks")
     prune(folder)
+    # The first compile builds the header, and would use up a case's time limit on a busy machine.
+    torch = importlib.import_module("torch")
+    torch.compile(torch.neg)(torch.ones(64))
+
+
+def prune(folder: Path, kept: int = _FILES_KEPT) -> None:
+    # torch takes half a header, left by a killed worker, for a whole one. g++ then ignores it.
+    for unfinished in folder.glob(f"{_HEADERS}/*{_BUILDING}"):
+        unfinished.with_name(unfinished.name.replace(_BUILDING, ".gch")).unlink(missing_ok=True)
+        shutil.rmtree(unfinished)
+    files = [path for pattern in _OF_ONE_CASE for path in folder.glob(pattern) if path.is_file()]
+    for path in sorted(files, key=lambda path: path.stat().st_mtime, reverse=True)[kept:]:
+        path.unlink()
