@@ -172,6 +172,17 @@ def test_float16_formulas_get_the_tolerance_that_iree_states(checker):
     assert not bounds.contains(np.float16([-2.6])).any()
 
 
+def test_a_blend_whose_difference_may_overflow_has_no_bound(checker):
+    def bounds(size):
+        x = np.float32([[[[-size, size]]]])
+        case = _call('R.resize2d(x, size=[1, 1], method="linear")', x)
+        return checker.expectation(case).results[0]
+
+    assert bounds(3e38).unknown.all()
+    assert not bounds(1e37).unknown.any()
+    assert bounds(1e37).contains(np.zeros((1, 1, 1, 1), "float32")).all()
+
+
 def test_a_missing_lowering_names_the_operator_and_not_its_constants(checker):
     text = '@R.function\ndef main(x: R.Tensor((n,), "float32")):\n    return R.rms_norm(x)'
     failure = checker.check(_at_sizes(text, ramp(2))).failure

@@ -12,7 +12,7 @@ from fuzzir_oracles.bounded import Bounded, format_of
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.errors import TooLargeError
 from fuzzir_oracles.numerics import arithmetic, folds
-from fuzzir_oracles.numerics.rounding import only_finite, settle, widen
+from fuzzir_oracles.numerics.rounding import forget, only_finite, settle, widen
 from fuzzir_oracles.reference.reduction import finished, working
 from fuzzir_oracles.reference.shape import places_in
 
@@ -180,6 +180,8 @@ def _resize(contract: Contract, x: Bounded, *, size: Sequence[int], method: str)
     if method == "nearest":
         return gathered(x, places)
     wide = working(contract, x)
+    # A blend may be worked out as a + w * (b - a), where the difference can overflow.
+    wide = forget(wide, wide.magnitude > format_of(wide.dtype).largest / 2)
     down, across = (
         blend_matrix(*sizes, wide.dtype) for sizes in zip(x.shape[2:], size, strict=True)
     )
