@@ -106,6 +106,14 @@ EXAMPLES = {
         1.015,
         1.03,
     ),
+    "multiplied in 16 bits": (
+        {"half_partials": frozenset({"prod"})},
+        "bfloat16",
+        "R.prod(R.broadcast_to(x, shape=[3]))",
+        (1.1015625, 0, 0),
+        1.328125,
+        1.5,
+    ),
     "NaN lost": (
         {"loses_nan": frozenset({"maximum"})},
         "float32",

@@ -5,6 +5,7 @@ from fuzzir_oracles.contract import Contract
 CONTRACT = Contract(
     sqrt_ulps=1,
     half_attention_weights=True,
+    half_partials=frozenset({"prod"}),
     signed_zeros=False,
     # The worst error of the formula in float32 is 5.4e-7, a little more than 4 ulps of 1.
     tolerances=frozenset(("erf", dtype, 6e-7) for dtype in ("float16", "bfloat16", "float32")),
@@ -19,6 +20,10 @@ CONTRACT = Contract(
         "half_attention_weights": (
             "_inductor/codegen/cpp_flex_attention_template.py: like eager's flash kernel, it "
             "keeps the exponentials in qk_reduced_data, which has the operands' dtype"
+        ),
+        "half_partials": (
+            "ATen's prod_kernel_impl for the CPU: eager, which folds constants, multiplies in the "
+            "operands' dtype"
         ),
         "signed_zeros": "_inductor/cpp_builder.py: kernels are built with -fno-signed-zeros",
         "tolerances": (

@@ -1,6 +1,7 @@
 """Widens an operator's strict bound by what a contract allows around it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -55,6 +56,10 @@ def apply_rule(
         if op in _WRAPPING:
             result = unless_wrapped(contract, result, partial(rule, STRICT), operands)
         return result
+    if op in contract.half_partials and result.dtype in ir.HALVES:
+        narrow = rule(replace(contract, half_accumulator="own"), *operands, **named)
+        assert isinstance(narrow, Bounded)
+        result = arithmetic.either(result, narrow)
     if _may_go_unrounded(op, contract, result.dtype):
         result = _with_unrounded(op, result, operands, evaluate, has_dtype="dtype" in named)
     if contract.reassociation and op in _ARITHMETIC:
