@@ -1,25 +1,13 @@
-"""The real bugs on record are still there, and their records agree with each other."""
+"""The records of the real bugs agree with each other. The plug-in replays their cases."""
 
 import re
 from dataclasses import replace
 
-import pytest
-
 from fuzzir import load_case
-from fuzzir.targets import TARGETS, install_command
-from support import ROOT, fuzzir
+from support import ROOT
 
 CASES = sorted((ROOT / "corpora" / "upstream").glob("*.fzr"))
 FINDINGS = ROOT / "reports" / "findings"
-INSTALLED = [name for name in TARGETS if name != "mini" and not install_command(name)]
-
-
-@pytest.mark.parametrize("target", INSTALLED)
-def test_each_open_bug_fails_as_recorded(target):
-    paths = [path for path in CASES if load_case(path).target == target]
-    lines = fuzzir("replay", *paths).stdout.splitlines()[: len(paths)]
-    assert [line for line in lines if not line.startswith("OPEN")] == []
-    assert len(lines) == len(paths) > 0
 
 
 def test_the_index_the_folders_and_the_corpus_hold_the_same_bugs():
@@ -28,6 +16,7 @@ def test_the_index_the_folders_and_the_corpus_hold_the_same_bugs():
     assert sorted(listed) == sorted(folders) == sorted(path.stem for path in CASES)
     for path in CASES:
         folder = FINDINGS / path.stem
+        assert load_case(path).open_bug
         recorded = replace(load_case(path), note="", open_bug="")
         assert recorded == replace(load_case(folder / "case.fzr"), note="")
         assert (folder / "repro.py").read_text() in (folder / "issue.md").read_text()
