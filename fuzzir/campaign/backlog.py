@@ -12,7 +12,7 @@ _MOST_KEPT = 500
 # Of the CPU time: the share below which a triage may start, and that at which it must stop.
 _STARTS, _STOPS = 0.28, 0.315
 # A short campaign is given the triage of one this long, or it could not finish its first finding.
-_LEAST_BUDGETED = 500.0
+_LEAST_BUDGETED = 350.0
 
 
 def triage_allowance(spent: float, total: float, drivers: int) -> float:

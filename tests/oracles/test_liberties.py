@@ -114,6 +114,14 @@ EXAMPLES = {
         1.328125,
         1.5,
     ),
+    "a folded factor of zero": (
+        {"rescaled": frozenset({"conv2d"})},
+        "float32",
+        "R.multiply(x, y)",
+        (3, -0.0, 0),
+        0.0,
+        1e-30,
+    ),
     "NaN lost": (
         {"loses_nan": frozenset({"maximum"})},
         "float32",

@@ -66,6 +66,9 @@ def apply_rule(
         result = arithmetic.pick(_is_small_integer(result), result, widen(result, 1))
     if op in contract.rescaled:
         result = arithmetic.either(result, evaluate(lambda x: widen(x, 2)))
+    if contract.rescaled and op == "multiply":
+        # A factor that was folded into the weights meets a sum, whose zero has either sign.
+        result = Bounded(*either_zero(result.lo, result.hi), result.dtype, is_known=result.is_known)
     if contract.division_ulps and op == "divide":
         result = _by_reciprocal(result, operands[1], contract.division_ulps)
     if op in contract.approximated:
