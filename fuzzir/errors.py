@@ -9,10 +9,6 @@ class CaseError(UsageError):
     """A case is malformed. When it comes from a file, the message names the file and the place."""
 
 
-class MissingTargetError(UsageError):
-    """A target's packages are not installed."""
-
-
 class HarnessError(RuntimeError):
     """fuzzir itself failed. The commands exit with status 3."""
 

@@ -5,7 +5,7 @@ import importlib.metadata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from fuzzir.errors import MissingTargetError, UsageError
+from fuzzir.errors import UsageError
 
 if TYPE_CHECKING:
     from fuzzir.targets.protocol import Adapter
@@ -72,7 +72,7 @@ def load_target(name: str, faults: Sequence[str] = ()) -> "Adapter":
 
         return load_custom(name, plug_ins().get(name, name))
     if command := install_command(name):
-        raise MissingTargetError(f"the target {name} is not installed: {command}")
+        raise UsageError(f"the target {name} is not installed: {command}")
     module, _, class_name = TARGETS[name].home.partition(":")
     make = getattr(importlib.import_module(f"{__name__}.{module}"), class_name)
     adapter: Adapter = make(faults) if faults else make()

@@ -177,7 +177,8 @@ class External(abc.ABC):
             ]
         else:
             main = case.module.main
-            sizes = [sizes_in(main, [x.shape for x in tensors]) for tensors in case.inputs]
+            shapes = dict.fromkeys(tuple(x.shape for x in tensors) for tensors in case.inputs)
+            sizes = [sizes_in(main, each) for each in shapes]
             is_symbolic = "symbolic" in self.features or not any(sizes)
             variants = [None] * is_symbolic + [each for each in sizes if each]
             steps = [step for each in variants for step in flatten(case.module, each).steps]

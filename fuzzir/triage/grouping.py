@@ -1,5 +1,6 @@
 """Triage for a compiler whose runs are dear: see that a failure is known before reducing it."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -67,7 +68,7 @@ def triage_grouped(
     reducer.take_first(keep_one_input_set(case))
     survey = Survey(reducer.case)
     suspects = (survey.matches(each.trigger, any_width=True) for each in alike)
-    excerpts = [survey.excerpt(sites) for sites in suspects if sites][:_MOST_SUSPECTS]
+    excerpts = map(survey.excerpt, itertools.islice(filter(None, suspects), _MOST_SUSPECTS))
     if (reducer.take_first(excerpts) or len(survey.sites) == 1) and (known := recognised()):
         return known
     reducer.bisect()
