@@ -1,4 +1,4 @@
-"""Memory and disk over a long campaign with every seeded fault on, so that cases keep failing."""
+"""Memory and disk over a long campaign with five seeded faults on, so that cases keep failing."""
 
 import argparse
 import contextlib
@@ -12,8 +12,13 @@ from pathlib import Path
 
 import psutil
 
-from fuzzir_compiler.faults import FAULTS
-
+FAULTS = (
+    "layernorm-one-pass-variance",
+    "layernorm-has-no-lowering",
+    "reshape-rewrite-assumes-one-arg",
+    "reshape-rewrite-takes-first-arg",
+    "kernel-scratch-out-of-bounds",
+)
 _INTERVAL = 2.0
 # Workers grow and are replaced, so one sample says little.
 _WINDOW = 120.0

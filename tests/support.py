@@ -114,3 +114,12 @@ def processes_marked(mark):
 def fuzzir(*arguments, cwd=None):
     command = [sys.executable, "-m", "fuzzir", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
+
+
+FOUNDING_FAULTS = (
+    "layernorm-one-pass-variance",
+    "layernorm-has-no-lowering",
+    "reshape-rewrite-assumes-one-arg",
+    "reshape-rewrite-takes-first-arg",
+    "kernel-scratch-out-of-bounds",
+)

@@ -6,20 +6,16 @@ from fuzzir_compiler import ir, legalize
 from fuzzir_compiler.backend.runtime import Executable
 from fuzzir_compiler.context import Context, Options, Rules, Step
 from fuzzir_compiler.errors import InvalidIRError, RoundTripError, SettingsError
-from fuzzir_compiler.graph import rewrite_reshape
+from fuzzir_compiler.graph import combine_matmuls, fuse_ops, fuse_tir, plan_memory, rewrite_reshape
 from fuzzir_compiler.graph.annotate_patterns import annotate_patterns
-from fuzzir_compiler.graph.combine_matmuls import COMBINE, combine_parallel_matmuls
 from fuzzir_compiler.graph.eliminate_common_subexpressions import (
     MERGE,
     eliminate_common_subexpressions,
 )
 from fuzzir_compiler.graph.eliminate_dead_code import eliminate_dead_code
 from fuzzir_compiler.graph.fold_constants import FOLD, fold_constants
-from fuzzir_compiler.graph.fuse_ops import fuse_ops
-from fuzzir_compiler.graph.fuse_tir import fuse_tir
 from fuzzir_compiler.graph.gradient import DIFFERENTIATE, gradient
 from fuzzir_compiler.graph.inline_functions import INLINE, inline_functions
-from fuzzir_compiler.graph.plan_memory import IN_PLACE, REUSE, plan_memory
 from fuzzir_compiler.graph.remove_unused import (
     DROP_OUTPUT,
     DROP_PARAMETER,
@@ -47,19 +43,19 @@ PASSES: Mapping[str, Callable[[ir.Module, Context], ir.Module]] = {
     "RewriteTransposes": rewrite_transposes,
     "SimplifyAlgebra": simplify_algebra,
     "EliminateCommonSubexpressions": eliminate_common_subexpressions,
-    "CombineParallelMatmuls": combine_parallel_matmuls,
+    "CombineParallelMatmuls": combine_matmuls.combine_parallel_matmuls,
     "LegalizeOps": legalize_ops,
     "FoldConstants": fold_constants,
     "AnnotateTIROpPattern": annotate_patterns,
-    "FuseOps": fuse_ops,
-    "FuseTIR": fuse_tir,
+    "FuseOps": fuse_ops.fuse_ops,
+    "FuseTIR": fuse_tir.fuse_tir,
     "RewriteDataflowReshape": rewrite_reshape.rewrite_dataflow_reshape,
     "DeadCodeElimination": eliminate_dead_code,
     "ApplySchedule": steps.apply_schedule,
     "DefaultSchedule": default_schedule,
     "SimplifyIndices": simplify_indices.simplify_indices,
     "CompactBuffers": compact_buffers,
-    "PlanMemory": plan_memory,
+    "PlanMemory": plan_memory.plan_memory,
 }
 DEFAULT_PASSES = tuple(PASSES)
 
@@ -80,6 +76,12 @@ RULES: Rules = {
     **legalize.RULES,
     **derivatives.RULES,
     **rewrite_reshape.RULES,
+    **combine_matmuls.STEPS,
+    **fuse_ops.STEPS,
+    **fuse_tir.STEPS,
+    **plan_memory.STEPS,
+    **simplify_indices.STEPS,
+    **steps.STEPS,
     **_REWRITES,
 }
 
@@ -87,7 +89,8 @@ RULES: Rules = {
 COUNTED_RULES = (
     *_REWRITES,
     *WAYS,
-    *(DIFFERENTIATE, DROP_OUTPUT, DROP_PARAMETER, INLINE, MERGE, COMBINE, FOLD, REUSE, IN_PLACE),
+    *(DIFFERENTIATE, DROP_OUTPUT, DROP_PARAMETER, INLINE, MERGE, FOLD),
+    *(combine_matmuls.COMBINE, plan_memory.REUSE, plan_memory.IN_PLACE),
     *(rewrite_reshape.VIEW, simplify_indices.REJOIN),
 )
 

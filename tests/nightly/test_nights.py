@@ -8,8 +8,7 @@ from html.parser import HTMLParser
 import pytest
 
 from fuzzir import load_case
-from fuzzir_compiler.faults import FAULTS
-from support import FOUNDING, ROOT, fuzzir, summary_of
+from support import FOUNDING, FOUNDING_FAULTS, ROOT, fuzzir, summary_of
 
 LOWERING, VARIANCE = "layernorm-has-no-lowering", "layernorm-one-pass-variance"
 NORMS = "--operators", "layer_norm,relu", "--ops", 2, "--jobs", 1
@@ -97,7 +96,7 @@ def test_merged_shards_equal_the_whole(tmp_path):
 
 
 def test_faults_that_share_a_rule_are_all_found(tmp_path):
-    faults = [word for name in FAULTS for word in ("--fault", name)]
+    faults = [word for name in FOUNDING_FAULTS for word in ("--fault", name)]
     night(tmp_path, 1, *faults, cases=250)
     kinds = {each["kind"] for each in summary_of(tmp_path)["findings"]}
     assert "missing-lowering" in kinds

@@ -1,20 +1,24 @@
 """Historic bugs that can be switched on. Nothing else in the compiler knows of them."""
 
+import importlib
+import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.context import Rules
 from fuzzir_compiler.errors import SettingsError
-from fuzzir_compiler.faults import legalize, rewrite_reshape, verifier
 from fuzzir_compiler.faults.fault import Fault
 from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_compiler.pipeline import RULES
 
 __all__ = ["FAULTS", "rules_with"]
 
+# Each module here holds the faults of one stage.
 FAULTS: Mapping[str, Fault] = {
-    fault.name: fault for stage in (legalize, rewrite_reshape, verifier) for fault in stage.FAULTS
+    fault.name: fault
+    for stage in pkgutil.iter_modules(__path__)
+    for fault in getattr(importlib.import_module(f"{__name__}.{stage.name}"), "FAULTS", ())
 }
 
 

@@ -7,7 +7,7 @@ import itertools
 from dataclasses import replace
 
 from fuzzir_compiler import ir
-from fuzzir_compiler.context import Context
+from fuzzir_compiler.context import Context, Rules
 
 COMBINE = "parallel_matmuls.combine"
 
@@ -61,3 +61,6 @@ def _function(function: ir.Function, context: Context) -> ir.Function:
     return replace(
         function, body=tuple(new for old in constants_first for new in changed.get(old.name, [old]))
     )
+
+
+STEPS: Rules = {}

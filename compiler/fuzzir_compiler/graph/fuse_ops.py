@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from fuzzir_compiler import ir
-from fuzzir_compiler.context import Context
+from fuzzir_compiler.context import Context, Rules
 from fuzzir_compiler.ir import Pattern
 
 
@@ -176,3 +176,6 @@ def _outline(
         replacements[result.name] = replace(result, value=call)
     body = tuple(replacements[b.name] for b in function.body if b.name in replacements)
     return [*outlined, replace(function, body=body)]
+
+
+STEPS: Rules = {}

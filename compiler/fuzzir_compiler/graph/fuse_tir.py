@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from fuzzir_compiler import ir
-from fuzzir_compiler.context import Context
+from fuzzir_compiler.context import Context, Rules
 from fuzzir_compiler.kernel.inline import inline_producers
 
 # A value while the function is run symbolically.
@@ -188,3 +188,6 @@ class _Caller:
         self._types[name] = type_ or ir.infer_type(value, self._types, ir.Module())
         self.body.append(ir.Binding(name, self._types[name], value))
         return name
+
+
+STEPS: Rules = {}

@@ -7,7 +7,7 @@ elementwise kernel writes over an argument that nothing needs afterwards.
 from dataclasses import replace
 
 from fuzzir_compiler import ir
-from fuzzir_compiler.context import Context
+from fuzzir_compiler.context import Context, Rules
 from fuzzir_compiler.ir.lifetimes import Output, byte_count, last_uses, sharing
 from fuzzir_compiler.kernel.definitions import as_definition
 
@@ -79,3 +79,6 @@ def _plan(function: ir.Function, module: ir.Module, context: Context) -> ir.Func
         body.append(binding)
         free += [slot_of[tensor] for tensor in dying.get(position, ()) if tensor in slot_of]
     return replace(function, body=tuple(body))
+
+
+STEPS: Rules = {}

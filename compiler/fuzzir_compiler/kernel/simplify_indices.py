@@ -107,3 +107,6 @@ def _statement(stmt: ir.Stmt, kernel: ir.Kernel, context: Context) -> ir.Stmt:
     for name in fired:
         context.fire(name)
     return simpler
+
+
+STEPS: Rules = {}

@@ -76,3 +76,6 @@ def apply_schedule(module: ir.Module, context: Context) -> ir.Module:
     return replace(
         module, kernels=tuple(old if s.kernel is same else s.kernel for old, same, s in kernels)
     )
+
+
+STEPS: Rules = {}
