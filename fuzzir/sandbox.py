@@ -10,6 +10,7 @@ import mmap
 import os
 import re
 import resource
+import select
 import shutil
 import signal
 import tempfile
@@ -17,7 +18,7 @@ import time
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -32,6 +33,9 @@ _OUTPUT_KEPT = 8192
 # A limit on CPU time is fair on a busy machine. This looser one catches a worker that sleeps.
 _WALL_FACTOR = 4
 _LOADING_SECONDS, _STARTING_SECONDS = 300.0, 30.0
+# `poll` counts milliseconds in 32 bits, and a timer set to zero never fires.
+_LONGEST_POLL, _SHORTEST_TIMER = 3600.0, 0.001
+_GONE = EOFError, ConnectionError
 _ASLEEP = "asleep"
 _TIMERS = {signal.ITIMER_PROF: signal.SIGPROF, signal.ITIMER_REAL: signal.SIGALRM}
 
@@ -78,6 +82,25 @@ class _Worker:
     output: int
     cases: int = 0
     cpu_seconds: float = 0.0
+    # The end of what it wrote since it was last asked for something.
+    printed: bytes = b""
+
+    def answer(self, seconds: float) -> Any:
+        """Raises `TimeoutError` after that long, and one of `_GONE` if the worker has ended."""
+        deadline, watch = time.monotonic() + seconds, select.poll()
+        watch.register(self.connection, select.POLLIN)
+        watch.register(self.output, select.POLLIN)
+        while (left := deadline - time.monotonic()) > 0:
+            ready = dict(watch.poll(min(left, _LONGEST_POLL) * 1000))
+            if self.output in ready:
+                self.read_output()
+            if self.connection.fileno() in ready:
+                return self.connection.recv()
+        raise TimeoutError
+
+    def read_output(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self.printed = (self.printed + os.read(self.output, 2**16))[-_OUTPUT_KEPT:]
 
 
 class Sandbox:
@@ -92,41 +115,40 @@ class Sandbox:
     def cpu_seconds(self) -> float:
         return self._past_cpu_seconds + (self._worker.cpu_seconds if self._worker else 0.0)
 
-    def call(self, method: str, case: Case) -> Any:
-        """What the target's method returns, or the `Failure` that it meets."""
-        result = self._call(method, case)
+    def call(self, method: str, case: Case, *, seconds: float | None = None) -> Any:
+        """What the target's method returns, or the `Failure` that it meets.
+
+        `seconds` lowers the limit on CPU time for this call. The limit on idle time stays.
+        """
+        limit = self._limits.seconds
+        if seconds is not None:
+            limit = min(limit, max(seconds, _SHORTEST_TIMER))
+        result = self._call(method, case, limit)
         # The clock also runs out when the machine sleeps or the job is suspended.
         if isinstance(result, Failure) and result.signature == _ASLEEP:
-            return self._call(method, case)
+            return self._call(method, case, limit)
         return result
 
-    def _call(self, method: str, case: Case) -> Any:
+    def _call(self, method: str, case: Case, seconds: float) -> Any:
         worker = self._worker or self._start()
         self._breadcrumb.running("")
-        deadline = time.monotonic() + (_WALL_FACTOR + 1) * self._limits.seconds
-        output = b""
+        worker.printed = b""
         try:
-            worker.connection.send((method, case))
-            while (left := deadline - time.monotonic()) > 0:
-                ready = wait([worker.connection, worker.output], left)
-                if worker.output in ready:
-                    output = (output + os.read(worker.output, 2**16))[-_OUTPUT_KEPT:]
-                if worker.connection in ready:
-                    result, worker.cpu_seconds = worker.connection.recv()
-                    worker.cases += 1
-                    is_spent = worker.cases >= self._target.cases_per_worker
-                    if is_spent or _may_have_corrupted(result):
-                        self.close()
-                    return result
-        except (EOFError, ConnectionError):
-            with contextlib.suppress(BlockingIOError):
-                output += os.read(worker.output, 2**16)
-            return self._death(self._reap(worker), output)
+            worker.connection.send((method, case, seconds))
+            result, worker.cpu_seconds = worker.answer((_WALL_FACTOR + 1) * self._limits.seconds)
+        except _GONE:
+            worker.read_output()
+            return self._death(self._reap(worker), worker.printed, seconds)
+        except TimeoutError:
+            self.close()
+            return self._death(-signal.SIGALRM, worker.printed, seconds)
         except BaseException:
             self.close()  # Its answer would be taken for the next case's.
             raise
-        self.close()
-        return self._death(-signal.SIGALRM, output)
+        worker.cases += 1
+        if worker.cases >= self._target.cases_per_worker or _may_have_corrupted(result):
+            self.close()
+        return result
 
     def close(self) -> None:
         """End the worker. The next call starts a fresh one."""
@@ -175,16 +197,11 @@ class Sandbox:
 
     def _await_loading(self, worker: _Worker) -> None:
         """A compiler that cannot even be imported is no finding."""
-        deadline, output = time.monotonic() + _LOADING_SECONDS, b""
-        with contextlib.suppress(EOFError, ConnectionError):
-            while (left := deadline - time.monotonic()) > 0:
-                ready = wait([worker.connection, worker.output], left)
-                if worker.output in ready:
-                    output = (output + os.read(worker.output, 2**16))[-_OUTPUT_KEPT:]
-                if worker.connection in ready:
-                    worker.connection.recv()
-                    return
-        last_line = output.decode(errors="replace").strip().rpartition("\n")[2]
+        with contextlib.suppress(TimeoutError, *_GONE):
+            worker.answer(_LOADING_SECONDS)
+            return
+        worker.read_output()
+        last_line = worker.printed.decode(errors="replace").strip().rpartition("\n")[2]
         raise HarnessError(f"{self._target.name} did not load: {last_line or 'it gave no reason'}")
 
     def _reap(self, worker: _Worker) -> int:
@@ -199,7 +216,7 @@ class Sandbox:
         os.close(worker.output)
         return os.waitstatus_to_exitcode(status)
 
-    def _death(self, code: int, output: bytes) -> Failure:
+    def _death(self, code: int, output: bytes, seconds: float) -> Failure:
         stage, place = self._breadcrumb.read()
         details = without_folders(output.decode(errors="replace")).strip()
         if -code == signal.SIGALRM:
@@ -208,7 +225,7 @@ class Sandbox:
             )
             return Failure(Kind.TIMEOUT, message, stage, _ASLEEP, details)
         if -code == signal.SIGPROF:
-            message = f"no result within {self._limits.seconds:g} CPU seconds, {place}"
+            message = f"no result within {seconds:g} CPU seconds, {place}"
             return Failure(Kind.TIMEOUT, message, stage, details=details)
         # Only the system's out-of-memory killer is known to send SIGKILL.
         if -code == signal.SIGKILL or re.search("out of memory|bad_alloc", details):
@@ -228,8 +245,8 @@ class Sandbox:
             _confine(self._limits)
             connection.send(None)
             while True:
-                method, case = connection.recv()
-                signal.setitimer(signal.ITIMER_PROF, self._limits.seconds)
+                method, case, seconds = connection.recv()
+                signal.setitimer(signal.ITIMER_PROF, seconds)
                 signal.setitimer(signal.ITIMER_REAL, self._limits.seconds * _WALL_FACTOR)
                 try:
                     result = getattr(self._target, method)(case, self._breadcrumb)

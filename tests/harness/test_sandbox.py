@@ -61,6 +61,14 @@ def test_a_misdeed_costs_its_own_case_and_no_other(misdeed):
     assert misdeed == "exit" or "test_sandbox.py" in failed.failure.details
 
 
+def test_one_call_may_have_less_time():
+    with Checker(Troubled(), Limits(seconds=20)) as checker:
+        failure = checker.sandbox.call("run", replace(CASE, note="spin"), seconds=0.05)
+        assert checker.check(CASE).status == Status.PASS
+    assert (failure.kind, failure.stage) == (Kind.TIMEOUT, "Trouble")
+    assert "within 0.05 CPU seconds" in failure.message
+
+
 @pytest.mark.parametrize(
     ("index", "kind"),
     [("i + 1", Kind.OUT_OF_BOUNDS), ("i - 1", Kind.OUT_OF_BOUNDS), ("4000 * i", Kind.CRASH)],
