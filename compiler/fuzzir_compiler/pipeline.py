@@ -3,28 +3,28 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from fuzzir_compiler import ir, legalize
+from fuzzir_compiler.backend import emit
 from fuzzir_compiler.backend.runtime import Executable
 from fuzzir_compiler.context import Context, Options, Rules, Step
 from fuzzir_compiler.errors import InvalidIRError, RoundTripError, SettingsError
-from fuzzir_compiler.graph import combine_matmuls, fuse_ops, fuse_tir, plan_memory, rewrite_reshape
-from fuzzir_compiler.graph.annotate_patterns import annotate_patterns
-from fuzzir_compiler.graph.eliminate_common_subexpressions import (
-    MERGE,
-    eliminate_common_subexpressions,
+from fuzzir_compiler.graph import (
+    combine_matmuls,
+    fold_constants,
+    fuse_ops,
+    fuse_tir,
+    plan_memory,
+    remove_unused,
+    rewrite_reshape,
 )
+from fuzzir_compiler.graph import eliminate_common_subexpressions as cse
+from fuzzir_compiler.graph.annotate_patterns import annotate_patterns
 from fuzzir_compiler.graph.eliminate_dead_code import eliminate_dead_code
-from fuzzir_compiler.graph.fold_constants import FOLD, fold_constants
 from fuzzir_compiler.graph.gradient import DIFFERENTIATE, gradient
 from fuzzir_compiler.graph.inline_functions import INLINE, inline_functions
-from fuzzir_compiler.graph.remove_unused import (
-    DROP_OUTPUT,
-    DROP_PARAMETER,
-    remove_unused_outputs,
-    remove_unused_parameters,
-)
 from fuzzir_compiler.graph.rewrite_casts import rewrite_casts
 from fuzzir_compiler.graph.rewrite_transposes import rewrite_transposes
 from fuzzir_compiler.graph.simplify_algebra import simplify_algebra
+from fuzzir_compiler.ir.text.printer import spell_literal
 from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_compiler.ir.verifier import CHECKS
 from fuzzir_compiler.kernel import derivatives, simplify_indices
@@ -36,16 +36,16 @@ from fuzzir_compiler.schedule.default import WAYS, default_schedule
 # In their default order. `check_passes` says which other orders are legal.
 PASSES: Mapping[str, Callable[[ir.Module, Context], ir.Module]] = {
     "Gradient": gradient,
-    "RemoveUnusedOutputs": remove_unused_outputs,
-    "RemoveUnusedParameters": remove_unused_parameters,
+    "RemoveUnusedOutputs": remove_unused.remove_unused_outputs,
+    "RemoveUnusedParameters": remove_unused.remove_unused_parameters,
     "InlineFunctions": inline_functions,
     "RewriteCasts": rewrite_casts,
     "RewriteTransposes": rewrite_transposes,
     "SimplifyAlgebra": simplify_algebra,
-    "EliminateCommonSubexpressions": eliminate_common_subexpressions,
+    "EliminateCommonSubexpressions": cse.eliminate_common_subexpressions,
     "CombineParallelMatmuls": combine_matmuls.combine_parallel_matmuls,
     "LegalizeOps": legalize_ops,
-    "FoldConstants": fold_constants,
+    "FoldConstants": fold_constants.fold_constants,
     "AnnotateTIROpPattern": annotate_patterns,
     "FuseOps": fuse_ops.fuse_ops,
     "FuseTIR": fuse_tir.fuse_tir,
@@ -59,8 +59,8 @@ PASSES: Mapping[str, Callable[[ir.Module, Context], ir.Module]] = {
 }
 DEFAULT_PASSES = tuple(PASSES)
 
-# The stages before and after the passes, and the passes whose places are not free.
-VERIFY, CODEGEN = "Verify", "Codegen"
+# The stages before, between and after the passes, and the passes whose places are not free.
+VERIFY, ROUND_TRIP, CODEGEN = "Verify", "RoundTrip", "Codegen"
 GRADIENT, LEGALIZE, PLAN_MEMORY = "Gradient", "LegalizeOps", "PlanMemory"
 
 _REWRITES: Rules = {
@@ -74,7 +74,11 @@ RULES: Rules = {
     **PASSES,
     **CHECKS,
     **legalize.RULES,
+    **legalize.STEPS,
     **derivatives.RULES,
+    **remove_unused.STEPS,
+    **cse.STEPS,
+    **fold_constants.STEPS,
     **rewrite_reshape.RULES,
     **combine_matmuls.STEPS,
     **fuse_ops.STEPS,
@@ -83,13 +87,16 @@ RULES: Rules = {
     **simplify_indices.STEPS,
     **steps.STEPS,
     **_REWRITES,
+    **emit.STEPS,
+    "print.literal": spell_literal,
 }
 
 # Every name that `on_rule` can hear.
 COUNTED_RULES = (
     *_REWRITES,
     *WAYS,
-    *(DIFFERENTIATE, DROP_OUTPUT, DROP_PARAMETER, INLINE, MERGE, FOLD),
+    *(DIFFERENTIATE, remove_unused.DROP_OUTPUT, remove_unused.DROP_PARAMETER),
+    *(INLINE, cse.MERGE, fold_constants.FOLD),
     *(combine_matmuls.COMBINE, plan_memory.REUSE, plan_memory.IN_PLACE),
     *(rewrite_reshape.VIEW, simplify_indices.REJOIN),
 )
@@ -116,7 +123,8 @@ def run_passes(
     on_stage(VERIFY)
     ir.verify(module, rules)
     if options.round_trip:
-        _check_round_trip(module)
+        on_stage(ROUND_TRIP)
+        _check_round_trip(module, VERIFY, rules)
     context = Context(options, rules, schedule, on_rule)
     for name in passes:
         on_stage(name)
@@ -128,7 +136,8 @@ def run_passes(
             except ir.DiagnosticError as error:
                 raise InvalidIRError(str(error)) from None
         if options.round_trip and module != before:
-            _check_round_trip(_changed_part(module, before))
+            on_stage(ROUND_TRIP)
+            _check_round_trip(_changed_part(module, before), name, rules)
     return module
 
 
@@ -147,7 +156,7 @@ def compile_module(
         module, passes, options, schedule=schedule, rules=rules, on_stage=on_stage, on_rule=on_rule
     )
     on_stage(CODEGEN)
-    return Executable(lowered, options)
+    return Executable(lowered, options, rules)
 
 
 def completed(module: ir.Module, passes: Sequence[str]) -> tuple[str, ...]:
@@ -188,10 +197,12 @@ def _changed_part(module: ir.Module, before: ir.Module) -> ir.Module:
     )
 
 
-def _check_round_trip(module: ir.Module) -> None:
+def _check_round_trip(module: ir.Module, after: str, rules: Rules) -> None:
+    """Any module must read back, so a failure is the printer's or the parser's, not the pass's."""
+    printed = f"the module printed after {after}"
     try:
-        same = ir.parse_module(ir.format_module(module)) == module
+        same = ir.parse_module(ir.format_module(module, rules["print.literal"])) == module
     except ir.ParseError as error:
-        raise RoundTripError(f"the printed module does not parse: {error.cause}") from None
+        raise RoundTripError(f"{printed} does not parse: {error.cause}") from None
     if not same:
-        raise RoundTripError("the printed module parses to a different one")
+        raise RoundTripError(f"{printed} parses to a different one")

@@ -95,7 +95,8 @@ def test_a_native_overrun_meets_a_canary_or_a_guard_page(index, kind):
 def test_a_failed_round_trip_is_a_finding(monkeypatch):
     print_module = ir.format_module
     monkeypatch.setattr(
-        ir, "format_module", lambda module: print_module(module).replace("T.abs", "T.negative")
+        ir, "format_module", lambda *args: print_module(*args).replace("T.abs", "T.negative")
     )
     failure = check_case(CASE.with_options({"round_trip": True})).failure
-    assert (failure.kind, failure.stage) == (Kind.ROUND_TRIP, "LegalizeOps")
+    assert (failure.kind, failure.stage) == (Kind.ROUND_TRIP, "RoundTrip")
+    assert "LegalizeOps" in failure.message

@@ -5,10 +5,12 @@ values of its size variables in the order of `size_order`. Text is several times
 than llvmlite's object model, and no name from the module appears in it.
 """
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from fuzzir_compiler import ir
+from fuzzir_compiler.backend import instructions
 from fuzzir_compiler.backend.instructions import Instructions
+from fuzzir_compiler.context import Rules
 from fuzzir_compiler.ir.symbolic import Atom, flat_index
 from fuzzir_compiler.ir.verifier.declarations import sizes_in_scope
 from fuzzir_compiler.kernel.lower_init import lower_init
@@ -21,11 +23,13 @@ def size_order(kernel: ir.Kernel) -> list[str]:
     return sorted(sizes_in_scope(kernel))
 
 
-def emit_module(kernels: Mapping[str, ir.Kernel], in_place: Set[str], *, optimizing: bool) -> str:
+def emit_module(
+    kernels: Mapping[str, ir.Kernel], in_place: Set[str], rules: Rules, *, optimizing: bool
+) -> str:
     """`kernels` maps each symbol to its kernel. Those named `in_place` may get one buffer twice."""
     declarations: set[str] = set()
     functions = [
-        _Emitter(kernel, declarations).function(
+        _Emitter(kernel, declarations, rules).function(
             symbol, distinct=optimizing and kernel.name not in in_place
         )
         for symbol, kernel in kernels.items()
@@ -41,10 +45,22 @@ def _can_trap(expr: ir.Expr) -> bool:
     )
 
 
+def _floored_division(code: Instructions, division: ir.Prim, emit: Callable[[ir.Expr], str]) -> str:
+    """The correction needs each operand several times, so it works on their registers."""
+    return code.prim(division.op, division.dtype, *map(emit, division.args))
+
+
+STEPS: Rules = {
+    **instructions.STEPS,
+    "codegen.lower_init": lower_init,
+    "codegen.floored_division": _floored_division,
+}
+
+
 class _Emitter:
-    def __init__(self, kernel: ir.Kernel, declarations: set[str]) -> None:
-        self._kernel = kernel
-        self._code = Instructions(declarations)
+    def __init__(self, kernel: ir.Kernel, declarations: set[str], rules: Rules) -> None:
+        self._kernel, self._rules = kernel, rules
+        self._code = Instructions(declarations, rules)
         self._buffers = kernel.buffers()
         self._addresses = {name: f"%b{n}" for n, name in enumerate(self._buffers)}
         self._variables = {name: f"%s{n}" for n, name in enumerate(size_order(kernel))}
@@ -59,7 +75,7 @@ class _Emitter:
             f"{name} = load {kind}, ptr {name}.at\n"
             for n, (kind, name) in enumerate(params)
         )
-        self._statements(lower_init(self._kernel.body))
+        self._statements(self._rules["codegen.lower_init"](self._kernel.body))
         body = "\n".join(self._code.lines) + "\nret void\n}"
         head = f"define void @{symbol}(ptr %packed) nounwind {{\nentry:\n{unpack}"
         if not distinct:
@@ -258,6 +274,8 @@ class _Emitter:
         match expr:
             case ir.Load(dtype=dtype):
                 return code.from_memory(self._load(expr), dtype)
+            case ir.Prim(op="floor_divide" | "floor_mod"):
+                return str(self._rules["codegen.floored_division"](code, expr, self._expr))
             case ir.Prim(op=op, args=args):
                 return code.prim(op, args[0].dtype, *map(self._expr, args))
             case ir.Literal(value=value, dtype=dtype):

@@ -4,6 +4,7 @@ A bfloat16 is held as a float whose low half is zero, and is rounded after each 
 own type would call helpers that the process does not have.
 """
 
+import functools
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from fuzzir_compiler import ir
+from fuzzir_compiler.context import Rules
 
 _REGISTERS = {
     "float16": "half",
@@ -44,7 +46,7 @@ _INSTRUCTIONS: Mapping[str, tuple[str, str, str]] = {
         for op in ("and", "or", "xor")
     },
 }
-_INTRINSIC_NAMES = {"abs": "fabs", "round": "rint", "power": "pow"}
+_INTRINSIC_NAMES = {"abs": "fabs", "power": "pow"}
 # LLVM has no intrinsics for these.
 _LIBM_ONLY = frozenset({"asinh", "acosh", "atanh", "expm1", "log1p", "erf"})
 
@@ -56,12 +58,12 @@ def _is_unsigned(dtype: str) -> bool:
 class Instructions:
     """With `lanes` set, every value is a vector. Lanes outside `mask` must have no effect."""
 
-    def __init__(self, declarations: set[str]) -> None:
+    def __init__(self, declarations: set[str], rules: Rules) -> None:
         self.lines: list[str] = []
         self.label = "entry"
         self.lanes = 0
         self.mask = ""
-        self._declarations = declarations
+        self._declarations, self._rules = declarations, rules
         self._count = 0
         # Results of pure instructions that dominate the current point, by their text.
         self._available: dict[str, str] = {}
@@ -205,7 +207,7 @@ class Instructions:
             return result if op in ir.COMPARISONS or op == "isnan" else self._to_bfloat16(result)
         kind, floating = self.type(dtype), ir.is_float(dtype)
         if self.mask and op in ir.DIVISIONS:
-            b = self.choose(self.mask, dtype, b, self.constant(1, dtype))
+            b = self._rules["codegen.masked_divisor"](self, dtype, b)
         if op in _INSTRUCTIONS:
             instruction = _INSTRUCTIONS[op][0 if floating else 2 if _is_unsigned(dtype) else 1]
             return self.pure(f"{instruction} {kind} {a}, {b}")
@@ -224,16 +226,18 @@ class Instructions:
                 below = self.prim("less", dtype, a, self.constant(0, dtype))
                 return self.choose(below, dtype, self.prim("negative", dtype, a), a)
             case "maximum" | "minimum":
-                wins = self.prim("greater" if op == "maximum" else "less", dtype, a, b)
-                if floating:
-                    wins = self.prim("logical_or", "bool", wins, self.prim("isnan", dtype, a))
-                return self.choose(wins, dtype, a, b)
+                return str(self._rules[f"codegen.{op}"](self, dtype, a, b))
+            case "round":
+                return str(self._rules["codegen.round"](self, dtype, a))
             case "floor_divide" | "floor_mod":
                 return self._floored(op, dtype, a, b)
         if op in _LIBM_ONLY:
             return self._libm(op, dtype, a)
-        name = f"llvm.{_INTRINSIC_NAMES.get(op, op)}.{self.mangled(dtype)}"
-        return self.pure(self.call(name, kind, *((kind, x) for x in (a, b) if x)))
+        return self.intrinsic(_INTRINSIC_NAMES.get(op, op), dtype, *filter(None, (a, b)))
+
+    def intrinsic(self, name: str, dtype: str, *operands: str) -> str:
+        kind, symbol = self.type(dtype), f"llvm.{name}.{self.mangled(dtype)}"
+        return self.pure(self.call(symbol, kind, *((kind, x) for x in operands)))
 
     def _libm(self, op: str, dtype: str, a: str) -> str:
         if dtype == "float16":
@@ -263,3 +267,28 @@ class Instructions:
             return self.prim("add", dtype, remainder, self.choose(high, dtype, b, zero))
         excess = self.choose(high, dtype, self.constant(1, dtype), zero)
         return self.prim("subtract", dtype, self.prim("trunc_divide", dtype, a, b), excess)
+
+
+def _extremum(beats: str, code: Instructions, dtype: str, a: str, b: str) -> str:
+    """A comparison with NaN is false, which picks `b`. So a NaN in `a` needs a test of its own."""
+    wins = code.prim(beats, dtype, a, b)
+    if ir.is_float(dtype):
+        wins = code.prim("logical_or", "bool", wins, code.prim("isnan", dtype, a))
+    return code.choose(wins, dtype, a, b)
+
+
+def _round_half_to_even(code: Instructions, dtype: str, a: str) -> str:
+    return code.intrinsic("rint", dtype, a)
+
+
+def _masked_divisor(code: Instructions, dtype: str, divisor: str) -> str:
+    """Idle lanes divide too, and what they loaded is zero."""
+    return code.choose(code.mask, dtype, divisor, code.constant(1, dtype))
+
+
+STEPS: Rules = {
+    "codegen.maximum": functools.partial(_extremum, "greater"),
+    "codegen.minimum": functools.partial(_extremum, "less"),
+    "codegen.round": _round_half_to_even,
+    "codegen.masked_divisor": _masked_divisor,
+}

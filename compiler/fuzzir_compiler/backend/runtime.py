@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fuzzir_compiler import ir
-from fuzzir_compiler.backend.emit import emit_module, size_order
+from fuzzir_compiler.backend.emit import STEPS, emit_module, size_order
 from fuzzir_compiler.backend.jit import Library
 from fuzzir_compiler.backend.memory import Memory
-from fuzzir_compiler.context import Options
+from fuzzir_compiler.context import Options, Rules
 from fuzzir_compiler.errors import ArgumentError, MissingLoweringError
 from fuzzir_compiler.ir import Array
 
@@ -27,7 +27,7 @@ class Executable:
     A result may share memory with an argument, as a view in NumPy does.
     """
 
-    def __init__(self, module: ir.Module, options: Options) -> None:
+    def __init__(self, module: ir.Module, options: Options, rules: Rules = STEPS) -> None:
         in_place = set()
         for value in (binding.value for function in module.functions for binding in function.body):
             if isinstance(value, ir.OpCall) or (isinstance(value, ir.Call) and value.gradient):
@@ -37,7 +37,7 @@ class Executable:
         self.module = module
         called = {name for function in module.functions for name in ir.callees(function)}
         kernels = {f"kernel{n}": k for n, k in enumerate(module.kernels) if k.name in called}
-        self.llvm_ir = emit_module(kernels, in_place, optimizing=options.llvm_opt > 0)
+        self.llvm_ir = emit_module(kernels, in_place, rules, optimizing=options.llvm_opt > 0)
         self._native = {}
         if kernels:
             self._library = Library(self.llvm_ir, kernels, options.llvm_opt, options.llvm_cpu)

@@ -16,3 +16,7 @@ class Fault:
     blame: str
     description: str
     source: str
+
+
+def tvm_commit(commit: str) -> str:
+    return f"https://github.com/apache/tvm/commit/{commit}"

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fuzzir_compiler import ir
-from fuzzir_compiler.context import Context
+from fuzzir_compiler.context import Context, Rules
 from fuzzir_compiler.graph.rewriting import with_body
 
 MERGE = "common_subexpressions.merge"
@@ -14,7 +14,8 @@ def eliminate_common_subexpressions(module: ir.Module, context: Context) -> ir.M
     return replace(module, functions=tuple(_function(f, context) for f in module.functions))
 
 
-def _key(value: ir.Value) -> object:
+def value_key(value: ir.Value) -> object:
+    """Values with equal keys are equal."""
     if not isinstance(value, ir.OpCall):
         return value
     args = tuple(sorted(value.args)) if value.op in _COMMUTATIVE else value.args
@@ -28,9 +29,13 @@ def _function(function: ir.Function, context: Context) -> ir.Function:
     body = []
     for binding in function.body:
         value = ir.rename_args(binding.value, names)
-        if (earlier := first.setdefault((_key(value), binding.type), binding.name)) == binding.name:
+        key = context.rules["common_subexpressions.key"](value), binding.type
+        if (earlier := first.setdefault(key, binding.name)) == binding.name:
             body.append(binding if value is binding.value else replace(binding, value=value))
         else:
             names[binding.name] = earlier
             context.fire(MERGE)
     return with_body(function, body, names) if names else function
+
+
+STEPS: Rules = {"common_subexpressions.key": value_key}

@@ -1,15 +1,16 @@
 """FoldConstants: run the kernel calls that read only constants, and keep their results.
 
-They are compiled and run as any others are, so folding cannot round differently. Integer division
-is left for run time, where a zero divisor is the program's problem and not the compiler's.
+They are compiled and run by the backend's own rules, so folding rounds as it should. Integer
+division is left for run time, where a zero divisor is the program's problem, not the compiler's.
 """
 
 from dataclasses import replace
+from functools import partial
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.backend.memory import GuardedMemory
 from fuzzir_compiler.backend.runtime import Executable
-from fuzzir_compiler.context import Context
+from fuzzir_compiler.context import Context, Rules
 from fuzzir_compiler.graph.rewriting import with_body
 from fuzzir_compiler.ir.graph import sizes_used
 
@@ -21,23 +22,34 @@ def fold_constants(module: ir.Module, context: Context) -> ir.Module:
     return replace(module, functions=tuple(_function(f, module, context) for f in module.functions))
 
 
-def _can_fold(binding: ir.Binding, module: ir.Module) -> bool:
+def is_static(binding: ir.Binding) -> bool:
+    """A size has no value until run time, even where no tensor is read."""
+    return not sizes_used([binding])
+
+
+def _constant(kernel: ir.Kernel, output: ir.Array) -> ir.Constant:
+    return ir.Constant(ir.TensorData.of(output))
+
+
+def _can_fold(binding: ir.Binding, module: ir.Module, rules: Rules) -> bool:
     value = binding.value
-    if isinstance(value, ir.OpCall | ir.Call) or sizes_used([binding]):
+    if isinstance(value, ir.OpCall | ir.Call) or not rules["fold_constants.is_static"](binding):
         return False
     if not isinstance(value, ir.CallTIR):
         return True
     stores = ir.stores_in(module.kernel[value.callee].body)
     nodes = (node for store in stores for node in ir.subexpressions(store.value))
-    return all(
-        ir.product(t.shape) in range(_MAX_ELEMENTS + 1) for t in ir.tensors_in(binding.type)
-    ) and not any(isinstance(node, ir.Prim) and node.op in ir.DIVISIONS for node in nodes)
+    counts = (ir.product(tensor.shape) for tensor in ir.tensors_in(binding.type))
+    if any(isinstance(count, int) and count > _MAX_ELEMENTS for count in counts):
+        return False
+    return not any(isinstance(node, ir.Prim) and node.op in ir.DIVISIONS for node in nodes)
 
 
 def _function(function: ir.Function, module: ir.Module, context: Context) -> ir.Function:
+    rules = context.rules
     known: dict[str, ir.Binding] = {}
     for binding in function.body:
-        if all(arg in known for arg in binding.value.args) and _can_fold(binding, module):
+        if all(arg in known for arg in binding.value.args) and _can_fold(binding, module, rules):
             known[binding.name] = binding
     calls = [binding for binding in known.values() if isinstance(binding.value, ir.CallTIR)]
     # A call without arguments is cheaper to fuse than to store, unless it lets another fold.
@@ -57,11 +69,15 @@ def _function(function: ir.Function, module: ir.Module, context: Context) -> ir.
     folded: dict[str, list[ir.Binding]] = {}
     for call, result in zip(calls, results, strict=True):
         context.fire(FOLD)
+        assert isinstance(call.value, ir.CallTIR)
+        constant = partial(rules["fold_constants.constant"], module.kernel[call.value.callee])
         if not isinstance(result, tuple):
-            folded[call.name] = [replace(call, value=ir.Constant(ir.TensorData.of(result)))]
+            folded[call.name] = [replace(call, value=constant(result))]
             continue
-        data = [ir.TensorData.of(array) for array in result]
-        fields = [ir.Binding(names.fresh(call.name), each.type, ir.Constant(each)) for each in data]
+        fields = [
+            ir.Binding(names.fresh(call.name), each.data.type, each)
+            for each in map(constant, result)
+        ]
         folded[call.name] = [
             *fields,
             replace(call, value=ir.MakeTuple(tuple(f.name for f in fields))),
@@ -69,3 +85,6 @@ def _function(function: ir.Function, module: ir.Module, context: Context) -> ir.
     return with_body(
         function, [new for old in function.body for new in folded.get(old.name, [old])], {}
     )
+
+
+STEPS: Rules = {"fold_constants.is_static": is_static, "fold_constants.constant": _constant}

@@ -3,11 +3,16 @@
 from dataclasses import replace
 
 from fuzzir_compiler import ir
-from fuzzir_compiler.context import Context
+from fuzzir_compiler.context import Context, Rules
 from fuzzir_compiler.graph.rewriting import with_body
 from fuzzir_compiler.ir.verifier.declarations import sizes_in_scope
 
 DROP_PARAMETER, DROP_OUTPUT = "unused.parameter", "unused.output"
+
+
+def _sizes_to_pass(function: ir.Function, kept: tuple[ir.Param, ...]) -> tuple[str, ...]:
+    """A size that only a dropped parameter gave must now be passed."""
+    return tuple(sorted(sizes_in_scope(function) - ir.bound_variables(*(p.type for p in kept))))
 
 
 def remove_unused_parameters(module: ir.Module, context: Context) -> ir.Module:
@@ -16,9 +21,7 @@ def remove_unused_parameters(module: ir.Module, context: Context) -> ir.Module:
         unused = ir.unread(function) if function.private else set()
         params = tuple(param for param in function.params if param.name not in unused)
         if params != function.params:
-            # A size that only a dropped parameter gave must now be passed.
-            lost = sizes_in_scope(function) - ir.bound_variables(*(p.type for p in params))
-            sizes = tuple(sorted(lost))
+            sizes = context.rules["unused.sizes_to_pass"](function, params)
             trimmed[function.name] = replace(function, params=params, size_params=sizes)
             context.fire(DROP_PARAMETER)
     if not trimmed:
@@ -100,3 +103,6 @@ def _with_fields(function: ir.Function, kept: dict[str, list[int]]) -> ir.Functi
             value = replace(value, index=narrowed[value.args[0]].index(value.index))
         body.append(ir.Binding(binding.name, type_, value))
     return with_body(function, body, {})
+
+
+STEPS: Rules = {"unused.sizes_to_pass": _sizes_to_pass}

@@ -9,9 +9,10 @@ from fuzzir_compiler import ir
 from fuzzir_compiler.graph.rewriting import RuleSet, Scope
 
 _COMMUTATIVE = ("add", "multiply")
+_UNDOES = {"log": "exp", **{op: op for op in ("negative", "logical_not", "bitwise_not")}}
 
 
-def _beside(scope: Scope, call: ir.OpCall, number: float) -> str | None:
+def beside(scope: Scope, call: ir.OpCall, number: float) -> str | None:
     """The other operand, if the second is that constant, or either where order does not matter."""
     for x, constant in (call.args, call.args[::-1])[: 1 + (call.op in _COMMUTATIVE)]:
         found = scope.number(constant)
@@ -24,28 +25,30 @@ def _is_float(scope: Scope, call: ir.OpCall) -> bool:
     return ir.is_float(scope.type(call.args[0]).dtype)
 
 
+def zeros_like(scope: Scope, x: str) -> str:
+    return scope.op("full", shape=scope.type(x).shape, value=0, dtype=scope.type(x).dtype)
+
+
 def times_one(scope: Scope, call: ir.OpCall) -> str | None:
-    return _beside(scope, call, 1.0)
+    return beside(scope, call, 1.0)
 
 
 def plus_zero(scope: Scope, call: ir.OpCall) -> str | None:
-    return _beside(scope, call, -0.0 if call.op == "add" else 0.0)
+    return beside(scope, call, -0.0 if call.op == "add" else 0.0)
 
 
 def times_minus_one(scope: Scope, call: ir.OpCall) -> str | None:
-    x = _beside(scope, call, -1.0)
+    x = beside(scope, call, -1.0)
     return x and scope.op("negative", x)
 
 
 def integer_zero(scope: Scope, call: ir.OpCall) -> str | None:
     x = (
-        _beside(scope, call, 0.0)
+        beside(scope, call, 0.0)
         if call.op == "multiply"
         else call.args[0] == call.args[1] and call.args[0]
     )
-    if not x or _is_float(scope, call):
-        return None
-    return scope.op("full", shape=scope.type(x).shape, value=0, dtype=scope.type(x).dtype)
+    return zeros_like(scope, x) if x and not _is_float(scope, call) else None
 
 
 def divide_by_power_of_two(scope: Scope, call: ir.OpCall) -> str | None:
@@ -64,9 +67,15 @@ def same_operands(scope: Scope, call: ir.OpCall) -> str | None:
     return call.args[-1] if call.args[-1] == call.args[-2] else None
 
 
-def involution(scope: Scope, call: ir.OpCall) -> str | None:
-    inner = scope.call(call.args[0], call.op)
+def undone(scope: Scope, call: ir.OpCall) -> str | None:
+    """The `x` of `f(g(x))`, where on paper `f` undoes `g`."""
+    inner = scope.call(call.args[0], _UNDOES[call.op])
     return inner.args[0] if inner else None
+
+
+def involution(scope: Scope, call: ir.OpCall) -> str | None:
+    """Only an operator that undoes itself is exact. exp rounds, and overflows."""
+    return undone(scope, call) if _UNDOES[call.op] == call.op else None
 
 
 def idempotent(scope: Scope, call: ir.OpCall) -> str | None:
@@ -115,7 +124,7 @@ simplify_algebra = RuleSet(
             "bitwise_and",
             "bitwise_or",
         ),
-        involution: ("negative", "logical_not", "bitwise_not"),
+        involution: tuple(_UNDOES),
         idempotent: ("abs", "relu", "sign", "floor", "ceil", "round", "trunc"),
         ignored_sign: ("abs", "square"),
         negated_operand: ("add", "subtract"),

@@ -1,6 +1,6 @@
 """The type of a graph value, from the types of the names that it reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from fuzzir_compiler.ir import symbolic
 from fuzzir_compiler.ir.dtypes import is_float
@@ -36,8 +36,13 @@ MAX_TUPLE_DEPTH = 16
 MAX_TUPLE_SIZE = 4096
 
 
-def infer_type(value: Value, types: Mapping[str, Type], module: Module) -> Type:
-    """Raises `DiagnosticError` if the value is ill-typed."""
+def infer_type(
+    value: Value,
+    types: Mapping[str, Type],
+    module: Module,
+    match_kernel: Callable[[Kernel, Sequence[Type], Shape], object] | None = None,
+) -> Type:
+    """Raises `DiagnosticError` if the value is ill-typed. `match_kernel` replaces `match_call`."""
     for arg in value.args:
         if arg not in types:
             raise DiagnosticError(f"{arg!r} is not defined")
@@ -73,7 +78,9 @@ def infer_type(value: Value, types: Mapping[str, Type], module: Module) -> Type:
         case CallTIR(callee=name, out=out):
             if name not in module.kernel:
                 raise DiagnosticError(f"there is no kernel {name!r}")
-            match_call(module.kernel[name], [*args, *outputs_of(out)], value.sizes)
+            (match_kernel or match_call)(
+                module.kernel[name], [*args, *outputs_of(out)], value.sizes
+            )
             if value.slots and len(value.slots) != len(outputs_of(out)):
                 raise DiagnosticError(f"the call of {name} needs one slot for each output")
             return out

@@ -8,3 +8,4 @@ RULES: Rules = {
     for family in (elementwise, reduction, network, image, shape)
     for name, rule in family.RULES.items()
 }
+STEPS: Rules = {**elementwise.STEPS, **network.STEPS}

@@ -53,8 +53,6 @@ _FORMULAS: Mapping[str, Callable[..., Expr]] = {
     "relu": lambda x: prim("maximum", x, 0),
     "sign": _sign,
     "clip": lambda x, low, high: prim("minimum", prim("maximum", x, low), high),
-    "isinf": _is_infinite,
-    "isfinite": lambda x: prim("less", prim("abs", x), math.inf),
     "rsqrt": _compound(lambda x: prim("divide", 1, prim("sqrt", x))),
     "sigmoid": _compound(_sigmoid),
     "silu": _compound(lambda x: x * _sigmoid(x)),
@@ -66,13 +64,34 @@ _FORMULAS: Mapping[str, Callable[..., Expr]] = {
     "where": ir.Select,
     "cast": ir.cast,
 }
+_FLOAT_CLASSES: Mapping[str, Callable[[Expr], Expr]] = {
+    "isnan": functools.partial(prim, "isnan"),
+    "isinf": _is_infinite,
+    "isfinite": lambda x: prim("less", prim("abs", x), math.inf),
+}
 
 
-def _map(name: str, dag: Dag, out: ir.TensorType, *operands: Buffer, **attrs: object) -> Buffer:
+def map_formula(
+    name: str,
+    formula: Callable[..., Expr],
+    dag: Dag,
+    out: ir.TensorType,
+    *operands: Buffer,
+    **attrs: object,
+) -> Buffer:
     def element(i: ir.Shape) -> Expr:
-        return _FORMULAS[name](*(x[broadcast_index(x.shape, i)] for x in operands), **attrs)
+        return formula(*(x[broadcast_index(x.shape, i)] for x in operands), **attrs)
 
     return dag.compute(name, out.shape, element)
 
 
-RULES: Rules = {name: functools.partial(_map, name) for name in _FORMULAS}
+def _classify(name: str, dag: Dag, out: ir.TensorType, x: Buffer) -> Buffer | None:
+    formula = dag.rules["elementwise.float_class"](name)
+    return map_formula(name, formula, dag, out, x) if formula else None
+
+
+RULES: Rules = {
+    **{name: functools.partial(map_formula, name, formula) for name, formula in _FORMULAS.items()},
+    **{name: functools.partial(_classify, name) for name in _FLOAT_CLASSES},
+}
+STEPS: Rules = {"elementwise.float_class": _FLOAT_CLASSES.get}

@@ -57,7 +57,7 @@ class Legalizer:
         key = call.op, repr(call.attrs), call.keywords, types, out
         if key not in self.kernels:
             operator = ir.OPERATORS[call.op]
-            dag = Dag(ir.size_variables(*types, out))
+            dag = Dag(ir.size_variables(*types, out), self._rules)
             tensors = [
                 dag.placeholder(role, type_)
                 if isinstance(type_, ir.TensorType)

@@ -24,7 +24,7 @@ def layer_norm(
     epsilon: float,
     moments: Moments = two_pass_moments,
 ) -> Buffer:
-    rows = Rows(x.shape, axes)
+    rows = dag.rules["layer_norm.rows"](x.shape, axes)
     normal = _standardized(dag, x, rows, epsilon, moments)
     return _affine(dag, out, normal, weight, bias, rows.position)
 
@@ -64,6 +64,10 @@ def _affine(
     return dag.compute("normalized", out.shape, element)
 
 
+def _sum_of_squares(dag: Dag, x: Buffer, rows: Rows) -> Buffer:
+    return rows.reduce(dag, "squares", "add", lambda p: widened(x[p]) * widened(x[p]))
+
+
 def _rms_norm(
     dag: Dag,
     out: TensorType,
@@ -74,7 +78,7 @@ def _rms_norm(
     epsilon: float,
 ) -> Buffer:
     rows = Rows(x.shape, axes)
-    squares = rows.reduce(dag, "squares", "add", lambda p: widened(x[p]) * widened(x[p]))
+    squares = dag.rules["rms_norm.sum_of_squares"](dag, x, rows)
     scale = _inverse_root(dag, rows.shape, lambda i: rows.average(squares, i), epsilon)
     return _affine(
         dag, out, lambda p: widened(x[p]) * scale[rows.row(p)], weight, None, rows.position
@@ -220,3 +224,4 @@ RULES: Rules = {
     "matmul": _matmul,
     "attention": _attention,
 }
+STEPS: Rules = {"layer_norm.rows": Rows, "rms_norm.sum_of_squares": _sum_of_squares}

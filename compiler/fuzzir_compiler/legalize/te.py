@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from fuzzir_compiler import ir
+from fuzzir_compiler.context import Rules
 from fuzzir_compiler.ir import Buffer, Expr, Shape
 from fuzzir_compiler.kernel.folds import identity
 
@@ -38,9 +39,13 @@ class Stage:
 
 
 class Dag:
-    """`sizes` names the size variables in use, which loop variables must avoid."""
+    """`sizes` names the size variables in use, which loop variables must avoid.
 
-    def __init__(self, sizes: Iterable[str] = ()) -> None:
+    `rules` is where an operator's lowering finds its named steps.
+    """
+
+    def __init__(self, sizes: Iterable[str], rules: Rules) -> None:
+        self.rules = rules
         self.inputs: list[Buffer] = []
         self.stages: list[Stage] = []
         self._sizes = frozenset(sizes)

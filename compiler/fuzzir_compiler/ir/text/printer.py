@@ -1,7 +1,7 @@
 """Prints a module. `parse_module` reads the text back to an equal one, valid or not."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from fuzzir_compiler.ir import graph, kernel
 from fuzzir_compiler.ir.dtypes import NO_DTYPE
@@ -32,8 +32,17 @@ INFIX: Mapping[str, tuple[str, int]] = {
 }
 
 
-def format_module(module: Module) -> str:
-    parts = [*map(_kernel_lines, module.kernels), *map(_function_lines, module.functions)]
+_Spell = Callable[[kernel.Literal], str]
+
+
+def spell_literal(literal: kernel.Literal) -> str:
+    """`inf` and `nan` are words that the parser knows."""
+    return literal.spelling
+
+
+def format_module(module: Module, spell: _Spell = spell_literal) -> str:
+    parts = [_kernel_lines(each, spell) for each in module.kernels]
+    parts += map(_function_lines, module.functions)
     return "\n\n".join("\n".join(lines) + "\n" for lines in parts)
 
 
@@ -125,28 +134,29 @@ def _attr(attr: AttrValue) -> str:
     return str(list(attr) if isinstance(attr, tuple) else attr)
 
 
-def _kernel_lines(each: Kernel) -> Iterator[str]:
+def _kernel_lines(each: Kernel, spell: _Spell) -> Iterator[str]:
     pattern = "" if each.pattern is None else f'(pattern="{each.pattern.name.lower()}")'
     yield f"@T.prim_func{pattern}"
     params = [f"{buffer.name}: T.Buffer({_buffer(buffer)})" for buffer in each.params]
     yield from _header(each.name, params + [f"{name}: T.Size" for name in each.size_params])
     for buffer in each.scratch:
         yield f"{_INDENT}{buffer.name} = T.alloc_buffer({_buffer(buffer)})"
-    yield from _body(each.body, _INDENT)
+    yield from _body(each.body, _INDENT, spell)
 
 
 def _buffer(buffer: Buffer) -> str:
     return f"{format_tuple(buffer.shape)}, {format_string(buffer.dtype)}"
 
 
-def _body(body: Sequence[Stmt | Store], indent: str) -> Iterator[str]:
+def _body(body: Sequence[Stmt | Store], indent: str, spell: _Spell) -> Iterator[str]:
     if not body:
         yield f"{indent}pass"
     for stmt in body:
         if isinstance(stmt, Store):
-            yield f"{indent}{_access(stmt.buffer, stmt.indices)} = {format_expr(stmt.value)}"
+            value = format_expr(stmt.value, spell)
+            yield f"{indent}{_access(stmt.buffer, stmt.indices)} = {value}"
         elif isinstance(stmt, Block):
-            yield from _block(stmt, indent)
+            yield from _block(stmt, indent, spell)
         else:
             loops = [stmt]
             while len(inner := loops[-1].body) == 1 and isinstance(inner[0], For):
@@ -156,10 +166,10 @@ def _body(body: Sequence[Stmt | Store], indent: str) -> Iterator[str]:
             variables = ", ".join(loop.variable for loop in loops)
             extents = ", ".join(str(loop.extent) for loop in loops)
             yield f"{indent}for {variables} in {'T.grid' if loops[1:] else stmt.kind}({extents}):"
-            yield from _body(inner, indent + _INDENT)
+            yield from _body(inner, indent + _INDENT, spell)
 
 
-def _block(block: Block, indent: str) -> Iterator[str]:
+def _block(block: Block, indent: str, spell: _Spell) -> Iterator[str]:
     parts = [format_string(block.name)]
     for kind, axes in (("spatial", block.spatial), ("reduce", block.reduce)):
         if axes:
@@ -169,8 +179,8 @@ def _block(block: Block, indent: str) -> Iterator[str]:
     yield f"{indent}with T.block({', '.join(parts)}):"
     if block.init:
         yield f"{indent}{_INDENT}with T.init():"
-        yield from _body(block.init, indent + 2 * _INDENT)
-    yield from _body(block.body, indent + _INDENT)
+        yield from _body(block.init, indent + 2 * _INDENT, spell)
+    yield from _body(block.body, indent + _INDENT, spell)
 
 
 def _guard(guard: Index) -> str:
@@ -182,22 +192,25 @@ def _access(buffer: str, indices: Shape) -> str:
     return f"{buffer}[{', '.join(map(str, indices)) or '()'}]"
 
 
-def format_expr(expr: Expr, context: int = 0) -> str:
+def format_expr(expr: Expr, spell: _Spell = spell_literal, context: int = 0) -> str:
     """Parenthesised unless it binds more tightly than `context`."""
     match expr:
-        case kernel.Literal(dtype=dtype, spelling=spelling):
-            return f"T.{dtype}({spelling})"
+        case kernel.Literal(dtype=dtype):
+            return f"T.{dtype}({spell(expr)})"
         case kernel.IndexValue(index=index):
             return f"T.index({index})"
         case kernel.Load(buffer=buffer, indices=indices):
             return _access(buffer, indices)
         case kernel.Cast(value=value, dtype=dtype):
-            return f"T.cast({format_expr(value)}, {format_string(dtype)})"
+            return f"T.cast({format_expr(value, spell)}, {format_string(dtype)})"
         case kernel.Prim(op=op, args=(left, right)) if op in INFIX:
             symbol, precedence = INFIX[op]
             # Arithmetic groups to the left. Comparisons would chain, so they never group.
-            sides = format_expr(left, max(precedence - 1, 1)), format_expr(right, precedence)
+            sides = (
+                format_expr(left, spell, max(precedence - 1, 1)),
+                format_expr(right, spell, precedence),
+            )
             text = f" {symbol} ".join(sides)
             return text if precedence > context else f"({text})"
     name = expr.op if isinstance(expr, kernel.Prim) else "if_then_else"
-    return f"T.{name}({', '.join(map(format_expr, kernel.operands_of(expr)))})"
+    return f"T.{name}({', '.join(format_expr(x, spell) for x in kernel.operands_of(expr))})"

@@ -1,18 +1,19 @@
 """The verifier: a table of named checks, each of which yields the problems that it finds."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from fuzzir_compiler.ir.errors import DiagnosticError
+from fuzzir_compiler.ir.infer import match_call
 from fuzzir_compiler.ir.kernel import Kernel, stores_in
 from fuzzir_compiler.ir.module import Module, callees
 from fuzzir_compiler.ir.verifier import bounds, graph, kernel
-
-Checks = Mapping[str, Callable[..., Any]]
+from fuzzir_compiler.ir.verifier.graph import Checks
 
 CHECKS: Checks = {
     "verify.module": graph.check_module,
     "verify.function": graph.check_function,
+    "verify.kernel_call": match_call,
+    "verify.in_place": graph.check_in_place,
     "verify.slots": graph.check_slots,
     "verify.kernel": kernel.check_kernel,
     "verify.param_bounds": bounds.check_param_bounds,
@@ -42,7 +43,7 @@ def verify(module: Module, checks: Checks = CHECKS, *, since: Module | None = No
         problems += _placed(f"kernel {each.name}", found)
     for function in module.functions:
         if not settled.issuperset([function.name, *callees(function)]):
-            found = list(checks["verify.function"](function, module)) or list(
+            found = list(checks["verify.function"](function, module, checks)) or list(
                 checks["verify.slots"](function)
             )
             problems += _placed(f"function {function.name}", found)

@@ -1,7 +1,8 @@
 """Checks of graph functions: scoping, types and call signatures."""
 
 import graphlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from fuzzir_compiler.ir.errors import DiagnosticError
 from fuzzir_compiler.ir.graph import CallTIR, Function, sizes_used
@@ -11,8 +12,10 @@ from fuzzir_compiler.ir.lifetimes import Output, byte_count, last_uses, sharing
 from fuzzir_compiler.ir.module import Module, callees
 from fuzzir_compiler.ir.ranges import Ranges
 from fuzzir_compiler.ir.symbolic import Index
-from fuzzir_compiler.ir.types import same_type, tensors_in
+from fuzzir_compiler.ir.types import TensorType, Type, same_type, tensors_in
 from fuzzir_compiler.ir.verifier.declarations import check_names, check_type, sizes_in_scope
+
+Checks = Mapping[str, Callable[..., Any]]
 
 MAX_CALL_DEPTH = 32
 
@@ -30,7 +33,7 @@ def check_module(module: Module) -> Iterator[str]:
         yield f"calls nest more than {MAX_CALL_DEPTH} deep"
 
 
-def check_function(function: Function, module: Module) -> Iterator[str]:
+def check_function(function: Function, module: Module, checks: Checks) -> Iterator[str]:
     sizes = sizes_in_scope(function)
     yield from check_names([*(p.name for p in function.params), *(b.name for b in function.body)])
     yield from check_names(function.size_params)
@@ -46,8 +49,11 @@ def check_function(function: Function, module: Module) -> Iterator[str]:
             yield from problems
             malformed.add(name)
         elif malformed.isdisjoint(value.args):
+            if isinstance(value, CallTIR) and value.in_place:
+                args = [types[arg] for arg in value.args if arg in types]
+                yield from checks["verify.in_place"](value, args)
             try:
-                inferred = infer_type(value, types, module)
+                inferred = infer_type(value, types, module, checks["verify.kernel_call"])
             except DiagnosticError as error:
                 yield f"{name}: {error}"
             else:
@@ -60,6 +66,16 @@ def check_function(function: Function, module: Module) -> Iterator[str]:
         yield f"no parameter binds the size {unbound}"
     if function.result not in types:
         yield f"returns {function.result!r}, which is not defined"
+
+
+def check_in_place(
+    call: CallTIR, args: Sequence[Type], describe: Callable[[Any], str] = str
+) -> Iterator[str]:
+    """The output needs an argument to live in. Whether it fits there is for `check_slots`."""
+    dtypes = {arg.dtype for arg in args if isinstance(arg, TensorType)}
+    if dtypes.isdisjoint(output.dtype for output in tensors_in(call.out)):
+        listed = ", ".join(map(describe, args))
+        yield f"{call.callee} cannot write {call.out} in place over its arguments ({listed})"
 
 
 def _check_writes(kernel: Kernel, inputs: int) -> Iterator[str]:

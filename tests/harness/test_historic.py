@@ -1,0 +1,32 @@
+"""Each case in corpora/historic/ meets the fault of its name. The plug-in replays it without."""
+
+from functools import partial
+
+import pytest
+
+from fuzzir import load_case
+from fuzzir.checker import Checker
+from fuzzir.sandbox import Limits
+from fuzzir.targets import load_target
+from fuzzir.triage.cause import is_same_failure
+from fuzzir_compiler.faults import FAULTS
+from fuzzir_compiler.pipeline import RULES
+from support import ROOT
+
+CASES = sorted((ROOT / "corpora" / "historic").glob("*.fzr"))
+# Several times what any of these cases needs, and short enough to wait out a hang.
+LIMITS = Limits(seconds=1.0)
+
+
+@pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
+def test_the_case_fails_with_its_fault_and_blame_names_the_stage(path):
+    case, fault = load_case(path), FAULTS[path.stem]
+    with Checker(load_target("mini", [fault.name]), LIMITS) as checker:
+        verdict = checker.check(case)
+        assert verdict.failure, verdict
+        is_same = partial(is_same_failure, verdict)
+        assert checker.target.blame(case, verdict.failure, checker, is_same) == fault.blame
+
+
+def test_each_fault_replaces_a_rule_that_exists():
+    assert {fault.rule for fault in FAULTS.values()} <= RULES.keys()
