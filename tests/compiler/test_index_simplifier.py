@@ -79,3 +79,31 @@ def test_the_pass():
         module("i, 3 - j"),
         ramp(3, 4),
     )
+
+
+def test_an_index_used_as_a_value_is_simplified():
+    def module(index):
+        return f"""
+            @T.prim_func
+            def k(out: T.Buffer((3, 4), "int64")):
+                for i, j in T.grid(3, 4):
+                    out[i, j] = T.index({index})
+
+            @R.function
+            def main():
+                return R.call_tir(k, (), out=R.Tensor((3, 4), "int64"))
+        """
+
+    check_pass(module("(4 * i + j) % 4"), ["SimplifyIndices"], module("j"))
+
+
+def test_a_term_with_one_value_is_that_value():
+    assert simplify_index(i + j, ir.Ranges((("i", minimum(n, 1)), ("j", 2)))) == j
+
+
+def test_a_long_chain_of_dependent_extents_is_bounded_promptly():
+    loops = [("v0", 2)]
+    for depth in range(1, 64):
+        outer = ir.var(loops[-1][0])
+        loops.append((f"v{depth}", minimum(outer + 2, 100) - maximum(outer - 100, 0)))
+    assert ir.Ranges(tuple(loops)).interval(ir.var("v63")) == (0, 64)

@@ -159,3 +159,28 @@ def test_scratch_shrinks_to_what_is_live():
     check_pass(
         module("(2, 9)", "i, {} + 2"), ["CompactBuffers"], module("(1, 4)", "0, {}"), ramp(2, 4)
     )
+
+
+def test_tuples_that_are_packed_and_unpacked_dissolve():
+    before = main("t = ((x, x), x)", "y = t[0][1]", "return y")
+    check_pass(before, FUSE, main("y = x", "return y"), ramp(2, 4))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shared", "is_reassociated"),
+    [("int8", 1, True), ("int8", 6, False), ("float32", 1, False)],
+)
+def test_matmuls_reassociate_where_that_is_exact_and_less_work(dtype, shared, is_reassociated):
+    shapes = {"x": (2, 6, 4), "b": (2, 5, shared), "c": (2, shared, 4)}
+    params = ", ".join(f'{name}: R.Tensor({shape}, "{dtype}")' for name, shape in shapes.items())
+    swapped = "R.permute_dims({}, axes=[0, 2, 1])".format
+    before, after = (
+        f"@R.function\ndef main({params}):\n    return {result}"
+        for result in (
+            f"R.matmul(x, {swapped('R.matmul(b, c)')})",
+            f"R.matmul(R.matmul(x, {swapped('c')}), {swapped('b')})",
+        )
+    )
+    inputs = (ramp(*shape, dtype=dtype) for shape in shapes.values())
+    expected = after if is_reassociated else before
+    check_pass(before, ["RewriteTransposes"], expected, *inputs, renumber=True)

@@ -5,6 +5,7 @@ import pytest
 import fuzzir_compiler as compiler
 from fuzzir_compiler import Step
 from fuzzir_compiler.errors import ScheduleError
+from fuzzir_compiler.pipeline import RULES
 from fuzzir_compiler.schedule import loops, stages
 from fuzzir_compiler.schedule.state import Schedule
 from fuzzir_oracles import Reference
@@ -151,7 +152,7 @@ def test_each_primitive(primitive):
     ],
 )
 def test_what_is_not_legal(body, primitive, arguments, reason):
-    schedule = Schedule(parse(module(body)).kernels[0])
+    schedule = Schedule(parse(module(body)).kernels[0], RULES)
     before = schedule.kernel
     with pytest.raises(ScheduleError, match=reason):
         primitive(schedule, *arguments)
@@ -192,3 +193,23 @@ def test_the_default_schedule(body, shape, ways):
     assert set(re.findall(r"default_schedule\.(\w+)", " ".join(fired))) == ways
     assert ("T.vectorized" in text) == bool(ways)
     assert_within(Reference(program)(ramp(*shape)), run(program, ramp(*shape), llvm_opt=2))
+
+
+@pytest.mark.parametrize(
+    ("extent", "is_guarded"),
+    [("8 * n", False), ("4 * n + 8", False), ("6 * n", True), ("4 * n + 2", True), ("n", True)],
+)
+def test_a_symbolic_split_is_guarded_unless_every_round_is_full(extent, is_guarded):
+    program = parse(f"""
+        @R.function
+        def main(x: R.Tensor((n,), "float32")):
+            return R.full(shape=[{extent}], value=1.0, dtype="float32")
+    """)
+    passes, schedule = ["LegalizeOps", "ApplySchedule"], [Step("split", 0, 0, 4)]
+    options = compiler.Options(llvm_opt=0, verify_each=True)
+    executable = compiler.compile_module(program, passes, options, schedule=schedule)
+    text = compiler.format_module(executable.module)
+    assert "i0_o" in text
+    assert ("where=" in text) == is_guarded
+    for x in map(ramp, range(4)):
+        assert_within(Reference(program)(x), executable(x, memory=compiler.GuardedMemory()))

@@ -16,22 +16,34 @@ def combine_parallel_matmuls(module: ir.Module, context: Context) -> ir.Module:
     return replace(module, functions=tuple(_function(f, context) for f in module.functions))
 
 
-def _siblings(function: ir.Function) -> list[list[ir.Binding]]:
+def _fixed_width(matrix: ir.TensorType) -> int | None:
+    return matrix.shape[1] if isinstance(matrix.shape[1], int) else None
+
+
+def _siblings(function: ir.Function, rules: Rules) -> list[list[ir.Binding]]:
     types = function.types()
     born = {b.name: n for n, b in enumerate(function.body) if not isinstance(b.value, ir.Constant)}
-    groups: dict[str, list[ir.Binding]] = {}
+    products: dict[str, list[ir.Binding]] = {}
     for binding in function.body:
         match binding.value:
-            case ir.OpCall(op="matmul", args=(x, matrix)):
-                group, shape = groups.setdefault(x, []), ir.tensors_in(types[matrix])[0].shape
-                is_ready = not group or born.get(matrix, -1) < born[group[0].name]
-                if len(shape) == 2 and isinstance(shape[1], int) and is_ready:
-                    group.append(binding)
-    return [group for group in groups.values() if len(group) > 1]
+            case ir.OpCall(op="matmul", args=(x, y)) if ir.tensors_in(types[y])[0].rank == 2:
+                products.setdefault(x, []).append(binding)
+
+    def combinable(siblings: list[ir.Binding]) -> list[ir.Binding]:
+        group: list[ir.Binding] = []
+        for binding in siblings:
+            matrix = binding.value.args[1]
+            is_ready = not group or born.get(matrix, -1) < born[group[0].name]
+            if is_ready and rules["parallel_matmuls.width"](types[matrix]) is not None:
+                group.append(binding)
+        return group
+
+    groups = (combinable(siblings) for siblings in products.values() if len(siblings) > 1)
+    return [group for group in groups if len(group) > 1]
 
 
 def _function(function: ir.Function, context: Context) -> ir.Function:
-    if not (groups := _siblings(function)):
+    if not (groups := _siblings(function, context.rules)):
         return function
     types = function.types()
     names = ir.Namer(types)
@@ -63,4 +75,4 @@ def _function(function: ir.Function, context: Context) -> ir.Function:
     )
 
 
-STEPS: Rules = {}
+STEPS: Rules = {"parallel_matmuls.width": _fixed_width}

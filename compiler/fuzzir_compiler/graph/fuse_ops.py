@@ -5,7 +5,7 @@ through, together with everything on the paths between the two. So a diamond fus
 group has one result. The patterns along those paths decide whether it may.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from fuzzir_compiler import ir
@@ -20,8 +20,8 @@ def fuse_ops(module: ir.Module, context: Context) -> ir.Module:
         if function.primitive:
             functions.append(function)
         else:
-            groups = _partition(_build_graph(function, module), context.options.max_group_size)
-            functions += _outline(function, groups, names)
+            groups = _partition(_build_graph(function, module), context)
+            functions += _outline(function, groups, names, context.rules)
     return replace(module, functions=tuple(functions))
 
 
@@ -94,15 +94,18 @@ def _find_post_dominator(node: _Node) -> None:
     node.post_dominator, node.path_pattern = next(iter(frontier), None), pattern
 
 
-def _partition(nodes: list[_Node], max_size: int) -> list[list[ir.Binding]]:
+def _partition(nodes: list[_Node], context: Context) -> list[list[ir.Binding]]:
     # Kernels with a reduction pick their consumers first, then the injective ones are grouped.
     # A tuple that has joined its consumer takes on its fields' producers in the last round.
     for rule in (_fuses_forward, _fuses_injective, _fuses_injective):
         for node in nodes:
             sink = node.post_dominator
             if sink is not None and node.group is not sink.group:
-                _try_merge(node, sink, rule, max_size)
+                _try_merge(node, sink, rule, context)
     groups = dict.fromkeys(node.group for node in nodes)
+    # Later passes count on the limit, to bound their work on one kernel.
+    largest = max((len(group.members) for group in groups), default=0)
+    assert largest <= context.options.max_group_size, f"a group of {largest} is over the limit"
     return [[n.binding for n in sorted(g.members, key=lambda n: n.position)] for g in groups]
 
 
@@ -127,16 +130,21 @@ def _fuses_injective(source: Pattern, path: Pattern, between: Pattern, sink: Pat
     ) <= Pattern.INJECTIVE
 
 
-def _try_merge(source: _Node, sink: _Node, rule: _Rule, max_size: int) -> None:
+def _try_merge(source: _Node, sink: _Node, rule: _Rule, context: Context) -> None:
+    max_size = context.options.max_group_size
     on_paths, pending = {source}, [source]
     while pending and len(on_paths) <= max_size:
         found = [u for u in pending.pop().users if u is not sink and u not in on_paths]
         on_paths.update(found)
         pending += found
     groups = {node.group for node in on_paths} - {sink.group}
-    if pending or sum(len(group.members) for group in (*groups, sink.group)) > max_size:
+    inner = groups - {source.group}
+    size = context.rules["fuse_ops.merged_size"](
+        len(source.group.members), [len(g.members) for g in inner], len(sink.group.members)
+    )
+    if pending or size > max_size:
         return
-    between = max((g.pattern for g in groups - {source.group}), default=Pattern.ELEMENTWISE)
+    between = max((g.pattern for g in inner), default=Pattern.ELEMENTWISE)
     if not rule(source.group.pattern, source.path_pattern, between, sink.group.pattern):
         return
     merged = sink.group
@@ -149,23 +157,33 @@ def _try_merge(source: _Node, sink: _Node, rule: _Rule, max_size: int) -> None:
             member.group = merged
 
 
+def _merged_size(source: int, between: Sequence[int], sink: int) -> int:
+    """From the sizes of the groups at both ends, and on every path between them."""
+    return source + sum(between) + sink
+
+
+def _group_result(group: Sequence[ir.Binding], function: ir.Function) -> ir.Binding:
+    """The last binding post-dominates the others. It may well be unused."""
+    return group[-1]
+
+
 def _outline(
-    function: ir.Function, groups: list[list[ir.Binding]], names: ir.Namer
+    function: ir.Function, groups: list[list[ir.Binding]], names: ir.Namer, rules: Rules
 ) -> list[ir.Function]:
     """The new functions, and last the caller. A call stands where its group's result stood."""
     types = function.types()
     outlined: list[ir.Function] = []
     replacements: dict[str, ir.Binding] = {}
     for group in groups:
-        result = group[-1]
-        kernels = [b.value.callee for b in group if isinstance(b.value, ir.CallTIR)]
-        if len(group) == 1 or not kernels:
-            replacements |= {binding.name: binding for binding in group}
+        if len(group) == 1:
+            replacements[group[0].name] = group[0]
             continue
+        result = rules["fuse_ops.result"](group, function)
+        kernels = [b.value.callee for b in group if isinstance(b.value, ir.CallTIR)]
         inside = {binding.name for binding in group}
         args = tuple(dict.fromkeys(a for b in group for a in b.value.args if a not in inside))
         params = tuple(ir.Param(arg, types[arg]) for arg in args)
-        sizes = ir.unbound_sizes(params, group)
+        sizes = rules["fuse_ops.size_params"](params, group)
         name = names.fresh("_".join(["fused", *kernels[:4]]))
         outlined.append(
             ir.Function(
@@ -178,4 +196,8 @@ def _outline(
     return [*outlined, replace(function, body=body)]
 
 
-STEPS: Rules = {}
+STEPS: Rules = {
+    "fuse_ops.merged_size": _merged_size,
+    "fuse_ops.result": _group_result,
+    "fuse_ops.size_params": ir.unbound_sizes,
+}

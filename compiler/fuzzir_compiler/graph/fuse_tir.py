@@ -5,7 +5,7 @@ adds its callee's body. Buffers that are neither parameters nor results become s
 producers are inlined. A function that still holds an operator, a view or a graph call stays.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -19,29 +19,45 @@ _Tree: TypeAlias = "ir.Buffer | tuple[_Tree, ...]"
 
 def fuse_tir(module: ir.Module, context: Context) -> ir.Module:
     fused = {
-        function.name: _Fuser(function, module).fuse(context)
+        function.name: context.rules["fuse_tir.fuse"](function, module, context)
         for function in module.functions
         if function.primitive
         and function.private
         and not any(isinstance(b.value, ir.OpCall | ir.View | ir.Call) for b in function.body)
     }
-    if not fused:
-        return module
-    functions = tuple(_rewrite_calls(f, fused) for f in module.functions if f.name not in fused)
+    functions = tuple(
+        _rewrite_calls(function, fused, context.rules)
+        for function in module.functions
+        if context.rules["fuse_tir.stays"](function, fused.keys())
+    )
     absorbed = {name for group in fused.values() for name in ir.callees(group.function)}
     absorbed -= {name for function in functions for name in ir.callees(function)}
     kept = tuple(kernel for kernel in module.kernels if kernel.name not in absorbed)
     return ir.Module(functions, kept + tuple(g.kernel for g in fused.values() if g.outputs))
 
 
+def _stays(function: ir.Function, fused: Set[str]) -> bool:
+    return function.name not in fused
+
+
 @dataclass(frozen=True)
-class _Fused:
+class Fused:
     function: ir.Function
     kernel: ir.Kernel
     outputs: tuple[ir.Buffer, ...]
     result: _Tree
     # Where a caller finds each other buffer: a constant, or an argument and a path of fields.
     sources: dict[ir.Buffer, ir.Constant | tuple[int, ...]]
+
+
+def fuse_function(function: ir.Function, module: ir.Module, context: Context) -> Fused:
+    """A group that only packs and unpacks tuples has no outputs, and its kernel is never called."""
+    return _Fuser(function, module).fuse(context)
+
+
+def _size_params(sizes: Set[str], kernel: ir.Kernel) -> tuple[str, ...]:
+    """A size is passed unless it is a whole axis of some buffer: (n + 1) // 2 does not give n."""
+    return tuple(sorted(sizes - ir.bound_variables(*kernel.param_types)))
 
 
 def _leaves(tree: _Tree) -> Iterator[ir.Buffer]:
@@ -62,7 +78,7 @@ class _Fuser:
         self._scratch: list[ir.Buffer] = []
         self._body: list[ir.Stmt] = []
 
-    def fuse(self, context: Context) -> _Fused:
+    def fuse(self, context: Context) -> Fused:
         function = self._function
         values = {p.name: self._param(p.name, p.type, (n,)) for n, p in enumerate(function.params)}
         for binding in function.body:
@@ -80,9 +96,9 @@ class _Fuser:
         if not context.options.pass_all_tuple_fields:
             used = {access.buffer for access in ir.accesses_in(kernel.body)}
             kernel = replace(kernel, params=tuple(b for b in kernel.params if b.name in used))
-        unbound = self._sizes - ir.bound_variables(*kernel.param_types)
-        kernel = replace(kernel, size_params=tuple(sorted(unbound)))
-        return _Fused(function, kernel, outputs, result, self._sources)
+        size_params = context.rules["fuse_tir.size_params"](self._sizes, kernel)
+        kernel = replace(kernel, size_params=size_params)
+        return Fused(function, kernel, outputs, result, self._sources)
 
     def _buffer(self, name: str, type_: ir.TensorType) -> ir.Buffer:
         return ir.Buffer(self._names.fresh(name), type_.shape, type_.dtype)
@@ -129,25 +145,30 @@ class _Fuser:
         self._body += ir.map_accesses(body, lambda name, indices: (renamed[name], indices))
 
 
-def _rewrite_calls(function: ir.Function, fused: dict[str, _Fused]) -> ir.Function:
-    caller = _Caller(function)
+def _rewrite_calls(function: ir.Function, fused: Mapping[str, Fused], rules: Rules) -> ir.Function:
+    caller = Caller(function, fused)
     for binding in function.body:
-        if isinstance(binding.value, ir.Call) and binding.value.callee in fused:
-            caller.call(binding, binding.value, fused[binding.value.callee])
-        else:
-            caller.body.append(binding)
+        rules["fuse_tir.rewrite"](caller, binding)
     return replace(function, body=tuple(caller.body))
 
 
-class _Caller:
-    """Writes out a call: pick the kernel's inputs, call it, and rebuild the result's tuples."""
+class Caller:
+    """Writes a function's body anew, with calls of kernels for those of groups."""
 
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, fused: Mapping[str, Fused]) -> None:
         self.body: list[ir.Binding] = []
+        self._fused = fused
         self._types = function.types()
         self._names = ir.Namer(self._types)
 
-    def call(self, binding: ir.Binding, call: ir.Call, group: _Fused) -> None:
+    def rewrite(self, binding: ir.Binding) -> None:
+        if isinstance(call := binding.value, ir.Call) and call.callee in self._fused:
+            self._call(binding, call, self._fused[call.callee])
+        else:
+            self.body.append(binding)
+
+    def _call(self, binding: ir.Binding, call: ir.Call, group: Fused) -> None:
+        """Pick the kernel's inputs, call it, and rebuild the result's tuples."""
         sizes = ir.match_call(group.function, [self._types[arg] for arg in call.args], call.sizes)
         start = len(self.body)
         held: dict[ir.Buffer, str] = {}
@@ -190,4 +211,9 @@ class _Caller:
         return name
 
 
-STEPS: Rules = {}
+STEPS: Rules = {
+    "fuse_tir.fuse": fuse_function,
+    "fuse_tir.size_params": _size_params,
+    "fuse_tir.stays": _stays,
+    "fuse_tir.rewrite": Caller.rewrite,
+}

@@ -33,8 +33,13 @@ def _overwritable(call: ir.CallTIR, kernel: ir.Kernel) -> set[int]:
     }
 
 
+def _fits(tensor: ir.TensorType, capacity: ir.Index) -> bool:
+    """For every value of the sizes."""
+    return ir.Ranges().interval(capacity - byte_count(tensor))[0] >= 0
+
+
 def _plan(function: ir.Function, module: ir.Module, context: Context) -> ir.Function:
-    held = sharing(function)
+    held = context.rules["plan_memory.sharing"](function)
     last_use = last_uses(function, held)
     dying: dict[int, list[Output]] = {}
     for tensor, position in sorted(last_use.items()):
@@ -44,13 +49,13 @@ def _plan(function: ir.Function, module: ir.Module, context: Context) -> ir.Func
     capacities: list[ir.Index] = []
     free: list[int] = []
 
-    def take_slot(size: ir.Index) -> int:
+    def take_slot(tensor: ir.TensorType) -> int:
         for slot in reversed(free[-_SLOTS_SEARCHED:]):
-            if ir.Ranges().interval(capacities[slot] - size)[0] >= 0:
+            if context.rules["plan_memory.fits"](tensor, capacities[slot]):
                 free.remove(slot)
                 context.fire(REUSE)
                 return slot
-        capacities.append(size)
+        capacities.append(byte_count(tensor))
         return len(capacities) - 1
 
     def slot_to_overwrite(call: ir.CallTIR, position: int) -> int | None:
@@ -67,11 +72,7 @@ def _plan(function: ir.Function, module: ir.Module, context: Context) -> ir.Func
     for position, binding in enumerate(function.body):
         if isinstance(call := binding.value, ir.CallTIR) and (outputs := ir.tensors_in(call.out)):
             shared = slot_to_overwrite(call, position)
-            slots = (
-                [take_slot(byte_count(output)) for output in outputs]
-                if shared is None
-                else [shared]
-            )
+            slots = list(map(take_slot, outputs)) if shared is None else [shared]
             slot_of |= {(binding.name, index): slot for index, slot in enumerate(slots)}
             binding = replace(
                 binding, value=replace(call, slots=tuple(slots), in_place=shared is not None)
@@ -81,4 +82,4 @@ def _plan(function: ir.Function, module: ir.Module, context: Context) -> ir.Func
     return replace(function, body=tuple(body))
 
 
-STEPS: Rules = {}
+STEPS: Rules = {"plan_memory.sharing": sharing, "plan_memory.fits": _fits}

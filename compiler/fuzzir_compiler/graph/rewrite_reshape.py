@@ -11,13 +11,13 @@ from fuzzir_compiler.context import Context, Rules
 from fuzzir_compiler.ir.ranges import same_size
 from fuzzir_compiler.ir.symbolic import flat_index
 from fuzzir_compiler.kernel.cancel_divisions import cancel_divisions
-from fuzzir_compiler.kernel.definitions import as_definition
+from fuzzir_compiler.kernel.definitions import Definition, as_definition
 
 VIEW = "reshape.view"
 
 
 def rewrite_dataflow_reshape(module: ir.Module, context: Context) -> ir.Module:
-    reads = {kernel.name: _read_in_order(kernel) for kernel in module.kernels}
+    reads = {kernel.name: _read_in_order(kernel, context.rules) for kernel in module.kernels}
 
     def rewrite(binding: ir.Binding) -> ir.Binding:
         call = binding.value
@@ -40,7 +40,7 @@ def rewrite_dataflow_reshape(module: ir.Module, context: Context) -> ir.Module:
     return replace(module, functions=tuple(functions))
 
 
-def _read_in_order(kernel: ir.Kernel) -> tuple[ir.Load, bool] | None:
+def _read_in_order(kernel: ir.Kernel, rules: Rules) -> tuple[ir.Load, bool] | None:
     """The load that gives each output element in turn, and whether it is cast on the way."""
     buffers = kernel.buffers()
     copy = as_definition(kernel.body[0], buffers) if len(kernel.body) == 1 else None
@@ -51,13 +51,18 @@ def _read_in_order(kernel: ir.Kernel) -> tuple[ir.Load, bool] | None:
         load = load.value
     if not isinstance(load, ir.Load) or (source := buffers[load.buffer]) not in kernel.params:
         return None
-    shape = copy.buffer.shape
-    if not same_size(ir.product(source.shape), ir.product(shape)):
+    if not same_size(ir.product(source.shape), ir.product(copy.buffer.shape)):
         return None
-    gap = flat_index(load.indices, source.shape) - flat_index(tuple(map(ir.var, copy.axes)), shape)
-    if 0 not in shape and cancel_divisions(gap, ir.Ranges(copy.loops)) != 0:
+    if not rules["reshape.keeps_order"](copy, flat_index(load.indices, source.shape)):
         return None
     return load, load is not copy.value
+
+
+def _keeps_order(copy: Definition, read: ir.Index) -> bool:
+    """Whether each element is written at the offset where it is read."""
+    shape = copy.buffer.shape
+    written = flat_index(tuple(map(ir.var, copy.axes)), shape)
+    return 0 in shape or cancel_divisions(read - written, ir.Ranges(copy.loops)) == 0
 
 
 def _source(kernel: ir.Kernel, call: ir.CallTIR, load: ir.Load) -> str:
@@ -65,4 +70,4 @@ def _source(kernel: ir.Kernel, call: ir.CallTIR, load: ir.Load) -> str:
     return call.args[[buffer.name for buffer in kernel.params].index(load.buffer)]
 
 
-RULES: Rules = {"reshape.source": _source}
+RULES: Rules = {"reshape.keeps_order": _keeps_order, "reshape.source": _source}

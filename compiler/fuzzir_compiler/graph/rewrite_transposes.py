@@ -1,5 +1,7 @@
 """RewriteTransposes: move transposes towards the result, where they meet and cancel."""
 
+from collections.abc import Callable
+
 from fuzzir_compiler import ir
 from fuzzir_compiler.graph.rewriting import RuleSet, Scope, attribute
 
@@ -15,6 +17,11 @@ def _sources(scope: Scope, call: ir.OpCall) -> tuple[list[str], list[int]] | Non
     if len(inner) < len(call.args) or any(_order(each) != _order(inner[0]) for each in inner):
         return None
     return [each.args[0] for each in inner], _order(inner[0])
+
+
+def _matrix_transpose(rank: int) -> list[int] | None:
+    """The order that swaps the last two axes. A vector has none."""
+    return [*range(rank - 2), rank - 1, rank - 2] if rank >= 2 else None
 
 
 def identity(scope: Scope, call: ir.OpCall) -> str | None:
@@ -38,9 +45,37 @@ def past_matmul(scope: Scope, call: ir.OpCall) -> str | None:
     if (found := _sources(scope, call)) is None:
         return None
     (a, b), order = found
-    if len(order) < 2 or order != [*range(len(order) - 2), len(order) - 1, len(order) - 2]:
+    if order != _matrix_transpose(len(order)):
         return None
     return scope.op("permute_dims", scope.op("matmul", b, a), axes=order)
+
+
+def reassociate(
+    scope: Scope,
+    call: ir.OpCall,
+    transpose: Callable[[int], list[int] | None] = _matrix_transpose,
+) -> str | None:
+    """x @ (b @ c)' is (x @ c') @ b', which is less work if b and c meet on a short axis."""
+    x, right = call.args
+    swap = scope.call(right, "permute_dims")
+    inner = swap and scope.call(swap.args[0], "matmul")
+    if not swap or not inner or _order(swap) != _matrix_transpose(len(_order(swap))):
+        return None
+    b, c = inner.args
+    b_order, c_order = (transpose(scope.type(each).rank) for each in (b, c))
+    if not b_order or not c_order or not _pays_to_reassociate(*map(scope.type, (x, b, c))):
+        return None
+    first = scope.op("matmul", x, scope.op("permute_dims", c, axes=c_order))
+    return scope.op("matmul", first, scope.op("permute_dims", b, axes=b_order))
+
+
+def _pays_to_reassociate(x: ir.TensorType, b: ir.TensorType, c: ir.TensorType) -> bool:
+    """Floats would round differently. Integers wrap to the same result in either order."""
+    if not ir.is_integer(x.dtype) or x.rank < 2 or not x.shape[:-2] == b.shape[:-2] == c.shape[:-2]:
+        return False
+    (rows, depth), (columns, shared) = x.shape[-2:], b.shape[-2:]
+    saved = columns * depth * (shared + rows) - rows * shared * (depth + columns)
+    return ir.Ranges().interval(saved)[0] > 0
 
 
 rewrite_transposes = RuleSet(
@@ -52,5 +87,6 @@ rewrite_transposes = RuleSet(
             name for name, each in ir.OPERATORS.items() if each.family == "elementwise"
         ],
         past_matmul: ("matmul",),
+        reassociate: ("matmul",),
     },
 )

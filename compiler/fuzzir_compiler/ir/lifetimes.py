@@ -1,7 +1,9 @@
 """Which kernel outputs each name may share memory with, and when each is last needed."""
 
+from collections.abc import Callable, Sequence
+
 from fuzzir_compiler.ir.dtypes import bit_width
-from fuzzir_compiler.ir.graph import CallTIR, Function, GetItem
+from fuzzir_compiler.ir.graph import CallTIR, Function, GetItem, Value
 from fuzzir_compiler.ir.infer import outputs_of
 from fuzzir_compiler.ir.symbolic import Index, product
 from fuzzir_compiler.ir.types import TensorType
@@ -10,7 +12,14 @@ from fuzzir_compiler.ir.types import TensorType
 Output = tuple[str, int]
 
 
-def sharing(function: Function) -> dict[str, set[Output]]:
+def _aliased(value: Value) -> Sequence[str]:
+    """Only a kernel call makes new memory. Any other value may be, or hold, what it reads."""
+    return value.args
+
+
+def sharing(
+    function: Function, aliased: Callable[[Value], Sequence[str]] = _aliased
+) -> dict[str, set[Output]]:
     """For each name, the outputs whose memory it may hold."""
     held: dict[str, set[Output]] = {param.name: set() for param in function.params}
     calls = set()
@@ -22,7 +31,7 @@ def sharing(function: Function) -> dict[str, set[Output]]:
         elif isinstance(value, GetItem) and value.args[0] in calls:
             held[name] = {(value.args[0], value.index)}
         else:
-            held[name] = {tensor for arg in value.args for tensor in held[arg]}
+            held[name] = {tensor for arg in aliased(value) for tensor in held[arg]}
     return held
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from fuzzir_compiler.ir import symbolic
@@ -36,6 +36,9 @@ class Ranges:
 
     loops: tuple[tuple[str, Index], ...] = ()
     facts: tuple[Index, ...] = ()
+    _variables: dict[str, Interval] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def given(self, *facts: Index) -> Ranges:
         return Ranges(self.loops, self.facts + facts)
@@ -62,6 +65,19 @@ class Ranges:
             low, high = low + term[0], high + term[1]
         return low, high
 
+    def variable_interval(self, name: str) -> Interval:
+        """Worked out once, since an extent may name outer loops, and theirs again."""
+        if name not in self._variables:
+            self._variables[name] = self.expand(name)
+        return self._variables[name]
+
+    def expand(self, name: str) -> Interval:
+        """The interval of a variable, from those of the variables in its extent."""
+        for variable, extent in self.loops:
+            if variable == name:
+                return 0, max(self.interval(extent)[1] - 1, 0)
+        return 0, math.inf
+
     def span(self, index: Index) -> tuple[Index, Index] | None:
         """Bounds in terms of sizes alone, or None if none is found."""
         low, high = self._extreme(index, upper=False), self._extreme(index, upper=True)
@@ -83,10 +99,7 @@ class Ranges:
 
     def _atom_interval(self, atom: Atom) -> Interval:
         if atom.op == "var":
-            for variable, extent in self.loops:
-                if variable == atom.text:
-                    return 0, max(self.interval(extent)[1] - 1, 0)
-            return 0, math.inf
+            return self.variable_interval(atom.text)
         (a, b), (c, d) = self.interval(atom.left), self.interval(atom.right)
         if atom.op == "min":
             return min(a, c), min(b, d)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from fuzzir_compiler.ir import Index, Ranges, symbolic
 
 _Rule = Callable[[Ranges, Index, Index], Index | None]
+_Period = Callable[[Ranges, Index, Index], int | None]
 
 
 def _divide_terms(dividend: Index, divisor: Index) -> tuple[Index, Index]:
@@ -20,7 +21,7 @@ def _divide_terms(dividend: Index, divisor: Index) -> tuple[Index, Index]:
     return quotient, dividend - quotient * divisor
 
 
-def _period(ranges: Ranges, dividend: Index, divisor: Index) -> int | None:
+def period(ranges: Ranges, dividend: Index, divisor: Index) -> int | None:
     """The quotient, if it is the same everywhere."""
     low, high = ranges.interval(dividend)
     if isinstance(divisor, int) and math.isfinite(low) and math.isfinite(high):
@@ -28,7 +29,9 @@ def _period(ranges: Ranges, dividend: Index, divisor: Index) -> int | None:
     return 0 if ranges.proves_within(dividend, divisor) else None
 
 
-def _digits(ranges: Ranges, dividend: Index, divisor: Index) -> tuple[int, Index, Index] | None:
+def _digits(
+    ranges: Ranges, dividend: Index, divisor: Index, carry_of: _Period = period
+) -> tuple[int, Index, Index] | None:
     """`(base, high, low)` with `dividend == base * high + low`, where `base` divides the divisor.
 
     `low` must be in `[0, base)`. A negative one would borrow from `high`.
@@ -38,7 +41,7 @@ def _digits(ranges: Ranges, dividend: Index, divisor: Index) -> tuple[int, Index
     bases = {math.gcd(c, divisor) for monomial, c in symbolic.terms_of(dividend) if monomial}
     for base in sorted(bases - {1, divisor}, reverse=True):
         high, low = _divide_terms(dividend, base)
-        if (carry := _period(ranges, low, base)) is not None:
+        if (carry := carry_of(ranges, low, base)) is not None:
             return base, high + carry, low - carry * base
     return None
 
@@ -49,7 +52,7 @@ def floordiv_multiples(ranges: Ranges, a: Index, b: Index) -> Index | None:
 
 
 def floordiv_one_period(ranges: Ranges, a: Index, b: Index) -> Index | None:
-    return _period(ranges, a, b)
+    return period(ranges, a, b)
 
 
 def floordiv_nested(ranges: Ranges, a: Index, b: Index) -> Index | None:
@@ -68,7 +71,7 @@ def floormod_multiples(ranges: Ranges, a: Index, b: Index) -> Index | None:
 
 
 def floormod_one_period(ranges: Ranges, a: Index, b: Index) -> Index | None:
-    quotient = _period(ranges, a, b)
+    quotient = period(ranges, a, b)
     return None if quotient is None else a - quotient * b
 
 
@@ -81,8 +84,10 @@ def floormod_nested(ranges: Ranges, a: Index, b: Index) -> Index | None:
     return None
 
 
-def floormod_low_digits(ranges: Ranges, a: Index, b: Index) -> Index | None:
-    digits = _digits(ranges, a, b)
+def floormod_low_digits(
+    ranges: Ranges, a: Index, b: Index, carry_of: _Period = period
+) -> Index | None:
+    digits = _digits(ranges, a, b, carry_of)
     return digits and digits[1] % (b // digits[0]) * digits[0] + digits[2]
 
 

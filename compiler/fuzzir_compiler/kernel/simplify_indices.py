@@ -13,14 +13,23 @@ from fuzzir_compiler.ir.verifier.bounds import check_indexing
 from fuzzir_compiler.ir.verifier.kernel import check_loop_kinds
 from fuzzir_compiler.kernel.index_rules import BY_OPERATION
 
+
+def settle_term(ranges: Ranges, term: Index) -> Index:
+    """One term of a sum, or its value if it has only one."""
+    low, high = ranges.interval(term)
+    return int(low) if low == high else term
+
+
+STEPS: Rules = {"index.ranges": Ranges, "index.term": settle_term}
 RULES: Rules = {f"index.{rule.__name__}": rule for rules in BY_OPERATION.values() for rule in rules}
 REJOIN = "index.rejoin_digits"
+_OWN_RULES: Rules = {**RULES, **STEPS}
 
 
 def simplify_index(
     index: Index,
     ranges: Ranges,
-    rules: Rules = RULES,
+    rules: Rules = _OWN_RULES,
     fire: Callable[[str], None] = lambda name: None,
 ) -> Index:
     if isinstance(index, int) or index.name is not None:
@@ -42,7 +51,9 @@ def simplify_index(
                 return simplify_index(simpler, ranges, rules, fire)
         return rebuilt
 
-    return _rejoined(symbolic.rewrite_atoms(index, rewrite), fire)
+    rejoined = _rejoined(symbolic.rewrite_atoms(index, rewrite), fire)
+    terms = (symbolic.from_terms([term]) for term in symbolic.terms_of(rejoined))
+    return sum(rules["index.term"](ranges, term) for term in terms)
 
 
 def _rejoined(index: Index, fire: Callable[[str], None]) -> Index:
@@ -70,8 +81,28 @@ def _divides(index: Index) -> bool:
     return not isinstance(index, int) and any(a.op != "var" for m, _ in index.terms for a in m)
 
 
+def _indices(store: ir.Store) -> list[Index]:
+    found = list(store.indices)
+    for node in ir.subexpressions(store.value):
+        if isinstance(node, ir.Load):
+            found += node.indices
+        elif isinstance(node, ir.IndexValue):
+            found.append(node.index)
+    return found
+
+
+def _map_indices(store: ir.Store, change: Callable[[Index], Index]) -> ir.Store:
+    def leaf(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Load):
+            return ir.Load(node.buffer, tuple(map(change, node.indices)), node.dtype)
+        return ir.IndexValue(change(node.index)) if isinstance(node, ir.IndexValue) else node
+
+    indices = tuple(map(change, store.indices))
+    return ir.Store(store.buffer, indices, ir.map_leaves(store.value, leaf))
+
+
 def _statement(stmt: ir.Stmt, kernel: ir.Kernel, context: Context) -> ir.Stmt:
-    if not any(_divides(index) for access in ir.accesses_in([stmt]) for index in access.indices):
+    if not any(_divides(index) for store in ir.stores_in([stmt]) for index in _indices(store)):
         return stmt
     fired: list[str] = []
 
@@ -83,8 +114,8 @@ def _statement(stmt: ir.Stmt, kernel: ir.Kernel, context: Context) -> ir.Stmt:
                 visit(inner, (*loops, (each.variable, each.extent))) for inner in each.body
             )
         # The init runs even when the reduction is empty, and must write where the body does.
-        ranges = Ranges(loops)
-        spatial = Ranges(tuple(loop for loop in loops if loop[0] not in each.reduce))
+        outer = tuple(loop for loop in loops if loop[0] not in each.reduce)
+        ranges, spatial = map(context.rules["index.ranges"], (loops, outer))
 
         def simplified(index: Index) -> Index:
             known = spatial if ir.variables(index).isdisjoint(each.reduce) else ranges
@@ -94,7 +125,7 @@ def _statement(stmt: ir.Stmt, kernel: ir.Kernel, context: Context) -> ir.Stmt:
                 else index
             )
 
-        (block,) = ir.map_accesses([each], lambda name, at: (name, tuple(map(simplified, at))))
+        (block,) = ir.map_stores([each], lambda store: _map_indices(store, simplified))
         return block
 
     simpler = visit(stmt, ())
@@ -107,6 +138,3 @@ def _statement(stmt: ir.Stmt, kernel: ir.Kernel, context: Context) -> ir.Stmt:
     for name in fired:
         context.fire(name)
     return simpler
-
-
-STEPS: Rules = {}

@@ -41,7 +41,7 @@ def _schedule(kernel: ir.Kernel, context: Context) -> ir.Kernel:
         map(_is_scheduled, kernel.body)
     ):
         return kernel
-    schedule = Schedule(kernel)
+    schedule = Schedule(kernel, context.rules)
     large = [block.name for loops, block in ir.blocks_in(schedule.kernel.body) if _is_large(loops)]
     with contextlib.suppress(ScheduleError):
         _by_rows(schedule, context)

@@ -1,11 +1,12 @@
 """The primitives that change loops. Each raises `ScheduleError` where it is not legal."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import LoopKind
-from fuzzir_compiler.ir.symbolic import divide_exactly
+from fuzzir_compiler.ir.symbolic import divide_exactly, terms_of
 from fuzzir_compiler.schedule.state import Schedule, map_blocks, require
 
 _LONGEST_UNROLLED = 16
@@ -29,6 +30,18 @@ def _reindexed(
     return ir.substitute_body(map_blocks(body, change), values)
 
 
+def residue_class(dividend: ir.Index, divisor: int) -> tuple[int, int]:
+    """`(base, step)`: the dividend is `base` plus a multiple of `step`, which divides `divisor`."""
+    terms = dict(terms_of(dividend))
+    return terms.pop((), 0), math.gcd(divisor, *terms.values())
+
+
+def least_remainder(dividend: ir.Index, divisor: int) -> int:
+    """A lower bound of `dividend % divisor`."""
+    base, step = residue_class(dividend, divisor)
+    return base % step
+
+
 def split(schedule: Schedule, block: str, variable: str, factor: int) -> tuple[str, str]:
     """Into an outer loop, and an inner one of extent `factor`. A guard skips the tail's excess."""
     loop = schedule.loop(block, variable)
@@ -37,13 +50,14 @@ def split(schedule: Schedule, block: str, variable: str, factor: int) -> tuple[s
     )
     outer, inner = (schedule.variables.fresh(f"{variable}_{part}") for part in "oi")
     index, count = ir.var(outer) * factor + ir.var(inner), divide_exactly(loop.extent, factor)
-    guards = (loop.extent - 1 - index,) if count is None else ()
+    # The last round is full exactly when this leaves the largest remainder.
+    padded = loop.extent + factor - 1
+    guards = () if padded % factor == factor - 1 else (loop.extent - 1 - index,)
     body = _reindexed(loop.body, {variable: (outer, inner)}, {variable: index}, guards)
-    loops = (
-        (outer, (loop.extent + factor - 1) // factor if count is None else count),
-        (inner, factor),
-    )
+    loops = ((outer, padded // factor if count is None else count), (inner, factor))
     schedule.commit([(loop, ir.loop_nest(loops, *body))])
+    if guards and schedule.rules["split.least_remainder"](padded, factor) == factor - 1:
+        schedule.drop_guard(*guards)
     return outer, inner
 
 

@@ -130,6 +130,11 @@ def _region(
     return 0, size
 
 
+def merge_guards(partial: ir.Block) -> ir.Shape:
+    """The guards of the block that merges partial results, which has only their spatial loops."""
+    return partial.init_guards
+
+
 def rfactor(schedule: Schedule, block: str, variable: str) -> str:
     """Make a reduction axis spatial, with one partial result for each step. Gives the new block."""
     (loops, whole), own = schedule.find(block), schedule.own_loops(block)
@@ -170,7 +175,8 @@ def rfactor(schedule: Schedule, block: str, variable: str) -> str:
         merges.append(replace(store, value=ir.prim(op, target_of(store), partial[point])))
     name = schedule.block_names.fresh(f"{block}_part")
     first = ir.Block(name, axes, rest, tuple(starts) if rest else (), tuple(steps), whole.guards)
-    second = replace(whole, reduce=(variable,), body=tuple(merges), guards=first.init_guards)
+    guards = schedule.rules["rfactor.merge_guards"](first)
+    second = replace(whole, reduce=(variable,), body=tuple(merges), guards=guards)
     nest: list[ir.Stmt] = [first]
     for loop in reversed(own):
         nest = [loop.around(nest)]

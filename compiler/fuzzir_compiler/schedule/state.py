@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from fuzzir_compiler import ir
+from fuzzir_compiler.context import Rules
 from fuzzir_compiler.errors import ScheduleError
 from fuzzir_compiler.ir.verifier.bounds import check_indexing
 from fuzzir_compiler.ir.verifier.declarations import check_type, sizes_in_scope
@@ -39,7 +40,8 @@ def map_blocks(
 class Schedule:
     """Blocks are known by name, which this makes unique, and loops by their block and variable."""
 
-    def __init__(self, kernel: ir.Kernel) -> None:
+    def __init__(self, kernel: ir.Kernel, rules: Rules) -> None:
+        self.rules = rules
         self.block_names = ir.Namer()
         body = map_blocks(
             kernel.body, lambda b: replace(b, name=self.block_names.fresh(b.name or "block"))
@@ -104,6 +106,14 @@ class Schedule:
         for problem in check_indexing(changed, kernel.buffers()):
             raise ScheduleError(problem)
         self.kernel = kernel
+
+    def drop_guard(self, guard: ir.Index) -> None:
+        """One that always holds, so that what was proved under it stays true."""
+
+        def without(block: ir.Block) -> ir.Block:
+            return replace(block, guards=tuple(each for each in block.guards if each != guard))
+
+        self.kernel = replace(self.kernel, body=map_blocks(self.kernel.body, without))
 
 
 def _freedom(block: ir.Block) -> Freedom:

@@ -68,7 +68,7 @@ def _take(step: Step, schedules: Sequence[Schedule], context: Context) -> None:
 def apply_schedule(module: ir.Module, context: Context) -> ir.Module:
     if not context.schedule:
         return module
-    schedules = [Schedule(kernel) for kernel in module.kernels]
+    schedules = [Schedule(kernel, context.rules) for kernel in module.kernels]
     untouched = [schedule.kernel for schedule in schedules]
     for step in context.schedule:
         _take(step, schedules, context)
@@ -78,4 +78,7 @@ def apply_schedule(module: ir.Module, context: Context) -> ir.Module:
     )
 
 
-STEPS: Rules = {}
+STEPS: Rules = {
+    "split.least_remainder": loops.least_remainder,
+    "rfactor.merge_guards": stages.merge_guards,
+}
