@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from fuzzir.campaign.backlog import triage_allowance
-from fuzzir.campaign.jobs import Fuzz, Job, Recheck, Report, Triage
+from fuzzir.campaign.jobs import Explore, Fuzz, Job, Recheck, Report, Triage
 from fuzzir.campaign.summary import Earlier, Entry, Summary
 from fuzzir.campaign.tally import Tally
 from fuzzir.case_reader import load_case
@@ -114,9 +114,11 @@ class Coordinator:
             if allowance := triage_allowance(spent, total, pool.size):
                 known = tally.findings.known()
                 return Triage(tally.backlog.pop(), known, sightings, wrap_up, allowance)
+        triggers = tuple(dict.fromkeys(sighting.trigger for sighting in sightings))
+        if tally.unexplored and left > 0:
+            return Explore(*tally.unexplored.pop(), triggers, left)
         if left <= 0 or not (indices := tally.cursor.take(self._batch_size(pool, left))):
             return None
-        triggers = tuple(dict.fromkeys(sighting.trigger for sighting in sightings))
         return Fuzz(indices, triggers, left, stops_at_failure=pool.is_local)
 
     def _batch_size(self, pool: Pool, left: float) -> int:
@@ -136,6 +138,9 @@ class Coordinator:
                 return self._tally.add_triage(job.waiting, report)
             case Recheck():
                 return self._tally.add_recheck(job, report)
+            case Explore():
+                self._tally.add_neighbour(report)
+                return None
 
     def _finish(self, job: Job, end: End) -> None:
         self._out = [each for each in self._out if each is not job]

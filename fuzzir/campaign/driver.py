@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from fuzzir.campaign.jobs import Fuzz, Job, Recheck, Report, Triage
+from fuzzir.campaign.jobs import Explore, Fuzz, Job, Recheck, Report, Triage
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.steering import Steering
 from fuzzir.case import Case
@@ -16,10 +16,11 @@ from fuzzir.generate.draw import SeededDraw
 from fuzzir.targets import load_target
 from fuzzir.triage.finding import Finding, triage
 from fuzzir.triage.grouping import as_reduced, triage_grouped
-from fuzzir.triage.trigger import Survey, Trigger
+from fuzzir.triage.neighbours import neighbours
+from fuzzir.triage.trigger import Survey, Trigger, sites_in
 from fuzzir.triage.vetting import second_opinion, vetted
 from fuzzir_compiler import ir
-from fuzzir_oracles.judge import Expectation
+from fuzzir_oracles.judge import Expectation, Verdict
 from fuzzir_oracles.outcome import Returned
 
 LONGEST_TRIAGE = 120.0
@@ -67,22 +68,44 @@ class Driver(contextlib.ExitStack):
                 with self._reporting(-1, "recheck") as report:
                     self._recheck(report, job, is_late)
                 yield report
+            case Explore():
+                yield from self._explore(job, is_late)
+
+    def _explore(self, job: Explore, is_late: Callable[[], bool]) -> Iterator[Report]:
+        cases: list[tuple[Case, Expectation]] = []
+        with self._reporting(-1, "generate") as report:
+            cases += (
+                (replace(case, note=f"a neighbour of {job.id}"), expectation)
+                for case, expectation in neighbours(job.case, self._settings.scope, SeededDraw(0))
+                if not self._steering.held(Survey(case), job.triggers)
+            )
+        yield report
+        for case, expectation in cases:
+            if is_late():
+                return
+            with self._reporting(-1) as report:
+                self._run(report, case, expectation)
+            yield report
 
     def _examine(self, report: Report, job: Fuzz) -> None:
         with self._charging(report, "generate"):
             case, expectation, held = self._steered_case(report, job)
         report.operators, report.is_suspected = case.module.operators(), bool(held)
+        verdict = self._run(report, case, expectation)
+        self._steering.record(held, failed=verdict.failure is not None)
+
+    def _run(self, report: Report, case: Case, expectation: Expectation) -> Verdict:
         before = self._checker.sandbox.cpu_seconds
         outcome = self._checker.run(case)
         report.cpu_seconds["target"] = self._checker.sandbox.cpu_seconds - before
         with self._charging(report, "judge"):
             verdict = self._checker.judge(case, outcome, expectation, naming_liberty=True)
         report.verdict = verdict
-        self._steering.record(held, failed=verdict.failure is not None)
         if isinstance(outcome, Returned) and not verdict.defect:
             report.calls, report.fired = _live_calls(case.module), outcome.fired
         if verdict.difference or verdict.failure:
             report.case = case
+        return verdict
 
     def _steered_case(self, report: Report, job: Fuzz) -> tuple[Case, Expectation, list[Trigger]]:
         draw = SeededDraw(report.index)
@@ -153,8 +176,9 @@ class Driver(contextlib.ExitStack):
 
 def _live_calls(module: ir.Module) -> list[tuple[str, str]]:
     """Dead code may never run, and does not count."""
-    live = replace(
-        module, functions=tuple(replace(f, body=ir.live_bindings(f)) for f in module.functions)
+    live = tuple(
+        f if len(body := ir.live_bindings(f)) == len(f.body) else replace(f, body=body)
+        for f in module.functions
     )
-    sites = Survey(Case(live.reachable_from([ir.ENTRY]), ())).sites
-    return [site.call for site in sites if site.call.operator in ir.OPERATORS]
+    sites = sites_in(ir.Module(live).reachable_from([ir.ENTRY]))
+    return [(operator, dtype) for (operator, dtype), _, _ in sites if operator in ir.OPERATORS]

@@ -30,12 +30,18 @@ class Findings:
         self.entries: dict[str, Entry] = {}
         self.earlier: dict[str, Earlier] = {}
         self.sightings: dict[Sighting, None] = {}
+        self.first_by_symptom: dict[tuple[str, ...], Cause] = {}
         self._ids: dict[Cause, str] = {}
         if state := store.state:
             self.entries = {entry.id: entry for entry in entries_in(state["summary"])}
             self.earlier = {each.id: each for each in earlier_in(state["summary"])}
-            self.sightings = dict.fromkeys(map(_read_sighting, state["sightings"]))
+            for saved in state["sightings"]:
+                self.add_sighting(_read_sighting(saved))
             self._ids = {Cause(*cause): name for cause, name in state["causes"]}
+
+    def add_sighting(self, sighting: Sighting) -> None:
+        self.sightings[sighting] = None
+        self.first_by_symptom.setdefault(sighting.symptom, sighting.cause)
 
     def state(self) -> dict[str, Any]:
         return {

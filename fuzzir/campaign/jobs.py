@@ -51,7 +51,17 @@ class Recheck:
     seconds: float
 
 
-Job = Fuzz | Triage | Recheck
+@dataclass(frozen=True)
+class Explore:
+    """Run the neighbours of a finding's case."""
+
+    id: str
+    case: Case
+    triggers: tuple[Trigger, ...]
+    seconds: float
+
+
+Job = Fuzz | Triage | Recheck | Explore
 
 
 @dataclass

@@ -57,11 +57,16 @@ class Settings:
         seed = splitmix.mix(self.seed, index) >> 1
         seed = splitmix.mix(seed, redraws) >> 1 if redraws else seed
         flags = ["--target", self.target] * (self.target != "mini")
-        flags += ["--ops", str(self.ops)] * (self.ops is not None) + self.selection.flags()
-        flags += [word for k, v in self.options.items() for word in ("--option", f"{k}={v}")]
+        flags += self.module_flags() + self.option_flags()
         case, expectation = draw_case(SeededDraw(seed), ops=self.ops, scope=self.scope)
         note = shlex.join(["fuzzir", "gen", "--seed", str(seed), *flags])
         return replace(case, target=self.target, note=note).with_options(self.options), expectation
+
+    def module_flags(self) -> list[str]:
+        return ["--ops", str(self.ops)] * (self.ops is not None) + self.selection.flags()
+
+    def option_flags(self) -> list[str]:
+        return [word for k, v in self.options.items() for word in ("--option", f"{k}={v}")]
 
     def saved(self) -> dict[str, Any]:
         """As JSON, without what belongs to one machine or one start."""

@@ -153,7 +153,7 @@ class Totals:
             self.add_declined(reason, count)
         for account, seconds in summary["cpu_seconds"].items():
             self.cpu_seconds[account] += seconds
-        self.counts.update({key: summary[key] for key in _COUNTS})
+        self.counts.update({key: summary.get(key, 0) for key in _COUNTS})
         self.errors = [*self.errors, *summary["harness_errors"]][:_ERRORS_KEPT]
 
     def described(self) -> Summary:
@@ -181,7 +181,10 @@ class Totals:
         }
 
 
-_COUNTS = "elements", "tight_elements", "avoided_cases", "untriaged_count", "harness_error_count"
+_COUNTS = (
+    *("elements", "tight_elements", "avoided_cases", "neighbour_cases", "neighbour_failures"),
+    *("untriaged_count", "harness_error_count"),
+)
 
 _NUMBER = int, float
 _FINDING = {

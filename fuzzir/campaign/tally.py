@@ -11,13 +11,16 @@ from fuzzir.campaign.leftovers import Differences, Untriaged
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.store import Store
 from fuzzir.campaign.summary import Earlier, Entry, Summary, Totals
+from fuzzir.case import Case
 from fuzzir.generate.scope import ALL_CALLS
 from fuzzir.targets import load_target
 from fuzzir.triage.cause import Cause, is_stated, symptom_of
 from fuzzir.triage.finding import Finding
-from fuzzir.triage.grouping import stated_cause
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status, without_particulars
+
+# Neighbours are numbered from here, apart from the seed's own cases.
+_FIRST_NEIGHBOUR = 10**15
 
 
 class Tally:
@@ -26,6 +29,8 @@ class Tally:
         self.cursor = Cursor(settings, store.state.get("cursor"))
         self.findings, self.backlog = Findings(store), Backlog()
         self._differences, self._untriaged = Differences(store), Untriaged(store)
+        # Findings, by id and case, whose neighbours are still to be run.
+        self.unexplored: list[tuple[str, Case]] = []
         self._stated: Counter[Cause] = Counter()
         self.totals = totals = Totals()
         totals.calls.update({(n, d): 0 for n, each in ir.OPERATORS.items() for d in each.dtypes})
@@ -45,7 +50,7 @@ class Tally:
         if report.error:
             self.totals.add_error(report.index, report.error)
         if report.sighting:
-            self.findings.sightings[report.sighting] = None
+            self.findings.add_sighting(report.sighting)
 
     def add_run(self, report: Report) -> None:
         self.cursor.check_off(report.index)
@@ -67,14 +72,24 @@ class Tally:
             waiting = Waiting(report.index, report.case, verdict, totals.cpu_seconds["total"])
             self._add_failure(waiting, is_suspected=report.is_suspected)
 
+    def add_neighbour(self, report: Report) -> None:
+        if (verdict := report.verdict) is None:
+            return
+        counts, now = self.totals.counts, self.totals.cpu_seconds["total"]
+        counts["neighbour_cases"] += 1
+        if report.case and verdict.failure:
+            counts["neighbour_failures"] += 1
+            index = _FIRST_NEIGHBOUR + counts["neighbour_cases"]
+            self._add_failure(Waiting(index, report.case, verdict, now), is_suspected=False)
+
     def _add_failure(self, waiting: Waiting, *, is_suspected: bool) -> None:
         assert waiting.verdict and waiting.verdict.failure
-        sightings = list(self.findings.sightings)
+        failure = waiting.verdict.failure
+        alike = self.findings.first_by_symptom.get(symptom_of(failure))
         # A known trigger explains only what it has been seen to cause.
-        is_suspected &= any(
-            each.symptom == symptom_of(waiting.verdict.failure) for each in sightings
-        )
-        if cause := stated_cause(waiting.verdict, sightings):
+        is_suspected &= alike is not None
+        # An error that names its own cause needs no run to be recognised.
+        if cause := alike if is_stated(failure) else None:
             # An error that keeps coming has triggers that are not known yet.
             times = self._stated[cause] = self._stated[cause] + (not is_suspected)
             is_worth_a_look = not is_suspected and times > 1 and times.bit_count() == 1
@@ -88,6 +103,7 @@ class Tally:
         """Gives the entry if there is one to announce."""
         found, seconds = report.triaged, waiting.failed_at_cpu_seconds
         entry = self.findings.keep(found, seconds) if isinstance(found, Finding) else None
+        self._queue_neighbours(entry, report)
         cause = found.cause if isinstance(found, Finding) else found
         if cause is not None:
             self._settle(waiting, cause)
@@ -97,6 +113,12 @@ class Tally:
                     self._settle(other, cause)
         return entry
 
+    def _queue_neighbours(self, news: Entry | Earlier | None, report: Report) -> None:
+        # Only a compiler whose runs are dear gives sightings. The others soon get there by chance.
+        is_wanted = report.sighting and isinstance(news, Entry) and not news.reason
+        if news and is_wanted and isinstance(report.triaged, Finding):
+            self.unexplored.append((news.id, report.triaged.case))
+
     def _settle(self, waiting: Waiting, cause: Cause) -> None:
         if self.findings.count(cause, waiting.failed_at_cpu_seconds):
             self.totals.counts["untriaged_count"] -= 1
@@ -104,7 +126,9 @@ class Tally:
 
     def add_recheck(self, job: Recheck, report: Report) -> Entry | Earlier | None:
         if isinstance(report.triaged, Finding):
-            return self.findings.settle(job.id, job.case, report.triaged)
+            news = self.findings.settle(job.id, job.case, report.triaged)
+            self._queue_neighbours(news, report)
+            return news
         if report.verdict and report.verdict.is_clean:
             return self.findings.settle(job.id, job.case, None)
         return None
@@ -140,6 +164,5 @@ def _part(settings: Settings) -> str:
     """Two campaigns with the same one have run the same cases."""
     remainder, count = settings.shard
     words = [f"--seed {settings.seed}", *[f"--shard {remainder or count}/{count}"] * (count > 1)]
-    words += [f"--ops {settings.ops}"] * (settings.ops is not None) + settings.selection.flags()
-    words += [f"--fault {name}" for name in settings.faults]
-    return " ".join(words + [f"--option {k}={v}" for k, v in settings.options.items()])
+    faults = [f"--fault {name}" for name in settings.faults]
+    return " ".join([*words, *settings.module_flags(), *faults, *settings.option_flags()])

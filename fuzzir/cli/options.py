@@ -102,7 +102,10 @@ jobs = click.option(
     "--jobs", type=click.IntRange(1, 1024), metavar="J", help="[default: every core]"
 )
 ops = click.option(
-    "--ops", type=click.IntRange(1), metavar="N", help="Operators in a module. [default: 1 to 17]"
+    "--ops",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Operators in a module. [default: mostly 1 to 17]",
 )
 strict = click.option(
     "--strict", is_flag=True, help="Also fail on results that only the target's contract allows."

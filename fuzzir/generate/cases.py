@@ -34,9 +34,7 @@ def draw_case(
     scope: Scope = EVERYTHING,
 ) -> tuple[Case, Expectation]:
     """The expectation, under the strict contract, comes free: generation has worked it out."""
-    if ops is None:
-        ops = draw.integer(1, 8) + draw.integer(0, 9)
-    if not 1 <= ops <= MAX_OPS:
+    if ops is not None and not 1 <= ops <= MAX_OPS:
         raise UsageError(f"a module may have from 1 to {MAX_OPS} operators, not {ops}")
     case, results = draw_module(draw, ops, scope)
     case = scope.with_settings(draw, case)

@@ -49,3 +49,9 @@ class SeededDraw(Draw):
 
     def integer(self, low: int, high: int) -> int:
         return low + int(self._random() * (high - low + 1))
+
+    def chance(self, probability: float) -> bool:
+        return self._random() < probability
+
+    def choice(self, items: Sequence[_T]) -> _T:
+        return items[int(self._random() * len(items))]

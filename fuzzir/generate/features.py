@@ -3,6 +3,7 @@
 With few features on, those few meet each other often, as they seldom would among all of them.
 """
 
+import functools
 from dataclasses import dataclass, replace
 
 from fuzzir.generate.draw import Draw
@@ -28,10 +29,13 @@ _COMMON = (
 )
 
 
+_Families = dict[str, list[ir.Operator]]
+
+
 @dataclass(frozen=True)
 class Features:
     # Operators by family, so that a large family does not crowd out a small one.
-    families: dict[str, list[ir.Operator]]
+    families: _Families
     dtypes: tuple[str, ...]
     value_classes: tuple[str, ...]
     max_rank: int
@@ -47,18 +51,33 @@ class Features:
     dead_code: bool
     echoes: bool
     gradients: bool
+    motifs: bool
+    affine_kernels: bool
+    # Whether one axis of a shape is often around a multiple of a vector's width, or very long.
+    wide_axes: bool
+    long_axes: bool
 
 
-def draw_features(draw: Draw, scope: Scope = EVERYTHING) -> Features:
-    dtypes = [d for d in ir.DTYPES if draw.chance(_DTYPE_CHANCES.get(d, _OTHER_DTYPE_CHANCE))]
-    usual = "float32" if "float32" in scope.dtypes else min(scope.dtypes)
-    dtypes = [dtype for dtype in dtypes if dtype in scope.dtypes] or [usual]
-    families: dict[str, list[ir.Operator]] = {}
+@functools.lru_cache(maxsize=256)
+def _families(calls: frozenset[tuple[str, str]], dtypes: tuple[str, ...]) -> _Families:
+    families: _Families = {}
     for operator in ir.OPERATORS.values():
-        if any((operator.name, dtype) in scope.calls for dtype in dtypes):
+        if any((operator.name, dtype) in calls for dtype in dtypes):
             families.setdefault(operator.family, []).append(operator)
             if operator.name in _COMMON:
                 families.setdefault("common", []).append(operator)
+    return families
+
+
+def draw_features(draw: Draw, scope: Scope = EVERYTHING, *, long_axes: bool = False) -> Features:
+    dtypes = [d for d in ir.DTYPES if draw.chance(_DTYPE_CHANCES.get(d, _OTHER_DTYPE_CHANCE))]
+    usual = "float32" if "float32" in scope.dtypes else min(scope.dtypes)
+    dtypes = [dtype for dtype in dtypes if dtype in scope.dtypes] or [usual]
+    families = _families(scope.calls, tuple(dtypes))
+    wide_axes = not long_axes and draw.chance(0.08)
+    most = draw.weighted({512: 1, 2048: 1} if wide_axes else {32: 5, 128: 4, 512: 1})
+    # The reference takes some loops of kernels and gradients one step at a time.
+    has_kernels = "kernels" in scope.features and not long_axes
     features = Features(
         families={
             name: draw.some(families[name], draw.choice((0.15, 0.4, 1.0)))
@@ -67,11 +86,11 @@ def draw_features(draw: Draw, scope: Scope = EVERYTHING) -> Features:
         dtypes=tuple(dtypes),
         value_classes=tuple(draw.some(list(VALUE_CLASSES), draw.choice((0.1, 0.3, 0.6)))),
         max_rank=draw.weighted({1: 1, 2: 3, 3: 3, 4: 2, 5: 1}),
-        max_elements=draw.weighted({32: 5, 128: 4, 512: 1}),
+        max_elements=draw.weighted({9_000: 3, 70_000: 1}) if long_axes else most,
         symbolic=draw.chance(0.3) and "symbolic" in scope.features,
         empty_axes=draw.chance(0.08) and "empty_axes" in scope.features,
         constants=draw.chance(0.5),
-        kernels=draw.chance(0.3) and "kernels" in scope.features,
+        kernels=draw.chance(0.3) and has_kernels,
         helpers=draw.chance(0.3),
         tuples=draw.chance(0.35),
         diamonds=draw.chance(0.4),
@@ -80,7 +99,12 @@ def draw_features(draw: Draw, scope: Scope = EVERYTHING) -> Features:
         echoes=draw.chance(0.3),
         gradients=draw.chance(0.1)
         and "gradients" in scope.features
+        and not long_axes
         and not {"float32", "float64"}.isdisjoint(dtypes),
+        motifs=draw.chance(0.45),
+        affine_kernels=draw.chance(0.2) and has_kernels,
+        wide_axes=wide_axes,
+        long_axes=long_axes,
     )
     if scope.neighbourhoods and draw.chance(_NEIGHBOURHOOD_CHANCE):
         # Among all the operators, the few that one rewrite matches would seldom meet.

@@ -3,8 +3,8 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,8 @@ class RejectedError(Exception):
     """This step leads nowhere useful, and is to be undone."""
 
 
-class Leaf(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Leaf:
     """A tensor that later steps may use: a name, or a path of fields into a tuple."""
 
     name: str
@@ -46,13 +47,8 @@ class State:
     operator_count: int = 0
 
     def copy(self) -> "State":
-        return replace(
-            self,
-            params=[*self.params],
-            inputs=[*self.inputs],
-            body=[*self.body],
-            pool={**self.pool},
-        )
+        lists = [*self.params], [*self.inputs], [*self.body]
+        return State(*lists, {**self.pool}, self.callees, self.operator_count)
 
 
 class Graph:
@@ -70,7 +66,11 @@ class Graph:
         self.state = State()
         self.types: dict[str, ir.Type] = {}
         self.values: dict[str, list[Tree]] = {}
+        # A tensor that the next step must take as its first operand.
+        self.focus: str | None = None
+        self._leaves: dict[str, list[Leaf]] = {}
         self._shapes: dict[ir.Shape, list[tuple[int, ...]]] = {}
+        self._counts: dict[ir.Shape, int] = {}
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
@@ -79,7 +79,7 @@ class Graph:
         try:
             yield
         except RejectedError:
-            self.state = saved
+            self.state, self.focus = saved, None
 
     def tensor_type(self, name: str) -> ir.TensorType:
         type_ = self.types[name]
@@ -93,11 +93,14 @@ class Graph:
 
     def element_count(self, shape: ir.Shape) -> int:
         """At most, and with an empty axis counted as 1, since a reduction makes it so."""
-        return max(math.prod(filter(None, sizes)) for sizes in self.shapes(shape))
+        if shape not in self._counts:
+            self._counts[shape] = max(math.prod(filter(None, s)) for s in self.shapes(shape))
+        return self._counts[shape]
 
     def add_input(self, type_: ir.TensorType, tensors: list[ir.TensorData]) -> str:
         state = self.state
-        if ir.size_variables(type_) - ir.bound_variables(type_, *(p.type for p in state.params)):
+        used = ir.variables(*type_.shape)
+        if used and used - ir.bound_variables(type_, *(p.type for p in state.params)):
             raise RejectedError
         name = f"x{len(state.params)}"
         state.params.append(ir.Param(name, type_))
@@ -149,22 +152,30 @@ class Graph:
             raise RejectedError
 
     def _check_scope(self, binding: ir.Binding) -> None:
-        step, declines = step_of(binding, self.types, {}), self.scope.declines
-        if (step.operator, step.dtype) not in self.scope.calls:
+        call, scope = binding.value, self.scope
+        assert isinstance(call, ir.OpCall)
+        dtype = ir.OPERATORS[call.op].dtype_in(call, [self.types[arg] for arg in call.args])
+        if (call.op, dtype) not in scope.calls:
             raise RejectedError
-        if step.operator == "cast" and step.result.dtype not in self.scope.dtypes:
+        if call.op == "cast" and dict(call.attrs)["dtype"] not in scope.dtypes:
             raise RejectedError
-        fixed = (step_of(binding, self.types, sizes) for sizes in self.sizes if sizes)
-        if declines and (declines(step) or any(map(declines, fixed))):
-            raise RejectedError
+        if scope.declines:
+            types = (binding.type, *(self.types[arg] for arg in call.args))
+            fixed = self.sizes if self.sizes[0] and ir.size_variables(*types) else []
+            if any(scope.declines(step_of(binding, self.types, sizes)) for sizes in [{}, *fixed]):
+                raise RejectedError
 
     def _evaluate(self, binding: ir.Binding) -> list[Tree]:
         value = binding.value
         operands = [self.values[arg] for arg in value.args]
         if isinstance(value, ir.MakeTuple):
             return list(zip(*operands, strict=True))
+        if isinstance(value, ir.GetItem):
+            return [tree[value.index] for tree in operands[0] if isinstance(tree, tuple)]
         for tensor in ir.tensors_in(binding.type):
             self.check_size(tensor.shape)
+        if isinstance(value, ir.Constant):
+            return [Bounded.exactly(value.data.array())] * len(self.sizes)
         reference = Reference(self.state.callees)
         try:
             results = [
@@ -181,17 +192,18 @@ class Graph:
 
     def _publish(self, name: str, type_: ir.Type, values: list[Tree]) -> None:
         self.types[name], self.values[name] = type_, values
-        self.state.pool.update(dict.fromkeys(_leaves_of(name, (), type_), False))
+        self._leaves[name] = list(_leaves_of(name, (), type_))
+        self.state.pool.update(dict.fromkeys(self._leaves[name], False))
 
     def _mark_read(self, value: ir.Value) -> None:
         for arg in value.args:
-            for leaf in _leaves_of(arg, (), self.types[arg]):
+            for leaf in self._leaves[arg]:
                 if not isinstance(value, ir.GetItem) or leaf.path[0] == value.index:
                     self.state.pool[leaf] = True
 
     def _check_quality(self, results: list[Tree], operands: list[Tree]) -> None:
         made = list(leaves(tuple(results)))
-        count = sum(tensor.lo.size for tensor in made)
+        count = sum([tensor.lo.size for tensor in made])
         if sum(tensor.tight_count for tensor in made) < 0.9 * count:
             # Ill-conditioned values are where bugs hide, so keep some whose bound still tells.
             telling = sum(np.count_nonzero(tensor.within(0.25)) for tensor in made)
@@ -207,10 +219,12 @@ class Graph:
 
 
 def _share_not_finite(tensors: list[Bounded]) -> float:
-    count = sum(tensor.lo.size for tensor in tensors)
-    return (
-        1 - sum(int(np.count_nonzero(np.isfinite(t.lo))) for t in tensors) / count if count else 0
-    )
+    count = lost = 0
+    for tensor in tensors:
+        count += tensor.lo.size
+        if tensor.is_float:
+            lost += tensor.lo.size - int(np.count_nonzero(np.isfinite(tensor.lo)))
+    return lost / count if count else 0
 
 
 def _leaves_of(name: str, path: tuple[int, ...], type_: ir.Type) -> Iterator[Leaf]:

@@ -5,19 +5,24 @@ import contextlib
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
 from fuzzir.generate import structure
+from fuzzir.generate.affine import add_affine_kernel
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import draw_features
 from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.kernels import add_kernel
+from fuzzir.generate.motifs import add_motif, add_stack
 from fuzzir.generate.operands import fresh
 from fuzzir.generate.operators import add_operator
-from fuzzir.generate.scope import EVERYTHING, Scope
+from fuzzir.generate.scope import Scope
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Tree
 
 _ATTEMPTS = 12
 _RESTARTS = 200
 _MAX_NESTING = 2
+# Such a case costs as much as several others, and so has few operators unless it is told to.
+_LONG_SHARE, _MOST_LONG_OPERATORS = 0.015, 3
+_DEEP_SHARE, _LEAST_STACK = 0.015, 24
 # Between an even share for each family, and one for each operator.
 _FAMILY_WEIGHTS = {
     "common": 4,
@@ -29,16 +34,18 @@ _FAMILY_WEIGHTS = {
 }
 
 
-def draw_module(draw: Draw, operators: int, scope: Scope = EVERYTHING) -> tuple[Case, list[Tree]]:
+def draw_module(draw: Draw, operators: int | None, scope: Scope) -> tuple[Case, list[Tree]]:
     """A valid module with that many operators and kernel calls, inputs for it, and its results."""
     for _ in range(_RESTARTS):
         with contextlib.suppress(RejectedError):
             return _draw_module(draw, operators, scope)
-    raise UsageError(f"the target takes too little to make a module of {operators} operators")
+    size = "" if operators is None else f" of {operators} operators"
+    raise UsageError(f"the target takes too little to make a module{size}")
 
 
-def _draw_module(draw: Draw, operators: int, scope: Scope) -> tuple[Case, list[Tree]]:
-    features = draw_features(draw, scope)
+def _draw_module(draw: Draw, operators: int | None, scope: Scope) -> tuple[Case, list[Tree]]:
+    long_axes = (operators or 0) <= _MOST_LONG_OPERATORS and draw.chance(_LONG_SHARE)
+    features = draw_features(draw, scope, long_axes=long_axes)
     if not features.families:
         raise RejectedError
     # The first set has ordinary sizes. One compilation then also serves the awkward ones.
@@ -47,13 +54,30 @@ def _draw_module(draw: Draw, operators: int, scope: Scope) -> tuple[Case, list[T
     for _ in range(draw.integer(1, 2) if names else draw.weighted({0: 4, 1: 1})):
         sizes.append({name: draw.weighted({1: 3, 0: 2, 2: 1, 3: 1, 5: 1, 8: 1}) for name in names})
     graph = Graph(draw, features, sizes, scope)
+    if operators is None and long_axes:
+        operators = draw.integer(1, _MOST_LONG_OPERATORS)
+    elif operators is None and draw.chance(_DEEP_SHARE):
+        _stack(graph, draw.integer(_LEAST_STACK, 3 * _LEAST_STACK))
+        operators = 1
+    return grown(graph, operators or draw.integer(1, 8) + draw.integer(0, 9))
+
+
+def grown(graph: Graph, operators: int) -> tuple[Case, list[Tree]]:
+    """The case, once the graph has at least that many operators."""
     _grow(graph, operators, 0)
     result = structure.add_result(graph, list(graph.state.pool))
     state = graph.state
     main = ir.Function(ir.ENTRY, tuple(state.params), tuple(state.body), result)
     module = ir.Module((*state.callees.functions, main), state.callees.kernels)
-    inputs = tuple(tuple(tensors[n] for tensors in state.inputs) for n in range(len(sizes)))
+    inputs = tuple(tuple(tensors[n] for tensors in state.inputs) for n in range(len(graph.sizes)))
     return Case(module, inputs), graph.values[result]
+
+
+def _stack(graph: Graph, room: int) -> None:
+    for _ in range(_ATTEMPTS):
+        with graph.attempt():
+            add_stack(graph, room)
+            return
 
 
 def _grow(graph: Graph, goal: int, nesting: int) -> None:
@@ -79,6 +103,8 @@ def _step(graph: Graph, goal: int, nesting: int) -> None:
         "tuple": 4 * features.tuples,
         "diamond": 2 * (features.diamonds and goal - count >= 2),
         "alias": features.tuples,
+        "motif": 9 * features.motifs,
+        "affine": 5 * features.affine_kernels,
         "echo": 6 * features.echoes,
         "gradient": 8 * (features.gradients and nesting == 0),
     }
@@ -94,6 +120,10 @@ def _step(graph: Graph, goal: int, nesting: int) -> None:
                 graph, min(goal, count + draw.integer(1, 4 if step == "helper" else 2)), nesting + 1
             )
             structure.outline(graph, before, gradient=step == "gradient")
+        case "motif":
+            add_motif(graph, goal - count)
+        case "affine":
+            add_affine_kernel(graph)
         case "echo":
             structure.add_echo(graph)
         case "tuple":

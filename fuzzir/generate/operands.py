@@ -11,6 +11,12 @@ from fuzzir_compiler import ir
 # Mostly small, and some around the widths of vectors.
 _SIZES = {2: 8, 3: 8, 4: 7, 1: 6, 5: 4, 6: 4, 7: 2, 8: 3, 9: 1, 12: 1, 16: 1, 17: 1, 33: 1}
 _RECENT = 24
+# Vectors and their unrolled loops.
+_WIDTHS = (8, 16, 32, 48, 64, 128, 256)
+# Past 2,048 float16 cannot count by ones, and past 65,504 it cannot hold the count at all.
+_LENGTHS = (2_049, 2_304, 4_096, 4_099, 8_191, 65_505, 65_536, 69_001)
+# The constants that optimisers have rules for.
+SPECIAL_NUMBERS = (0, 1, -1, 2, 0.5, -0.0)
 
 Fits = Callable[[ir.TensorType], bool]
 
@@ -33,10 +39,29 @@ def draw_shape(graph: Graph, min_rank: int = 0, rank: int | None = None) -> ir.S
     if rank is None:
         rank = 0 if draw.chance(0.04) else max(draw.integer(1, features.max_rank) for _ in range(2))
     shape = [draw_size(graph) for _ in range(max(rank, min_rank))]
-    for axis in draw.shuffled(range(len(shape))):
-        for smaller in (2, 1):
-            if graph.element_count(tuple(shape)) > features.max_elements:
-                shape[axis] = smaller
+    axes = range(len(shape))
+    if shape and (features.wide_axes or features.long_axes):
+        large = draw.choice(axes) if draw.chance(0.4) else axes[-1]
+        shape[large] = _draw_large_size(graph)
+        return _fitted(graph, shape, [axis for axis in axes if axis != large])
+    return _fitted(graph, shape, axes)
+
+
+def _draw_large_size(graph: Graph) -> int:
+    draw, most = graph.draw, graph.features.max_elements
+    if graph.features.long_axes:
+        return draw.choice([length for length in _LENGTHS if most / 5 < length <= most])
+    return draw.choice(_WIDTHS) + draw.choice((0, 0, 1, -1, 3))
+
+
+def _fitted(graph: Graph, shape: list[ir.Index], axes: Sequence[int]) -> ir.Shape:
+    """With as many of those axes shortened as it takes."""
+    most = graph.features.max_elements
+    if graph.element_count(tuple(shape)) > most:
+        for axis in graph.draw.shuffled(axes):
+            for smaller in (2, 1):
+                if graph.element_count(tuple(shape)) > most:
+                    shape[axis] = smaller
     return tuple(shape)
 
 
@@ -75,18 +100,22 @@ def fresh(
         type_ = ir.TensorType(shape, dtype)
         return graph.add_input(type_, draw_tensors(draw, value_class, dtype, shapes))
     if draw.chance(0.45):
-        # The constants that optimisers have rules for.
-        filled = np.full(shapes[0], draw.choice((0, 1, -1, 2, 0.5, -0.0)))
-        data = ir.TensorData.of(
-            (filled if ir.is_float(dtype) else filled.astype(int)).astype(dtype)
-        )
-    else:
-        (data,) = draw_tensors(draw, value_class, dtype, shapes[:1])
-    return graph.add(ir.Constant(data), "c")
+        return filled(graph, draw.choice(SPECIAL_NUMBERS), shapes[0], dtype)
+    return graph.add(ir.Constant(draw_tensors(draw, value_class, dtype, shapes[:1])[0]), "c")
+
+
+def filled(graph: Graph, number: float, shape: tuple[int, ...], dtype: str) -> str:
+    values = np.full(shape, number if ir.is_float(dtype) else int(number))
+    return graph.add(ir.Constant(ir.TensorData.of(values.astype(dtype))), "c")
 
 
 def existing(graph: Graph, fits: Fits) -> str | None:
     """Prefers what nothing reads yet, and then what is recent, so that graphs grow deep."""
+    if (focus := graph.focus) is not None:
+        if not fits(graph.tensor_type(focus)):
+            raise RejectedError
+        graph.focus = None
+        return focus
     weights: dict[Leaf, int] = {}
     for age, (leaf, read) in enumerate(reversed(graph.state.pool.items())):
         if age >= _RECENT and weights:
@@ -98,7 +127,7 @@ def existing(graph: Graph, fits: Fits) -> str | None:
 
 def operand(graph: Graph, dtypes: Sequence[str], min_rank: int = 0) -> str:
     """The first operand of a step, which the others are then made to suit."""
-    if not graph.draw.chance(0.08):
+    if graph.focus or not graph.draw.chance(0.08):
         found = existing(graph, lambda type_: type_.dtype in dtypes and type_.rank >= min_rank)
         if found is not None:
             return found
@@ -112,7 +141,7 @@ def accumulated(
 
     Cancellation and overflow need values that few operators would pass on, so some come fresh.
     """
-    if graph.draw.chance(0.2):
+    if not graph.focus and graph.draw.chance(0.2):
         hard = graph.draw.weighted({"offset": 3, "huge": 1, "tiny": 1})
         shape = draw_shape(graph, min_rank, rank)
         return fresh(graph, shape, draw_dtype(graph, dtypes), constant=0, value_class=hard)
@@ -143,6 +172,15 @@ def companion(graph: Graph, shape: ir.Shape, dtype: str, fits: Fits | None = Non
 
 def broadcasts(a: ir.Shape, b: ir.Shape) -> bool:
     return all(x == y or 1 in (x, y) for x, y in zip(reversed(a), reversed(b), strict=False))
+
+
+def beside(graph: Graph, x: str, dtype: str) -> str:
+    """An operand that broadcasts with `x`."""
+    type_ = graph.tensor_type(x)
+    if dtype == type_.dtype and graph.features.repeated_operands and graph.draw.chance(0.3):
+        return x
+    shape = draw_broadcastable(graph, type_.shape)
+    return companion(graph, shape, dtype, lambda other: broadcasts(other.shape, type_.shape))
 
 
 def draw_broadcastable(graph: Graph, shape: ir.Shape) -> ir.Shape:

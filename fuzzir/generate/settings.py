@@ -9,7 +9,7 @@ from fuzzir_compiler.pipeline import DEFAULT_PASSES, GRADIENT, LEGALIZE, PLAN_ME
 from fuzzir_compiler.schedule.steps import PRIMITIVES
 
 # A level above 0 costs about ten cases at level 0, and mostly tests LLVM.
-_LLVM_LEVELS = {0: 94, 1: 2, 2: 3, 3: 1}
+_LLVM_LEVELS = {0: 97, 1: 1, 2: 1, 3: 1}
 
 
 def with_settings(draw: Draw, case: Case) -> Case:
@@ -25,7 +25,7 @@ def with_settings(draw: Draw, case: Case) -> Case:
     # Verifying after every pass costs a sixth of a case. A failing case gets it in triage.
     if draw.chance(0.75):
         options["verify_each"] = False
-    schedule = draw_schedule(draw) if draw.chance(0.2) else ()
+    schedule = draw_schedule(draw) if draw.chance(0.35 if case.module.kernels else 0.15) else ()
     return replace(case, passes=_draw_passes(draw, case.module), schedule=schedule).with_options(
         options
     )

@@ -1,4 +1,4 @@
-"""Modules of one operator, with the generator's shapes and attributes and ordinary values."""
+"""Modules of one operator, with the generator's shapes and attributes."""
 
 from dataclasses import replace
 
@@ -6,31 +6,55 @@ from fuzzir.case import Case
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import draw_features
 from fuzzir.generate.graph import Graph
-from fuzzir.generate.operators import add_operator
+from fuzzir.generate.operators import add_operator, apply_operator
 from fuzzir.generate.scope import EVERYTHING, Scope
 from fuzzir_compiler import ir
 
-_ATTEMPTS = 200
+_ATTEMPTS, _ATTEMPTS_BY_RANK = 200, 6
+_IMAGE_RANK = 4
 
 
 def draw_single_call(
     draw: Draw, name: str, dtype: str, scope: Scope = EVERYTHING, *, empty_axes: bool = False
 ) -> Case | None:
-    """None if the scope leaves no such call."""
+    """On ordinary values. None if the scope leaves no such call."""
     for _ in range(_ATTEMPTS):
-        features = replace(
-            draw_features(draw),
-            dtypes=(dtype,),
-            value_classes=("ordinary", "positive"),
-            empty_axes=empty_axes and draw.chance(0.1),
-            symbolic=False,
-            constants=False,
-            repeated_operands=False,
-            echoes=False,
-        )
-        graph = Graph(draw, features, [{}], scope)
+        graph = _plain_graph(draw, dtype, scope, empty_axes=empty_axes and draw.chance(0.1))
         with graph.attempt():
-            result = add_operator(graph, ir.OPERATORS[name])
-            main = ir.Function(ir.ENTRY, tuple(graph.state.params), tuple(graph.state.body), result)
-            return Case(ir.Module((main,)), (tuple(each[0] for each in graph.state.inputs),))
+            return _case(graph, add_operator(graph, ir.OPERATORS[name]))
     return None
+
+
+def draw_call_on(draw: Draw, name: str, values: ir.Array, scope: Scope) -> Case | None:
+    """The first operand has those values, under as many leading axes of size 1 as it needs."""
+    for rank in range(values.ndim, max(values.ndim, _IMAGE_RANK) + 1):
+        data = ir.TensorData.of(values.reshape((1,) * (rank - values.ndim) + values.shape))
+        for _ in range(_ATTEMPTS_BY_RANK):
+            graph = _plain_graph(draw, data.dtype, scope, empty_axes=True, least_room=values.size)
+            with graph.attempt():
+                x = graph.add_input(data.type, [data])
+                return _case(graph, apply_operator(graph, name, x))
+    return None
+
+
+def _plain_graph(
+    draw: Draw, dtype: str, scope: Scope, *, empty_axes: bool, least_room: int = 0
+) -> Graph:
+    features = replace(
+        draw_features(draw),
+        dtypes=(dtype,),
+        value_classes=("ordinary", "positive"),
+        max_elements=max(draw.weighted({32: 5, 128: 4, 512: 1}), least_room),
+        empty_axes=empty_axes,
+        symbolic=False,
+        constants=False,
+        repeated_operands=False,
+        echoes=False,
+        wide_axes=False,
+    )
+    return Graph(draw, features, [{}], scope)
+
+
+def _case(graph: Graph, result: str) -> Case:
+    main = ir.Function(ir.ENTRY, tuple(graph.state.params), tuple(graph.state.body), result)
+    return Case(ir.Module((main,)), (tuple(each[0] for each in graph.state.inputs),))

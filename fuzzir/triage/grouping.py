@@ -29,14 +29,6 @@ class Sighting:
     is_per_operator: bool
 
 
-def stated_cause(verdict: Verdict, sightings: Sequence[Sighting]) -> Cause | None:
-    """An error that names its own cause needs no run to be recognised."""
-    assert verdict.failure
-    if not is_stated(verdict.failure):
-        return None
-    return next((s.cause for s in sightings if s.symptom == symptom_of(verdict.failure)), None)
-
-
 def triage_grouped(
     checker: Checker,
     case: Case,

@@ -53,7 +53,7 @@ class Survey:
 
     def __init__(self, case: Case) -> None:
         self.case = case
-        self.sites = list(_sites(case.module))
+        self.sites = list(sites_in(case.module))
 
     @cached_property
     def _traces(self) -> list[Trace]:
@@ -113,7 +113,7 @@ class Survey:
         return frozenset(traits)
 
 
-def _sites(module: ir.Module) -> Iterator[Site]:
+def sites_in(module: ir.Module) -> Iterator[Site]:
     for function in module.functions:
         types = function.types()
         for binding in function.body:

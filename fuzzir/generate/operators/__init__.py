@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from fuzzir.generate.graph import Graph
+from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.operators import elementwise, image, network, reduction, shape
 from fuzzir_compiler import ir
 
@@ -18,3 +18,12 @@ RULES: Mapping[str, Callable[[Graph, ir.Operator], str]] = {
 
 def add_operator(graph: Graph, operator: ir.Operator) -> str:
     return RULES[operator.name](graph, operator)
+
+
+def apply_operator(graph: Graph, name: str, x: str) -> str:
+    """A call whose first operand is `x`."""
+    graph.focus = x
+    result = add_operator(graph, ir.OPERATORS[name])
+    if graph.focus:
+        raise RejectedError
+    return result

@@ -4,17 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from fuzzir.generate.graph import Graph
-from fuzzir.generate.operands import broadcasts, companion, draw_broadcastable, fresh, operand
+from fuzzir.generate.operands import beside, draw_broadcastable, fresh, operand
 from fuzzir_compiler import ir
-
-
-def _beside(graph: Graph, x: str, dtype: str) -> str:
-    """An operand that broadcasts with `x`."""
-    type_ = graph.tensor_type(x)
-    if dtype == type_.dtype and graph.features.repeated_operands and graph.draw.chance(0.3):
-        return x
-    shape = draw_broadcastable(graph, type_.shape)
-    return companion(graph, shape, dtype, lambda other: broadcasts(other.shape, type_.shape))
 
 
 def _map(graph: Graph, operator: ir.Operator) -> str:
@@ -23,7 +14,7 @@ def _map(graph: Graph, operator: ir.Operator) -> str:
     shared = [role for role in operator.operands if role not in operator.operand_dtypes]
     place = graph.draw.choice(shared)
     args = [
-        x if role == place else _beside(graph, x, operator.operand_dtypes.get(role, [dtype])[0])
+        x if role == place else beside(graph, x, operator.operand_dtypes.get(role, [dtype])[0])
         for role in operator.operands
     ]
     return graph.add_operator(operator.name, *args)

@@ -96,6 +96,8 @@ def _attention(graph: Graph, operator: ir.Operator) -> str:
     type_ = graph.tensor_type(query)
     batch, length, heads, features = type_.shape
     keys = draw_size(graph) if draw.chance(0.4) else length
+    if graph.features.long_axes or graph.features.wide_axes:
+        graph.check_size((batch, heads, length, keys))
     key = companion(graph, (batch, keys, heads, features), type_.dtype)
     width = draw_size(graph) if draw.chance(0.3) else features
     value = companion(graph, (batch, keys, heads, width), type_.dtype)

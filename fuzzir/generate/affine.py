@@ -1,0 +1,107 @@
+"""Random kernels that gather through affine, floordiv and floormod indices.
+
+The input is made to fit the indices, and its elements differ, so that any wrong index shows.
+"""
+
+import math
+from dataclasses import replace
+
+from fuzzir.generate.draw import Draw
+from fuzzir.generate.graph import Graph, RejectedError
+from fuzzir.generate.operands import draw_dtype, draw_size, fresh, operand
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir import Index, symbolic
+
+_DIVISORS = (2, 2, 3, 4, 4, 5, 6, 8, 12, 16)
+_LONGEST_AXIS = 200
+
+
+def add_affine_kernel(graph: Graph) -> None:
+    draw, state = graph.draw, graph.state
+    sizes = [draw_size(graph) for _ in range(draw.weighted({1: 2, 2: 5, 3: 3}))]
+    loops = tuple((f"i{number}", size) for number, size in enumerate(sizes))
+    graph.check_bound(sizes)
+    graph.check_size(tuple(sizes))
+    ranges = ir.Ranges(loops)
+    if draw.chance(0.3):
+        x = operand(graph, ir.NUMBERS, min_rank=1)
+        shape = graph.tensor_type(x).shape
+        at = tuple(_within(draw, _draw_index(draw, loops, 1), size, ranges) for size in shape)
+    else:
+        indices = [_draw_index(draw, loops, 2) for _ in range(draw.weighted({1: 3, 2: 1}))]
+        at, shape = zip(*(_with_axis(draw, index, ranges) for index in indices), strict=True)
+        x = fresh(graph, shape, draw_dtype(graph, ir.NUMBERS), constant=0.1, value_class="ordinary")
+    source = ir.Buffer("a", shape, graph.tensor_type(x).dtype)
+    kept = len(loops) - (draw.integer(1, len(loops)) if draw.chance(0.35) else 0)
+    out = ir.Buffer("out", tuple(sizes[:kept]), source.dtype)
+    body = ir.loop_nest(loops, _block(draw, out, loops, kept, source[at]))
+    passed = sorted(ir.variables(*sizes, *shape) - ir.bound_variables(source.type, out.type))
+    kernel = ir.Kernel(f"gather{len(state.callees.kernels)}", (source, out), (), body, (*passed,))
+    # The verifier may refuse what it cannot prove, and that would be no bug.
+    if not all(map(ranges.proves_within, at, shape)):
+        raise RejectedError
+    state.callees = replace(state.callees, kernels=(*state.callees.kernels, kernel))
+    graph.add(ir.CallTIR(kernel.name, (x,), out.type, tuple(map(ir.var, passed))))
+
+
+def _block(draw: Draw, out: ir.Buffer, loops: ir.Loops, kept: int, value: ir.Expr) -> ir.Block:
+    """The loops after the first `kept` reduce."""
+    names = tuple(name for name, _ in loops)
+    point = tuple(map(ir.var, names[:kept]))
+    if draw.chance(0.25):
+        sides = (ir.IndexValue(_draw_index(draw, loops, 1)), ir.IndexValue(draw.integer(0, 3)))
+        condition = ir.prim(draw.choice(ir.COMPARISONS), *sides)
+        value = ir.Select(condition, value, ir.literal(1, out.dtype))
+    if draw.chance(0.2):
+        value += ir.cast(ir.IndexValue(_draw_index(draw, loops, 2) % 64), out.dtype)
+    if kept == len(loops):
+        return ir.Block("out", names, (), (), (ir.Store("out", point, value),))
+    init = ir.Store("out", point, ir.literal(draw.choice((0, 0, 1)), out.dtype))
+    update = ir.prim(draw.weighted({"add": 5, "maximum": 1, "minimum": 1}), out[point], value)
+    return ir.Block("out", names[:kept], names[kept:], (init,), (ir.Store("out", point, update),))
+
+
+def _draw_index(draw: Draw, loops: ir.Loops, depth: int) -> Index:
+    """Strides and divisors share factors, since that is what simplifiers have rules for."""
+    base = draw.choice(_DIVISORS)
+    index: Index = draw.integer(-base, base) if draw.chance(0.4) else 0
+    for name, _ in draw.some(loops, 0.7):
+        term: Index = ir.var(name)
+        if depth > 1 and draw.chance(0.3):
+            term = _draw_index(draw, loops, depth - 1)
+        elif draw.chance(0.2):
+            # Both digits of one variable, as a split or a change of layout leaves them.
+            index += term // base * draw.choice((base, base, -base, 1, 2 * base))
+            term %= base
+        index += term * draw.choice((1, 1, 1, -1, -1, base, base, -base, 2, 3, 2 * base))
+    divisor = base * draw.choice((1, 1, 2, 3))
+    match draw.weighted({"plain": 3, "floormod": 4, "floordiv": 4, "both": 1, "min": 1, "max": 1}):
+        case "floormod":
+            return index % divisor
+        case "floordiv":
+            return index // divisor
+        case "both":
+            return index // base % draw.choice(_DIVISORS)
+        case "min" | "max" as operation:
+            return symbolic.OPERATIONS[operation](index, draw.integer(0, base))
+    return index
+
+
+def _with_axis(draw: Draw, index: Index, ranges: ir.Ranges) -> tuple[Index, int]:
+    """The index moved to start at about 0, and a size that holds it."""
+    low, high = ranges.interval(index)
+    if not math.isfinite(high - low) or high - low >= _LONGEST_AXIS:
+        size = draw.choice(_DIVISORS)
+        return index % size, size
+    # With room to spare, a wrong index may pass the verifier and go on to give a wrong value.
+    before, after = draw.weighted({0: 2, 1: 1, 8: 1}), draw.weighted({0: 2, 1: 1, 8: 1})
+    return index - int(low) + before, int(high - low) + 1 + before + after
+
+
+def _within(draw: Draw, index: Index, size: Index, ranges: ir.Ranges) -> Index:
+    if not isinstance(size, int) or size == 0:
+        raise RejectedError
+    if ranges.proves_within(index, size):
+        return index
+    clamped = symbolic.minimum(symbolic.maximum(index, 0), size - 1)
+    return clamped if draw.chance(0.25) else index % size

@@ -1,0 +1,57 @@
+"""Cases from a bug's neighbourhood: its shapes, values and settings on sibling operators.
+
+Siblings are often written by copying one another, and then mended one at a time.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fuzzir.case import Case
+from fuzzir.generate.draw import Draw
+from fuzzir.generate.scope import Scope
+from fuzzir.generate.single_calls import draw_call_on
+from fuzzir.triage.shrink.edits import splice, with_function
+from fuzzir.triage.shrink.excerpts import traces_of
+from fuzzir.triage.shrink.retype import retyped
+from fuzzir_compiler import ir
+from fuzzir_oracles.bounded import Bounded
+from fuzzir_oracles.judge import Expectation, expect
+
+_MOST_CALLS, _MOST_SIBLINGS = 3, 12
+
+
+def neighbours(case: Case, scope: Scope, draw: Draw) -> Iterator[tuple[Case, Expectation]]:
+    """For a reduced case. Each is valid and defined."""
+    main, trace = case.module.main, traces_of(case)[0]
+    types = main.types()
+    calls = [(b, b.value) for b in main.body if isinstance(b.value, ir.OpCall)]
+    for binding, call in calls[-_MOST_CALLS:]:
+        dtype = ir.OPERATORS[call.op].dtype_in(call, [types[arg] for arg in call.args])
+        first = trace.get((main.name, call.args[0])) if call.args else None
+        for name in _siblings(call.op, dtype, scope)[: _MOST_SIBLINGS // len(calls[-_MOST_CALLS:])]:
+            variant = _in_place(case, binding, call, ir.OPERATORS[name])
+            if variant is None and isinstance(first, Bounded):
+                lone = draw_call_on(draw, name, first.sample(), scope)
+                variant = lone and replace(case, module=lone.module, inputs=lone.inputs)
+            if variant and not (expectation := expect(variant.module, variant.arrays())).problem:
+                yield replace(variant, expect="pass", open_bug=""), expectation
+
+
+def _siblings(name: str, dtype: str, scope: Scope) -> list[str]:
+    """The nearest first. The table of operators keeps relatives side by side."""
+    places = {each: place for place, each in enumerate(ir.OPERATORS)}
+    others = (each for each in places if each != name and (each, dtype) in scope.calls)
+    return sorted(others, key=lambda each: abs(places[each] - places[name]))
+
+
+def _in_place(
+    case: Case, binding: ir.Binding, call: ir.OpCall, sibling: ir.Operator
+) -> Case | None:
+    """With whichever attributes and optional operands the sibling has too."""
+    count = len(call.args) - len(call.keywords)
+    named = dict(zip(call.keywords, call.args[count:], strict=True), **dict(call.attrs))
+    shared = {key: v for key, v in named.items() if key in (*sibling.attrs, *sibling.optional)}
+    value = ir.op_call(sibling.name, call.args[:count], shared)
+    main = splice(case.module.main, binding.name, [replace(binding, value=value)])
+    module = retyped(with_function(case.module, main))
+    return None if module is None else replace(case, module=module)
