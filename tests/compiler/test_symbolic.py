@@ -1,5 +1,8 @@
 """The normal form and the prover, against enumeration."""
 
+import copy
+import pickle
+
 from hypothesis import given, settings
 
 from fuzzir_compiler import ir
@@ -27,3 +30,9 @@ def test_the_prover_proves_what_kernels_need():
     assert ir.Ranges((("i", n), ("j", 4))).proves_within((4 * i + j) // 2, 2 * n)
     assert ir.Ranges((("i", n),)).proves_within((i - 3) % n, n)
     assert not ir.Ranges((("i", (n + 1) // 2),)).proves_within(2 * i + 1, n)
+
+
+def test_equal_polynomials_are_one_object_however_they_were_made():
+    size = (ir.var("p") + 1) * (ir.var("q") // 2)
+    assert size is ir.var("q") // 2 + ir.var("q") // 2 * ir.var("p")
+    assert pickle.loads(pickle.dumps(size)) is copy.deepcopy(size) is size

@@ -20,7 +20,7 @@ def annotate_patterns(module: ir.Module, context: Context) -> ir.Module:
 
 def pattern_of(kernel: ir.Kernel) -> Pattern:
     blocks = [block for _, block in ir.blocks_in(kernel.body)]
-    stores = ir.stores_in(kernel.body)
+    stores = [store for block in blocks for store in block.init + block.body]
     outputs = {store.buffer for store in stores} & {buffer.name for buffer in kernel.params}
     reductions = [block for block in blocks if block.reduce]
     if len(outputs) != 1 or len(reductions) > _MAX_REDUCTIONS:

@@ -131,6 +131,9 @@ def _fuses_injective(source: Pattern, path: Pattern, between: Pattern, sink: Pat
 
 
 def _try_merge(source: _Node, sink: _Node, rule: _Rule, context: Context) -> None:
+    # Most merges fail whatever lies between, and need no walk.
+    if not rule(source.group.pattern, source.path_pattern, Pattern.ELEMENTWISE, sink.group.pattern):
+        return
     max_size = context.options.max_group_size
     on_paths, pending = {source}, [source]
     while pending and len(on_paths) <= max_size:

@@ -137,7 +137,7 @@ class _Fuser:
             self._scratch.append(self._buffer(buffer.name, type_))
             renamed[buffer.name] = self._scratch[-1].name
         # The callee's loop variables must not capture this function's sizes.
-        loop_variables = ir.loop_variables(callee.body)
+        loop_variables = ir.loop_variables(callee.body) if self._sizes else set()
         free = ir.Namer(self._sizes | loop_variables)
         sizes |= {name: ir.var(free.fresh(name)) for name in sorted(loop_variables & self._sizes)}
         changes = {name: size for name, size in sizes.items() if ir.as_variable(size) != name}

@@ -21,16 +21,13 @@ def plan_memory(module: ir.Module, context: Context) -> ir.Module:
 
 def _overwritable(call: ir.CallTIR, kernel: ir.Kernel) -> set[int]:
     """The arguments of the output's type that are read only at the element being written."""
-    store = ir.stores_in(kernel.body)[0]
-    if len(kernel.body) != 1 or as_definition(kernel.body[0], kernel.buffers()) is None:
+    inputs, output = enumerate(kernel.params[: len(call.args)]), kernel.params[-1].type
+    alike = {n: buffer.name for n, buffer in inputs if buffer.type == output}
+    if not alike or len(kernel.body) != 1 or not as_definition(kernel.body[0], kernel.buffers()):
         return set()
+    (store,) = ir.stores_in(kernel.body)
     elsewhere = {load.buffer for load in ir.loads_in(store.value) if load.indices != store.indices}
-    inputs = enumerate(kernel.params[: len(call.args)])
-    return {
-        n
-        for n, buffer in inputs
-        if buffer.type == kernel.params[-1].type and buffer.name not in elsewhere
-    }
+    return {n for n, name in alike.items() if name not in elsewhere}
 
 
 def _fits(tensor: ir.TensorType, capacity: ir.Index) -> bool:
@@ -74,9 +71,8 @@ def _plan(function: ir.Function, module: ir.Module, context: Context) -> ir.Func
             shared = slot_to_overwrite(call, position)
             slots = list(map(take_slot, outputs)) if shared is None else [shared]
             slot_of |= {(binding.name, index): slot for index, slot in enumerate(slots)}
-            binding = replace(
-                binding, value=replace(call, slots=tuple(slots), in_place=shared is not None)
-            )
+            planned = replace(call, slots=tuple(slots), in_place=shared is not None)
+            binding = ir.Binding(binding.name, binding.type, planned)
         body.append(binding)
         free += [slot_of[tensor] for tensor in dying.get(position, ()) if tensor in slot_of]
     return replace(function, body=tuple(body))

@@ -42,14 +42,15 @@ def rewrite_dataflow_reshape(module: ir.Module, context: Context) -> ir.Module:
 
 def _read_in_order(kernel: ir.Kernel, rules: Rules) -> tuple[ir.Load, bool] | None:
     """The load that gives each output element in turn, and whether it is cast on the way."""
-    buffers = kernel.buffers()
-    copy = as_definition(kernel.body[0], buffers) if len(kernel.body) == 1 else None
-    if copy is None or copy.buffer != kernel.params[-1]:
+    if len(kernel.body) != 1 or len(stores := ir.stores_in(kernel.body)) != 1:
         return None
-    load = copy.value
+    load, buffers = stores[0].value, kernel.buffers()
     while isinstance(load, ir.Cast):
         load = load.value
     if not isinstance(load, ir.Load) or (source := buffers[load.buffer]) not in kernel.params:
+        return None
+    copy = as_definition(kernel.body[0], buffers)
+    if copy is None or copy.buffer != kernel.params[-1]:
         return None
     if not same_size(ir.product(source.shape), ir.product(copy.buffer.shape)):
         return None

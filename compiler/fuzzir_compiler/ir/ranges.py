@@ -50,12 +50,17 @@ class Ranges:
     def proves_within(self, index: Index, size: Index) -> bool:
         if (symbolic.as_variable(index), size) in self.loops:
             return True
-        return self.proves(index) and self.proves(size - 1 - index)
+        low, high = self.interval(index)
+        return (low >= 0 or _proves(self, index)) and (
+            (isinstance(size, int) and high < size) or self.proves(size - 1 - index)
+        )
 
     def interval(self, index: Index) -> Interval:
         """Numeric bounds from the loop extents alone."""
         if isinstance(index, int):
             return index, index
+        if index.atom is not None:
+            return self._atom_interval(index.atom)
         low: float = 0
         high: float = 0
         for monomial, coefficient in index.terms:
@@ -129,6 +134,8 @@ def same_size(a: Index, b: Index) -> bool:
 
 
 def _multiply(a: Interval, b: Interval) -> Interval:
+    if b[0] >= 0 and a[0] == a[1] != 0:  # A coefficient, as nearly always.
+        return (a[0] * b[0], a[0] * b[1]) if a[0] > 0 else (a[0] * b[1], a[0] * b[0])
     corners = [x * y if x and y else 0 for x in a for y in b]
     return min(corners), max(corners)
 
@@ -139,6 +146,7 @@ def _floor(a: float, b: float) -> float:
     return -(a < 0) if math.isinf(b) else a // b
 
 
+@functools.lru_cache(maxsize=4096)
 def _factor_out(index: Index, atom: Atom) -> tuple[Index, Index]:
     """`(slope, rest)` with `index == slope * atom + rest`."""
     slope, rest = [], []

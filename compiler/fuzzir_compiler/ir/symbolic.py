@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import functools
 import math
+import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
@@ -25,37 +27,48 @@ class Atom(NamedTuple):
 Monomial: TypeAlias = tuple[Atom, ...]
 Term: TypeAlias = tuple[Monomial, int]
 
+_ALIVE: weakref.WeakValueDictionary[tuple[Term, ...], Sym] = weakref.WeakValueDictionary()
+_ALIVE_LOCK = threading.RLock()
+# Kernels have the same few loop variables and sizes, so the same arithmetic comes up again.
+_remembered = functools.lru_cache(maxsize=4096, typed=True)
+
 
 class Sym:
-    """An immutable polynomial that is not constant. Make one with `var` and arithmetic."""
+    """An immutable polynomial that is not constant. Make one with `var` and arithmetic.
 
-    __slots__ = ("_hash", "_text", "name", "terms", "variables")
+    Equal polynomials are one object, so comparing and hashing them costs no more than a pointer.
+    """
 
-    def __init__(self, terms: tuple[Term, ...]) -> None:
-        self.terms = terms
-        self._hash = hash(terms)
-        self._text = ""
+    __slots__ = ("__weakref__", "_text", "atom", "name", "terms", "variables")
+
+    terms: tuple[Term, ...]
+    variables: frozenset[str]
+    # Set when the whole polynomial is one atom, and one variable, which are asked very often.
+    atom: Atom | None
+    name: str | None
+    _text: str
+
+    def __new__(cls, terms: tuple[Term, ...]) -> Sym:
+        if (known := _ALIVE.get(terms)) is not None:
+            return known
+        self = super().__new__(cls)
+        self.terms, self._text = terms, ""
         names: set[str] = set()
         for monomial, _ in terms:
             for atom in monomial:
                 if atom.op == "var":
                     names.add(atom.text)
                 else:
-                    names |= variables(atom.left) | variables(atom.right)
+                    names |= variables(atom.left, atom.right)
         self.variables = frozenset(names)
-        lone = as_atom(self)
-        # Set when the whole polynomial is one variable, which is asked very often.
-        self.name: str | None = lone.text if lone is not None and lone.op == "var" else None
+        monomial, coefficient = terms[0]
+        self.atom = monomial[0] if len(terms) == len(monomial) == coefficient == 1 else None
+        self.name = self.atom.text if self.atom and self.atom.op == "var" else None
+        with _ALIVE_LOCK:
+            return _ALIVE.setdefault(terms, self)
 
     def __reduce__(self) -> tuple[type[Sym], tuple[tuple[Term, ...]]]:
-        # String hashes differ between processes, so the cached one must not travel.
         return Sym, (self.terms,)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Sym) and self.terms == other.terms)
 
     def __repr__(self) -> str:
         if not self._text:
@@ -69,27 +82,21 @@ class Sym:
         return result
 
     def __add__(self, other: Index) -> Index:
-        return from_terms(self.terms + terms_of(other))
+        return _sum(self, other)
 
     __radd__ = __add__
 
     def __neg__(self) -> Index:
-        return self * -1
+        return _product(self, -1)
 
     def __sub__(self, other: Index) -> Index:
-        return self + -other
+        return _sum(self, -other)
 
     def __rsub__(self, other: Index) -> Index:
         return -self + other
 
     def __mul__(self, other: Index) -> Index:
-        if isinstance(other, int):
-            if other == 1:
-                return self
-            return Sym(tuple((m, c * other) for m, c in self.terms)) if other else 0
-        return from_terms(
-            (tuple(sorted(m + n)), c * d) for m, c in self.terms for n, d in other.terms
-        )
+        return _product(self, other)
 
     __rmul__ = __mul__
 
@@ -110,11 +117,24 @@ Index: TypeAlias = int | Sym
 Shape: TypeAlias = tuple[Index, ...]
 
 
-@functools.lru_cache(maxsize=1024)
+@_remembered
+def _sum(a: Sym, b: Index) -> Index:
+    return from_terms(a.terms + terms_of(b)) if b != 0 else a
+
+
+@_remembered
+def _product(a: Sym, b: Index) -> Index:
+    if isinstance(b, int):
+        return Sym(tuple([(m, c * b) for m, c in a.terms])) if b else 0
+    return from_terms((tuple(sorted(m + n)), c * d) for m, c in a.terms for n, d in b.terms)
+
+
+@_remembered
 def var(name: str) -> Sym:
     return from_atom(Atom(name, "var"))
 
 
+@_remembered
 def from_atom(atom: Atom) -> Sym:
     return Sym((((atom,), 1),))
 
@@ -123,7 +143,7 @@ def from_terms(terms: Iterable[Term]) -> Index:
     summed: dict[Monomial, int] = {}
     for monomial, coefficient in terms:
         summed[monomial] = summed.get(monomial, 0) + coefficient
-    kept = sorted(term for term in summed.items() if term[1])
+    kept = sorted([term for term in summed.items() if term[1]])
     if not kept:
         return 0
     if len(kept) == 1 and not kept[0][0]:
@@ -147,11 +167,7 @@ def variables(*indices: Index) -> frozenset[str]:
 
 def as_atom(index: Index) -> Atom | None:
     """The atom, if `index` is one atom and nothing more."""
-    if isinstance(index, Sym) and len(index.terms) == 1:
-        monomial, coefficient = index.terms[0]
-        if coefficient == 1 and len(monomial) == 1:
-            return monomial[0]
-    return None
+    return index.atom if isinstance(index, Sym) else None
 
 
 def as_variable(index: Index) -> str | None:
@@ -174,6 +190,7 @@ def product(factors: Iterable[Index]) -> Index:
     return result
 
 
+@_remembered
 def floordiv(a: Index, b: Index) -> Index:
     if isinstance(b, int) and b:
         if isinstance(a, int):
@@ -186,6 +203,7 @@ def floordiv(a: Index, b: Index) -> Index:
     return from_atom(Atom(f"{_grouped(a)} // {_grouped(b)}", "floordiv", a, b))
 
 
+@_remembered
 def floormod(a: Index, b: Index) -> Index:
     if isinstance(a, int) and isinstance(b, int) and b:
         return a % b
@@ -218,8 +236,8 @@ def rewrite_atoms(index: Index, rewrite: Callable[[Atom], Index]) -> Index:
     """Replace each outermost atom; `rewrite` decides whether to look inside it."""
     if isinstance(index, int):
         return index
-    if (atom := as_atom(index)) is not None:
-        return rewrite(atom)
+    if index.atom is not None:
+        return rewrite(index.atom)
     terms: list[Term] = []
     for monomial, coefficient in index.terms:
         terms += terms_of(product(map(rewrite, monomial)) * coefficient)
@@ -232,6 +250,12 @@ def substitute(index: Index, values: Mapping[str, Index]) -> Index:
         return index
     if index.name is not None:
         return values[index.name]
+    return _substituted(index, tuple([(n, values[n]) for n in index.variables if n in values]))
+
+
+@_remembered
+def _substituted(index: Sym, pairs: tuple[tuple[str, Index], ...]) -> Index:
+    values = dict(pairs)
 
     def rewrite(atom: Atom) -> Index:
         if atom.op == "var":
@@ -245,6 +269,7 @@ def substitute_all(indices: Iterable[Index], values: Mapping[str, Index]) -> Sha
     return tuple([substitute(index, values) for index in indices])
 
 
+@_remembered
 def divide_exactly(dividend: Index, divisor: Index) -> Index | None:
     """The polynomial quotient, or None if there is a remainder."""
     if divisor == 0:

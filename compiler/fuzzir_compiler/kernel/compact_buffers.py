@@ -6,6 +6,7 @@ the verifier's bounds check: an access outside the declared shape is outside the
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fuzzir_compiler import ir
@@ -25,19 +26,23 @@ def compact_buffers(module: ir.Module, context: Context) -> ir.Module:
 def _compact_kernel(kernel: ir.Kernel) -> ir.Kernel:
     if not kernel.scratch:
         return kernel
-    accesses: dict[str, list[_Access]] = {}
-    for loops, block in ir.blocks_in(kernel.body):
-        for stores, ranges in block.phases(loops):
-            for store in stores:
-                for access in accesses_of(store):
-                    accesses.setdefault(access.buffer, []).append((ranges.loops, access.indices))
+    accesses: dict[str, list[_Access]] = {buffer.name: [] for buffer in kernel.scratch}
+    users: dict[str, set[int]] = {name: set() for name in accesses}
+    for position, stmt in enumerate(kernel.body):
+        for loops, block in ir.blocks_in([stmt]):
+            for stores, ranges in block.phases(loops):
+                for access in (each for store in stores for each in accesses_of(store)):
+                    if access.buffer in accesses:
+                        accesses[access.buffer].append((ranges.loops, access.indices))
+                        users[access.buffer].add(position)
 
     body, scratch = kernel.body, []
     for buffer in kernel.scratch:
-        if buffer.name not in accesses:
+        if not users[buffer.name]:
             continue
-        regions = _regions(buffer, accesses[buffer.name], _shared_loops(body, buffer.name))
-        compacted = replace(buffer, shape=tuple(size for _, size in regions))
+        shared = _shared_loops([body[at] for at in users[buffer.name]], buffer.name)
+        regions = _regions(buffer, accesses[buffer.name], shared)
+        compacted = ir.Buffer(buffer.name, tuple(size for _, size in regions), buffer.dtype)
         if compacted != buffer:
             starts = [start for start, _ in regions]
             moved = ir.map_accesses(body, functools.partial(_move, buffer.name, starts))
@@ -45,6 +50,8 @@ def _compact_kernel(kernel: ir.Kernel) -> ir.Kernel:
             if _is_proved(moved, compacted) or not _is_proved(body, buffer):
                 body, buffer = moved, compacted
         scratch.append(buffer)
+    if tuple(scratch) == kernel.scratch:
+        return kernel
     return replace(kernel, scratch=tuple(scratch), body=body)
 
 
@@ -58,13 +65,12 @@ def _move(moved: str, starts: list[Index], name: str, indices: ir.Shape) -> tupl
     return name, indices
 
 
-def _shared_loops(body: tuple[ir.Stmt, ...], buffer: str) -> list[str]:
-    """The loops that enclose every access to the buffer, outermost first."""
-    if not any(isinstance(stmt, ir.For) for stmt in body):
-        return []
-    users = [s for s in body if any(a.buffer == buffer for a in ir.accesses_in([s]))]
+def _shared_loops(users: Sequence[ir.Stmt], buffer: str) -> list[str]:
+    """The loops that enclose every access to the buffer in its users, outermost first."""
     match users:
         case [ir.For(variable=variable, body=inner, kind=kind)] if kind != ir.LoopKind.VECTORIZED:
+            if len(inner) > 1:
+                inner = tuple(s for s in inner if buffer in (a.buffer for a in ir.accesses_in([s])))
             return [variable, *_shared_loops(inner, buffer)]
     return []
 

@@ -17,6 +17,8 @@ _MAX_INDEX_TEXT = 400
 
 
 def inline_producers(kernel: ir.Kernel, candidates: Set[str]) -> ir.Kernel:
+    if not candidates:
+        return kernel
     buffers = kernel.buffers()
     body = list(kernel.body)
     writers: dict[str, list[int]] = {}
@@ -29,10 +31,10 @@ def inline_producers(kernel: ir.Kernel, candidates: Set[str]) -> ir.Kernel:
                 readers.setdefault(access.buffer, set()).add(position)
 
     inlined: dict[int, str] = {}
-    for position in range(len(body)):
-        producer = as_definition(body[position], buffers)
-        if producer is None or (name := producer.buffer.name) not in candidates:
+    for position in sorted({at for name in candidates for at in writers.get(name, ())}):
+        if (producer := as_definition(body[position], buffers)) is None:
             continue
+        name = producer.buffer.name
         sources = {load.buffer for load in ir.loads_in(producer.value)}
         users = readers.get(name, set())
         if (
@@ -68,7 +70,9 @@ def _substitute(stmt: ir.Stmt, producer: Definition) -> ir.Stmt:
             return producer.at(leaf.indices)
         return leaf
 
-    return ir.map_stores([stmt], lambda s: replace(s, value=ir.map_leaves(s.value, change)))[0]
+    return ir.map_stores(
+        [stmt], lambda s: ir.Store(s.buffer, s.indices, ir.map_leaves(s.value, change))
+    )[0]
 
 
 def _only_renames(producer: Definition, buffers: dict[str, ir.Buffer]) -> bool:
@@ -86,8 +90,10 @@ def _only_renames(producer: Definition, buffers: dict[str, ir.Buffer]) -> bool:
 
 def _is_small(stmt: ir.Stmt) -> bool:
     for store in ir.stores_in([stmt]):
-        for count, node in enumerate(ir.subexpressions(store.value)):
-            indices = node.indices if isinstance(node, ir.Load) else ()
-            if count > _MAX_NODES or len(str(indices)) > _MAX_INDEX_TEXT:
+        root, *operands = ir.subexpressions(store.value)
+        if len(operands) > _MAX_NODES:
+            return False
+        for node in (root, *operands):
+            if isinstance(node, ir.Load) and len(str(node.indices)) > _MAX_INDEX_TEXT:
                 return False
     return True

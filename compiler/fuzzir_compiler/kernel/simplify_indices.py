@@ -3,6 +3,7 @@
 A statement is left as it was if its simpler form can no longer be proved in bounds.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -78,7 +79,9 @@ def simplify_indices(module: ir.Module, context: Context) -> ir.Module:
 
 
 def _divides(index: Index) -> bool:
-    return not isinstance(index, int) and any(a.op != "var" for m, _ in index.terms for a in m)
+    if isinstance(index, int) or index.name:
+        return False
+    return any(atom.op != "var" for monomial, _ in index.terms for atom in monomial)
 
 
 def _indices(store: ir.Store) -> list[Index]:
@@ -102,7 +105,7 @@ def _map_indices(store: ir.Store, change: Callable[[Index], Index]) -> ir.Store:
 
 
 def _statement(stmt: ir.Stmt, kernel: ir.Kernel, context: Context) -> ir.Stmt:
-    if not any(_divides(index) for store in ir.stores_in([stmt]) for index in _indices(store)):
+    if not any(any(map(_divides, _indices(store))) for store in ir.stores_in([stmt])):
         return stmt
     fired: list[str] = []
 
@@ -117,13 +120,13 @@ def _statement(stmt: ir.Stmt, kernel: ir.Kernel, context: Context) -> ir.Stmt:
         outer = tuple(loop for loop in loops if loop[0] not in each.reduce)
         ranges, spatial = map(context.rules["index.ranges"], (loops, outer))
 
+        # Inlining and fusion leave many copies of one index.
+        @functools.cache
         def simplified(index: Index) -> Index:
+            if not _divides(index):
+                return index
             known = spatial if ir.variables(index).isdisjoint(each.reduce) else ranges
-            return (
-                simplify_index(index, known, context.rules, fired.append)
-                if _divides(index)
-                else index
-            )
+            return simplify_index(index, known, context.rules, fired.append)
 
         (block,) = ir.map_stores([each], lambda store: _map_indices(store, simplified))
         return block

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.context import Rules
@@ -46,9 +47,16 @@ class Schedule:
         body = map_blocks(
             kernel.body, lambda b: replace(b, name=self.block_names.fresh(b.name or "block"))
         )
-        self.kernel = replace(kernel, body=body)
-        self.freedom = {block.name: _freedom(block) for _, block in ir.blocks_in(body)}
-        self.variables = ir.Namer(sizes_in_scope(kernel) | ir.loop_variables(body))
+        self.kernel = self._first = replace(kernel, body=body)
+
+    # Most kernels of a module take no step, so these wait until one is tried.
+    @cached_property
+    def freedom(self) -> dict[str, Freedom]:
+        return {block.name: _freedom(block) for _, block in ir.blocks_in(self._first.body)}
+
+    @cached_property
+    def variables(self) -> ir.Namer:
+        return ir.Namer(sizes_in_scope(self._first) | ir.loop_variables(self._first.body))
 
     def blocks(self) -> list[ir.Block]:
         return [block for _, block in ir.blocks_in(self.kernel.body)]
