@@ -1,7 +1,8 @@
-"""Breaks a valid module by one change, so that a compiler must refuse it."""
+"""Breaks a valid module by a change or two, so that a compiler must refuse it."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from fuzzir.case import Case
 from fuzzir.generate.draw import Draw
@@ -9,36 +10,51 @@ from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Expectation, expect
 
 _ATTEMPTS = 6
+# Two longer axes that met by mistake would broadcast to more than the reference can hold.
+_LONGEST_AXIS = 1024
+_NUDGES = (1, -1, 1, -1, 2, -2, 3, -3)
+_CALLS = ir.OpCall, ir.CallTIR, ir.Call
+
+_Mutation = Callable[[Draw, ir.Module], ir.Module]
 
 
 def break_case(draw: Draw, case: Case) -> tuple[Case, Expectation] | None:
     """Not every change makes a module invalid. None if the reference confirms none."""
-    mutations: list[Callable[[Draw, ir.Module], ir.Module]] = [_shape, _dtype, _arity, _operand]
+    types = (type_ for function in case.module.functions for type_ in function.types().values())
+    sizes = (size for tensor in ir.tensors_in(*types) for size in tensor.shape)
+    if any(isinstance(size, int) and size > _LONGEST_AXIS for size in sizes):
+        return None
+    mutations: list[_Mutation] = [_shape, _dtype, _arity, _operand, _attribute, _attribute, _order]
     if case.module.kernels:
-        mutations += [_buffer_size] * 4
+        mutations += [_buffer_size] * 4 + [_index] * 2 + [_kernel_call] * 3
     # Drawn once, or the kinds that always succeed would crowd out the others.
     mutation = draw.choice(mutations)
     for _ in range(_ATTEMPTS):
         module = mutation(draw, case.module)
-        if (expectation := expect(module, case.arrays())).defect:
+        if module != case.module and (expectation := expect(module, case.arrays())).defect:
             return replace(case, module=module, expect="refuse"), expectation
     return None
 
 
 def _change_binding(
-    draw: Draw, module: ir.Module, change: Callable[[ir.Binding, list[str]], ir.Binding]
+    draw: Draw,
+    module: ir.Module,
+    change: Callable[[ir.Binding, dict[str, ir.Type]], ir.Binding],
+    kinds: tuple[type, ...] = _CALLS,
 ) -> ir.Module:
     """Change one call. `change` is also given the names in scope."""
     calls = [
         (function, position)
         for function in module.functions
         for position, binding in enumerate(function.body)
-        if isinstance(binding.value, ir.OpCall | ir.CallTIR | ir.Call)
+        if isinstance(binding.value, kinds)
     ]
+    if not calls:
+        return module
     function, position = draw.choice(calls)
     body = list(function.body)
     body[position] = change(
-        body[position], list(function.types())[: len(function.params) + position]
+        body[position], dict(list(function.types().items())[: len(function.params) + position])
     )
     changed = replace(function, body=tuple(body))
     return replace(
@@ -49,7 +65,7 @@ def _change_binding(
 def _change_result(
     draw: Draw, module: ir.Module, change: Callable[[ir.TensorType], ir.TensorType]
 ) -> ir.Module:
-    def declare(binding: ir.Binding, names: list[str]) -> ir.Binding:
+    def declare(binding: ir.Binding, names: dict[str, ir.Type]) -> ir.Binding:
         type_, value = ir.map_tensors(binding.type, change), binding.value
         value = replace(value, out=type_) if isinstance(value, ir.CallTIR) else value
         return ir.Binding(binding.name, type_, value)
@@ -81,23 +97,86 @@ def _with_args(binding: ir.Binding, args: list[str]) -> ir.Binding:
 
 
 def _arity(draw: Draw, module: ir.Module) -> ir.Module:
-    def change(binding: ir.Binding, names: list[str]) -> ir.Binding:
+    def change(binding: ir.Binding, names: dict[str, ir.Type]) -> ir.Binding:
         args = list(binding.value.args)
-        return _with_args(binding, args[1:] if draw.chance(0.5) else [*names[-1:], *args])
+        return _with_args(binding, args[1:] if draw.chance(0.5) else [*list(names)[-1:], *args])
 
     return _change_binding(draw, module, change)
+
+
+def _with_other_operand(draw: Draw, binding: ir.Binding, names: dict[str, ir.Type]) -> ir.Binding:
+    """Another shape, another dtype, or a tuple for a tensor."""
+    args = list(binding.value.args)
+    tuples = [name for name, type_ in names.items() if isinstance(type_, ir.TupleType)]
+    if args:
+        others = tuples if tuples and draw.chance(0.5) else list(names)
+        args[draw.integer(0, len(args) - 1)] = draw.choice(others)
+    return _with_args(binding, args)
 
 
 def _operand(draw: Draw, module: ir.Module) -> ir.Module:
-    """Pass something else: another shape, another dtype, or a tuple for a tensor."""
+    return _change_binding(draw, module, partial(_with_other_operand, draw))
 
-    def change(binding: ir.Binding, names: list[str]) -> ir.Binding:
-        args = list(binding.value.args)
-        if args:
-            args[draw.integer(0, len(args) - 1)] = draw.choice(names)
-        return _with_args(binding, args)
+
+def _attribute(draw: Draw, module: ir.Module) -> ir.Module:
+    """Just out of range, or a list of another length."""
+
+    def nudged(value: ir.AttrValue) -> ir.AttrValue:
+        if isinstance(value, tuple) and value:
+            first = value[0] + draw.choice(_NUDGES) if isinstance(value[0], int) else 0
+            return draw.choice(((first, *value[1:]), value[1:], (*value, value[-1])))
+        return value + draw.choice(_NUDGES) if type(value) is int else value
+
+    def change(binding: ir.Binding, names: dict[str, ir.Type]) -> ir.Binding:
+        call = binding.value
+        if not isinstance(call, ir.OpCall) or not call.attrs:
+            return binding
+        chosen, _ = draw.choice(call.attrs)
+        attrs = tuple((key, nudged(value) if key == chosen else value) for key, value in call.attrs)
+        return replace(binding, value=replace(call, attrs=attrs))
+
+    return _change_binding(draw, module, change, (ir.OpCall,))
+
+
+def _order(draw: Draw, module: ir.Module) -> ir.Module:
+    """A binding that reads itself, or takes a name that is taken."""
+
+    def change(binding: ir.Binding, names: dict[str, ir.Type]) -> ir.Binding:
+        if names and draw.chance(0.5):
+            return replace(binding, name=draw.choice(list(names)))
+        return _with_args(binding, [binding.name] * len(binding.value.args))
 
     return _change_binding(draw, module, change)
+
+
+def _kernel_call(draw: Draw, module: ir.Module) -> ir.Module:
+    """Two mistakes may meet, since the code that reports one tends to trust all the rest."""
+
+    def change(binding: ir.Binding, names: dict[str, ir.Type]) -> ir.Binding:
+        call = binding.value
+        assert isinstance(call, ir.CallTIR)
+        sizes = (call.sizes[1:] if call.sizes else (1,)) if draw.chance(0.2) else call.sizes
+        changed = replace(binding, value=replace(call, sizes=sizes, in_place=draw.chance(0.4)))
+        return _with_other_operand(draw, changed, names)
+
+    return _change_binding(draw, module, change, (ir.CallTIR,))
+
+
+def _with_kernel(module: ir.Module, kernel: ir.Kernel) -> ir.Module:
+    kernels = (kernel if each.name == kernel.name else each for each in module.kernels)
+    return replace(module, kernels=tuple(kernels))
+
+
+def _index(draw: Draw, module: ir.Module) -> ir.Module:
+    """Off by one."""
+    kernel, step = draw.choice(module.kernels), draw.choice((1, -1))
+    access = draw.choice(ir.accesses_in(kernel.body))
+
+    def change(buffer: str, at: ir.Shape) -> tuple[str, ir.Shape]:
+        is_chosen = (buffer, at) == (access.buffer, access.indices)
+        return buffer, _resized(draw, at, lambda index: (index + step,)) if is_chosen else at
+
+    return _with_kernel(module, replace(kernel, body=ir.map_accesses(kernel.body, change)))
 
 
 def _buffer_size(draw: Draw, module: ir.Module) -> ir.Module:
@@ -109,4 +188,4 @@ def _buffer_size(draw: Draw, module: ir.Module) -> ir.Module:
         return tuple(replace(b, shape=shape) if b is chosen else b for b in buffers)
 
     changed = replace(kernel, params=resize(kernel.params), scratch=resize(kernel.scratch))
-    return replace(module, kernels=tuple(changed if k is kernel else k for k in module.kernels))
+    return _with_kernel(module, changed)

@@ -30,7 +30,8 @@ def draw_size(graph: Graph) -> ir.Index:
     name = draw.choice(list(graph.sizes[0]))
     size = ir.var(name)
     if name in ir.bound_variables(*(p.type for p in graph.state.params)) and draw.chance(0.3):
-        return draw.choice((2 * size, size + 1, (size + 1) // 2))
+        step = draw.choice((2, 2, 3, 4, 6))
+        return draw.choice((step * size, size + step - 1, (size + step - 1) // step))
     return size
 
 

@@ -10,6 +10,16 @@ from fuzzir_compiler.schedule.steps import PRIMITIVES
 
 # A level above 0 costs about ten cases at level 0, and mostly tests LLVM.
 _LLVM_LEVELS = {0: 97, 1: 1, 2: 1, 3: 1}
+_RECIPES = (
+    "split vectorize",
+    "split vectorize",
+    "fuse split vectorize",
+    "split unroll",
+    "split rfactor",
+    "split rfactor vectorize",
+    "split split reorder",
+    "split compute_at",
+)
 
 
 def with_settings(draw: Draw, case: Case) -> Case:
@@ -25,7 +35,9 @@ def with_settings(draw: Draw, case: Case) -> Case:
     # Verifying after every pass costs a sixth of a case. A failing case gets it in triage.
     if draw.chance(0.75):
         options["verify_each"] = False
-    schedule = draw_schedule(draw) if draw.chance(0.35 if case.module.kernels else 0.15) else ()
+    schedule: tuple[Step, ...] = ()
+    if draw.chance(0.3 if case.module.kernels else 0.18):
+        schedule = draw_schedule(draw) if draw.chance(0.5) else _draw_recipe(draw)
     return replace(case, passes=_draw_passes(draw, case.module), schedule=schedule).with_options(
         options
     )
@@ -38,9 +50,24 @@ def draw_schedule(draw: Draw, most_steps: int = 6) -> tuple[Step, ...]:
     for _ in range(draw.integer(1, most_steps)):
         block = draw.integer(0, 23) if not steps or draw.chance(0.3) else block
         primitive = draw.choice(("split", "vectorize", *PRIMITIVES))
-        factor = draw.choice((2, 3, 4, 5, 8)) if primitive in ("split", "reorder") else 1
-        steps.append(Step(primitive, block, draw.integer(0, 5), factor))
+        steps.append(_draw_step(draw, primitive, block, draw.integer(0, 5)))
     return tuple(steps)
+
+
+def _draw_recipe(draw: Draw) -> tuple[Step, ...]:
+    """The same few steps for several blocks in a row, as an automatic scheduler takes them."""
+    recipe, first, loop = draw.choice(_RECIPES), draw.integer(0, 11), draw.choice((-1, -1, 0, 1))
+    return tuple(
+        _draw_step(draw, primitive, block, loop if primitive in ("split", "fuse") else -1)
+        for block in range(first, first + draw.integer(1, 4))
+        for primitive in recipe.split()
+    )
+
+
+def _draw_step(draw: Draw, primitive: str, block: int, loop: int) -> Step:
+    factor = draw.choice((2, 3, 4, 4, 5, 8)) if primitive in ("split", "reorder") else 1
+    # One below a number that many counts divide is the last, however many loops there are.
+    return Step(primitive, block, loop % 60, factor)
 
 
 def _draw_passes(draw: Draw, module: ir.Module) -> tuple[str, ...] | None:

@@ -29,10 +29,13 @@ def add_diamond(graph: Graph) -> None:
 def add_tuple(graph: Graph) -> None:
     """A tuple for later steps to select from: a split, or tensors packed and perhaps nested."""
     draw = graph.draw
-    if draw.chance(0.6):
+    if draw.chance(0.5):
         add_operator(graph, ir.OPERATORS["split"])
-    else:
-        _pack(graph, [operand(graph, ir.DTYPES) for _ in range(draw.integer(1, 3))])
+        return
+    name = _pack(graph, [operand(graph, ir.DTYPES) for _ in range(draw.integer(1, 3))])
+    # Later operators select the rest. This one may go straight to the result.
+    if draw.chance(0.4):
+        graph.name_of(draw.choice([leaf for leaf in graph.state.pool if leaf.name == name]))
 
 
 def _pack(graph: Graph, names: Sequence[str]) -> str:

@@ -16,6 +16,8 @@ from fuzzir_oracles.numerics.rounding import forget, only_finite, settle, widen
 from fuzzir_oracles.reference.reduction import finished, working
 from fuzzir_oracles.reference.shape import places_in
 
+_MOST_WEIGHTS = 2**22
+
 
 def window_places(
     shape: Sequence[int],
@@ -162,6 +164,8 @@ def nearest_places(shape: Sequence[int], size: Sequence[int]) -> Array:
 
 def blend_matrix(old: int, new: int, dtype: str) -> Bounded:
     """(new, old). The source position is a float, off by a few ulps of `old`."""
+    if old * new > _MOST_WEIGHTS:
+        raise TooLargeError(f"an axis of {old} is too long to blend into one of {new}")
     position = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
     nearness = 1 - np.abs(position[:, None] - np.arange(old))
     error = 8 * old * format_of(dtype).roundoff
