@@ -1,5 +1,6 @@
 """Checks cases: the target in its sandbox, against the reference."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Self
@@ -24,6 +25,7 @@ class Checker:
         on_run: Callable[[], object] = lambda: None,
     ) -> None:
         self.target, self._on_run = target, on_run
+        self.seconds = (limits or Limits()).seconds
         self.sandbox = Sandbox(target, limits or Limits())
 
     def __enter__(self) -> Self:
@@ -32,13 +34,19 @@ class Checker:
     def __exit__(self, *_: object) -> None:
         self.sandbox.dispose()
 
+    def hurried(self, share: float) -> Self:
+        """With the same worker, and that share of the time for each case."""
+        other = copy.copy(self)
+        other.seconds *= share
+        return other
+
     def expectation(self, case: Case, contract: Contract | None = None) -> Expectation:
         """By default under the target's contract."""
         return expect(case.module, case.arrays(), contract or self.target.contract)
 
     def run(self, case: Case) -> Outcome:
         self.target.check_settings(case)
-        outcome: Outcome = self.sandbox.call("run", case)
+        outcome: Outcome = self.sandbox.call("run", case, seconds=self.seconds)
         self._on_run()
         return outcome
 
@@ -71,7 +79,7 @@ class Checker:
         return replace(allowed, difference=replace(failure, kind=Kind.CONTRACT, signature=liberty))
 
     def lower(self, case: Case) -> ir.Module | None:
-        lowered = self.sandbox.call("lower", case)
+        lowered = self.sandbox.call("lower", case, seconds=self.seconds)
         return lowered if isinstance(lowered, ir.Module) else None
 
 

@@ -34,7 +34,8 @@ class Tally:
         self._stated: Counter[Cause] = Counter()
         self.totals = totals = Totals()
         totals.calls.update({(n, d): 0 for n, each in ir.OPERATORS.items() for d in each.dtypes})
-        totals.fired.update(dict.fromkeys(load_target(settings.target).counted_rules, 0))
+        target = load_target(settings.target, settings.faults)
+        totals.fired.update(dict.fromkeys(target.counted_rules, 0))
         totals.not_taken = set(ALL_CALLS - settings.scope.calls)
         self.earlier_wall_seconds, self._versions = 0.0, [settings.version]
         if store.state:

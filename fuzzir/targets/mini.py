@@ -16,8 +16,8 @@ from fuzzir.targets.mini_repro import write_reproducer
 from fuzzir.targets.protocol import Bench, Progress
 from fuzzir_compiler import errors, ir, pipeline
 from fuzzir_compiler.backend.memory import GuardedMemory, OutOfBoundsError
-from fuzzir_compiler.context import Options
-from fuzzir_compiler.faults import rules_with
+from fuzzir_compiler.context import Options, Rules
+from fuzzir_compiler.faults import FAULTS, rules_with
 from fuzzir_compiler.pipeline import CODEGEN, GRADIENT, LEGALIZE, PLAN_MEMORY, VERIFY
 from fuzzir_oracles.contract import STRICT
 from fuzzir_oracles.judge import Expectation, Status, Verdict
@@ -41,15 +41,27 @@ class MiniTarget:
     scope = EVERYTHING
     is_external = is_probed = False
     cases_per_worker = 1000
-    counted_rules = pipeline.COUNTED_RULES
 
     def __init__(self, faults: Sequence[str] = ()) -> None:
         self.faults = tuple(dict.fromkeys(faults))
         try:
-            self._rules = rules_with(self.faults)
+            rules = rules_with(self.faults)
         except errors.SettingsError as error:
             raise UsageError(str(error)) from None
+        faulty = {FAULTS[name].rule for name in self.faults}
+        self._rules: Rules = {**rules, **{r: self._counted(r, rules[r]) for r in faulty}}
+        self.counted_rules = (*pipeline.COUNTED_RULES, *(f"faulty.{r}" for r in sorted(faulty)))
+        self._fired: list[str] = []
         self._memory: GuardedMemory | None = None
+
+    def _counted(self, name: str, rule: Callable[..., _T]) -> Callable[..., _T]:
+        """So that a campaign which misses a fault says whether it got as far as its rule."""
+
+        def counted(*operands: Any, **attributes: Any) -> _T:
+            self._fired.append(f"faulty.{name}")
+            return rule(*operands, **attributes)
+
+        return counted
 
     @property
     def version(self) -> str:
@@ -72,7 +84,7 @@ class MiniTarget:
         return pipeline.DEFAULT_PASSES if case.passes is None else case.passes
 
     def run(self, case: Case, progress: Progress) -> Outcome:
-        fired: list[str] = []
+        fired = self._fired = []
         executable = self._compile(
             partial(pipeline.compile_module, on_rule=fired.append), case, progress
         )

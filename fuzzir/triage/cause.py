@@ -25,6 +25,12 @@ def is_same_kind(a: Kind, b: Kind) -> bool:
     return a == b or {a, b} <= WRONG_NUMBERS or {a, b} <= _OVERRUNS
 
 
+def is_hang(verdict: Verdict) -> bool:
+    """Whether it used up its CPU time. A worker that sleeps has a signature."""
+    failure = verdict.failure
+    return failure is not None and failure.kind == Kind.TIMEOUT and not failure.signature
+
+
 def is_same_failure(first: Verdict, second: Verdict) -> bool:
     a, b = first.failure, second.failure
     if a is None or b is None or first.defect != second.defect:

@@ -10,6 +10,7 @@ from fuzzir.triage.cause import (
     cause_of,
     depends_on_operators,
     gravity,
+    is_hang,
     is_same_failure,
     unreduced,
 )
@@ -58,9 +59,8 @@ def triage(
         checker = faultless
     target, original = checker.target, case
     # Invalid IR shows in many ways further on, and in one way to the verifier.
-    if (checked := target.with_all_checks(case)) != case and (
-        again := checker.check(checked)
-    ).failure:
+    checked = case if is_hang(verdict) else target.with_all_checks(case)
+    if checked != case and (again := checker.check(checked)).failure:
         case, verdict = checked, again
     assert verdict.failure
     reducer = Reducer(checker, case, verdict, must_stop)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fuzzir.case import Case
 from fuzzir.checker import Checker
-from fuzzir.triage.cause import is_same_failure
+from fuzzir.triage.cause import is_hang, is_same_failure
 from fuzzir.triage.shrink import GRAPH, SHAPES, VALUES, Shrinker, cost, input_elements
 from fuzzir.triage.shrink.excerpts import halves
 from fuzzir.triage.shrink.names import with_plain_names
@@ -18,10 +18,17 @@ from fuzzir_oracles.outcome import Kind
 # Past this many input elements each trial is slow, and the shapes go first.
 _LARGE = 20_000
 _PLAIN_ERROR = 0.05
+# While a hang is reduced, this share of the limit counts as one. An external compiler needs more.
+_HASTE, _EXTERNAL_HASTE = 0.02, 0.2
+# How many limits that may take in all.
+_HANG_BUDGET = 1.5
 
 
 class Reducer:
-    """`case`, `verdict` and `blame` always belong together, however early it is stopped."""
+    """`case`, `verdict` and `blame` always belong together, however early it is stopped.
+
+    A hang is held to a shorter limit on the way, and `reduce_fully` ends by confirming it.
+    """
 
     def __init__(
         self,
@@ -30,7 +37,13 @@ class Reducer:
         verdict: Verdict,
         must_stop: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._checker, self._must_stop = checker, must_stop
+        self._checker = self._patient_checker = checker
+        self._must_stop = self._is_out_of_time = must_stop
+        if is_hang(verdict):
+            end = checker.sandbox.cpu_seconds + _HANG_BUDGET * checker.seconds
+            self._must_stop = lambda: must_stop() or checker.sandbox.cpu_seconds > end
+            is_external = checker.target.is_external
+            self._checker = checker.hurried(_EXTERNAL_HASTE if is_external else _HASTE)
         self._tried: set[int] = set()
         self._least_error = 0.0
         self._keeps_non_finite = False
@@ -40,6 +53,9 @@ class Reducer:
         self._holds_blame = not checker.target.is_external
         self._known_blame = self._blame(self.case, verdict) if self._holds_blame else None
         self.finished = False
+        self._first = self.case, verdict, self._known_blame
+        # The simplest case so far of each number of operators.
+        self._milestones: dict[int, Case] = {}
 
     @property
     def blame(self) -> str:
@@ -69,8 +85,21 @@ class Reducer:
             self.shrink(SHAPES)
         self.shrink([settings, *GRAPH, *SHAPES, *VALUES])
         self._make_plain()
-        self.finished = not self._must_stop()
+        self.finished = not self._is_out_of_time()
         self._try(with_plain_names(self.case))
+        if is_hang(self.verdict):
+            self._confirm_hang()
+
+    def _confirm_hang(self) -> None:
+        """Go back to the smallest case that outlasts the whole limit."""
+        for _, case in sorted(self._milestones.items()):
+            if self._is_out_of_time():
+                self.finished = False
+                break
+            if is_same_failure(self.verdict, verdict := self._patient_checker.check(case)):
+                self.case, self.verdict = case, verdict
+                return
+        self.case, self.verdict, self._known_blame = self._first
 
     def _make_plain(self) -> None:
         """A result just outside its bound reads as noise, so seek inputs that leave no doubt."""
@@ -128,6 +157,7 @@ class Reducer:
         if self._holds_blame and blame != self.blame and same_gradients:
             return False
         self.case, self.verdict, self._known_blame = candidate, verdict, blame
+        self._milestones[len(candidate.module.operators())] = candidate
         return True
 
     def _is_undefined(self) -> bool:
