@@ -1,0 +1,76 @@
+"""One timed turn of NNSmith's own fuzzing loop. against_nnsmith.py runs it in NNSmith's Python.
+
+Arguments: a file for the figures, the CPU seconds to run for, and then NNSmith's own settings.
+"""
+
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import hydra
+import onnx
+import torch
+from nnsmith.cli.fuzz import FuzzingLoop
+from nnsmith.materialize import BugReport
+
+_MEMORY_CAP = 2 * 2**30
+_WARM_UP_CASES = 5
+
+
+def cpu_seconds() -> float:
+    """With isolation, each case runs in child processes, which have ended by the next case."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def timed(function: Callable[..., object], spent: list[float]) -> Callable[..., None]:
+    def call(*args: Any, **keywords: Any) -> None:
+        before = cpu_seconds()
+        function(*args, **keywords)
+        spent.append(cpu_seconds() - before)
+
+    return call
+
+
+def fuzz(settings: list[str], seconds: float) -> dict[str, float]:
+    # Writing bug reports is its triage, and is left out as ours is.
+    reporting: list[float] = []
+    BugReport.dump = timed(BugReport.dump, reporting)
+    # Its loop stops by the clock, so it runs a second at a time.
+    loop = FuzzingLoop(hydra.compose("main", [*settings, "fuzz.time=1"]))
+    status = loop.status
+    # The first cases import the exporter, and count as start-up.
+    while status.n_testcases < _WARM_UP_CASES:
+        loop.run()
+        if status.n_fail_make_test > status.n_testcases:
+            sys.exit("NNSmith fails to make most of its cases")
+    status.n_testcases = status.n_fail_make_test = 0
+    reporting.clear()
+    start = cpu_seconds()
+    while cpu_seconds() - start < seconds:
+        loop.run()
+    return {
+        "cases": status.n_testcases,
+        "unmade": status.n_fail_make_test,
+        "cpu_seconds": cpu_seconds() - start - sum(reporting),
+    }
+
+
+def main() -> None:
+    figures, seconds, *settings = sys.argv[1:]
+    # Not the address space, much of which torch's libraries take without using it.
+    resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_CAP, _MEMORY_CAP))
+    # It was written for a torch that exported by tracing, and an onnx that had this function.
+    torch.onnx.export = partial(torch.onnx.export, dynamo=False)
+    onnx._serialize = lambda model: model.SerializeToString()
+    with hydra.initialize_config_module("nnsmith.config", version_base=None):
+        Path(figures).write_text(json.dumps(fuzz(settings, float(seconds))))
+
+
+if __name__ == "__main__":
+    main()
