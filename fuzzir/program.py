@@ -1,6 +1,6 @@
 """A module as one straight line of operator calls: no functions, no tuples and no defaults."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -9,6 +9,7 @@ from fuzzir_compiler import ir
 
 _MAX_STEPS = 100_000
 _MAX_DEPTH = 40
+_NO_MODULE = ir.Module()
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class Tensor:
     name: str
     shape: ir.Shape
     dtype: str
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @property
     def rank(self) -> int:
@@ -51,6 +55,17 @@ class Step:
         """The operands, and then the optional ones that are given."""
         return *self.operands, *(x for x in self.attributes.values() if isinstance(x, Tensor))
 
+    def at_sizes(self, sizes: Mapping[str, ir.Index]) -> "Step":
+        """With those sizes put in. It is the same object if its tensors have none of them."""
+        if not sizes or all(_is_fixed(x.shape) for x in self.reads + self.results):
+            return self
+        operands, results = _sized(self.operands, sizes), _sized(self.results, sizes)
+        attributes = {key: _sized(value, sizes) for key, value in self.attributes.items()}
+        if self.operator == "reshape":
+            # Beside a size that becomes 0, a -1 would no longer say what is left.
+            attributes["shape"] = results[0].shape
+        return Step(self.operator, operands, attributes, results, self.dtype)
+
 
 @dataclass(frozen=True)
 class Program:
@@ -77,7 +92,7 @@ def flatten(module: ir.Module, sizes: Mapping[str, int] | None = None) -> Progra
         Tensor(f"x{number}", ir.substitute_all(type_.shape, bound), type_.dtype)
         for number, type_ in enumerate(ir.tensors_in(*main.param_types))
     )
-    outputs = tuple(_leaves(flattener.call(main, inputs, bound, 0)))
+    outputs = _leaves([flattener.call(main, inputs, bound, 0)])
     return Program(inputs, flattener.constants, tuple(flattener.steps), outputs)
 
 
@@ -91,18 +106,29 @@ def step_of(
     binding: ir.Binding, types: Mapping[str, ir.Type], sizes: Mapping[str, ir.Index]
 ) -> Step:
     """One operator call on its own, with those sizes put in. Its tensors' names mean nothing."""
-    flattener = _Flattener(ir.Module())
-    args = [flattener.declare(ir.substitute_type(types[arg], sizes)) for arg in binding.value.args]
-    flattener.operator(ir.substitute_binding(binding, sizes), args)
-    return flattener.steps[0]
+    flattener = _Flattener(_NO_MODULE)
+    flattener.operator(binding, [flattener.declare(types[arg]) for arg in binding.value.args])
+    return flattener.steps[0].at_sizes(sizes)
 
 
-def _leaves(tree: _Tree) -> Iterator[Tensor]:
-    if isinstance(tree, Tensor):
-        yield tree
-    else:
-        for branch in tree:
-            yield from _leaves(branch)
+def _is_fixed(shape: ir.Shape) -> bool:
+    return ir.Sym not in map(type, shape)
+
+
+def _sized(value: Any, sizes: Mapping[str, ir.Index]) -> Any:
+    """A tensor, an attribute or a tuple of either."""
+    if isinstance(value, Tensor):
+        return Tensor(value.name, ir.substitute_all(value.shape, sizes), value.dtype)
+    if isinstance(value, tuple):
+        return tuple([_sized(each, sizes) for each in value])
+    return ir.substitute(value, sizes) if isinstance(value, ir.Sym) else value
+
+
+def _leaves(trees: Iterable[_Tree]) -> tuple[Tensor, ...]:
+    found: list[Tensor] = []
+    for tree in trees:
+        found += [tree] if isinstance(tree, Tensor) else _leaves(tree)
+    return tuple(found)
 
 
 def _type_of(tree: _Tree) -> ir.Type:
@@ -134,7 +160,9 @@ class _Flattener:
         if self.binding_count > _MAX_STEPS or depth > _MAX_DEPTH:
             raise UnsupportedError(f"more than {_MAX_STEPS} steps or {_MAX_DEPTH} nested calls")
         values = {param.name: arg for param, arg in zip(function.params, args, strict=True)}
-        for binding in ir.substitute_function(function, sizes).body:
+        for binding in function.body:
+            if sizes and isinstance(binding.value, ir.OpCall | ir.View | ir.Call):
+                binding = ir.substitute_binding(binding, sizes)
             operands = [values[arg] for arg in binding.value.args]
             values[binding.name] = self._value(binding, operands, depth)
         return values[function.result]
@@ -145,8 +173,7 @@ class _Flattener:
         operator = ir.OPERATORS[call.op]
         operands, attributes = operator.arguments(call, args)
         dtype = operator.dtype_in(call, [_type_of(arg) for arg in args])
-        tensors = tuple(_leaves(tuple(operands)))
-        self.steps.append(Step(call.op, tensors, attributes, tuple(_leaves(result)), dtype))
+        self.steps.append(Step(call.op, _leaves(operands), attributes, _leaves([result]), dtype))
         return result
 
     def _value(self, binding: ir.Binding, args: Sequence[_Tree], depth: int) -> _Tree:

@@ -22,6 +22,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, NoReturn
 
+from fuzzir import pickling
 from fuzzir.case import Case
 from fuzzir.errors import HarnessError
 from fuzzir.pool import end_with_parent
@@ -134,7 +135,7 @@ class Sandbox:
         self._breadcrumb.running("")
         worker.printed = b""
         try:
-            worker.connection.send((method, case, seconds))
+            worker.connection.send_bytes(pickling.dumps((method, case, seconds)))
             result, worker.cpu_seconds = worker.answer((_WALL_FACTOR + 1) * self._limits.seconds)
         except _GONE:
             worker.read_output()

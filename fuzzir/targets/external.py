@@ -12,7 +12,7 @@ from fuzzir.case import Case, OptionValue
 from fuzzir.errors import UnsupportedError, UsageError
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.scope import ALL_CALLS, Scope
-from fuzzir.program import Step, flatten, sizes_in, step_of
+from fuzzir.program import Program, Step, flatten, step_of
 from fuzzir.targets.protocol import Bench, Progress
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.source import unknown
@@ -50,6 +50,7 @@ class External(abc.ABC):
     faults: tuple[str, ...] = ()
     counted_rules: tuple[str, ...] = ()
     is_external = True
+    _flattened: tuple[ir.Module, Program] | None = None
 
     @property
     @abc.abstractmethod
@@ -166,27 +167,39 @@ class External(abc.ABC):
             raise InvalidCaseError(str(error)) from None
         self.check_steps(case)
 
+    def program(self, case: Case) -> Program:
+        """With its symbolic sizes. The last one is kept, since checking and export both ask."""
+        if self._flattened is None or self._flattened[0] is not case.module:
+            self._flattened = case.module, flatten(case.module)
+        return self._flattened[1]
+
     def check_steps(self, case: Case) -> None:
+        for step in self._steps(case):
+            if not self.supports(step.operator, step.dtype):
+                raise UnsupportedError(f"it takes no {step.operator} on {step.dtype}")
+            if reason := self.declines(step):
+                raise UnsupportedError(f"{step.operator}: {reason}")
+
+    def _steps(self, case: Case) -> list[Step]:
+        """Each call as the compiler meets it, and with the sizes of each input set."""
         if "kernels" in self.features:
-            steps = [
+            return [
                 step_of(binding, types, {})
                 for function in case.module.functions
                 for types in [function.types()]
                 for binding in function.body
                 if isinstance(binding.value, ir.OpCall)
             ]
-        else:
-            main = case.module.main
-            shapes = dict.fromkeys(tuple(x.shape for x in tensors) for tensors in case.inputs)
-            sizes = [sizes_in(main, each) for each in shapes]
-            is_symbolic = "symbolic" in self.features or not any(sizes)
-            variants = [None] * is_symbolic + [each for each in sizes if each]
-            steps = [step for each in variants for step in flatten(case.module, each).steps]
-        for step in steps:
-            if not self.supports(step.operator, step.dtype):
-                raise UnsupportedError(f"it takes no {step.operator} on {step.dtype}")
-            if reason := self.declines(step):
-                raise UnsupportedError(f"{step.operator}: {reason}")
+        program = self.program(case)
+        declared = [x.type for x in program.inputs]
+        is_written_once = "symbolic" in self.features or not ir.size_variables(*declared)
+        steps = list(program.steps) if is_written_once else []
+        for shapes in dict.fromkeys(tuple(x.shape for x in tensors) for tensors in case.inputs):
+            sizes = ir.bind_sizes(declared, [ir.TensorType(shape, "") for shape in shapes])
+            for step in program.steps if sizes else ():
+                if (sized := step.at_sizes(sizes)) is not step or not is_written_once:
+                    steps.append(sized)
+        return steps
 
 
 class InvalidCaseError(Exception):

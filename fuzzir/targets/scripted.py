@@ -1,9 +1,11 @@
 """Adapters that write a script for each case, so that repro.py is the program that really ran."""
 
 import abc
+import functools
 import importlib.metadata
 import linecache
 from collections.abc import Mapping
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,8 @@ class Scripted(External):
     packages: tuple[str, ...]
     # Whether the script takes and gives bfloat16 as uint16, for want of ml_dtypes.
     bfloat16_as_bits = False
+    # The top-level line, if any, from which on many cases' scripts are the same.
+    shared_from = ""
 
     def __init__(self) -> None:
         self._last: tuple[str, Executable] | None = None
@@ -50,7 +54,7 @@ class Scripted(External):
         if self._last is None or self._last[0] != source:
             self._last = None
             progress.compiling("export")
-            self._last = source, build(source, progress)
+            self._last = source, build(source, progress, self.shared_from)
         executable = self._last[1]
         return with_bfloat16_as_bits(executable) if self.bfloat16_as_bits else executable
 
@@ -60,19 +64,28 @@ class Scripted(External):
         )
 
 
-def define(source: str) -> dict[str, Any]:
+def define(source: str, shared_from: str = "") -> dict[str, Any]:
     """Run a script's top level. Parsers that ask for a function's source find it."""
     linecache.cache[SCRIPT_NAME] = len(source), None, source.splitlines(True), SCRIPT_NAME
     names: dict[str, Any] = {"__name__": "repro", "__file__": SCRIPT_NAME}
-    exec(compile(source, SCRIPT_NAME, "exec"), names)
+    split = source.rindex(shared_from)
+    exec(compile(source[:split], SCRIPT_NAME, "exec"), names)
+    if shared_from:
+        # The blank lines keep the line numbers of tracebacks.
+        exec(_compiled("\n" * source.count("\n", 0, split) + source[split:]), names)
     return names
 
 
-def build(source: str, progress: Progress) -> Executable:
+@functools.lru_cache(maxsize=1024)
+def _compiled(source: str) -> CodeType:
+    return compile(source, SCRIPT_NAME, "exec")
+
+
+def build(source: str, progress: Progress, shared_from: str) -> Executable:
     def stage(name: str) -> None:
         return progress.running("") if name == RUN else progress.compiling(name)
 
-    executable: Executable = define(source)["build"](stage)
+    executable: Executable = define(source, shared_from)["build"](stage)
     return executable
 
 

@@ -213,6 +213,7 @@ def test_a_flat_program_has_no_functions_no_tuples_and_no_name_from_the_case():
     assert (concat.operands, concat.attributes) == (split.results, {"axis": 0})
     assert [tensor.shape for tensor in program.outputs] == [(6, 2), (3, 4)]
     assert not any(name in repr(flatten(module)) for name in ("secret", "hidden", "rows"))
+    assert [step.at_sizes({"n0": 3}) for step in flatten(module).steps] == [split, concat]
 
 
 def test_reports_name_no_folder_of_the_machine():

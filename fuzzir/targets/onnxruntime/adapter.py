@@ -11,7 +11,7 @@ from typing import ClassVar
 from fuzzir.case import Case, OptionValue
 from fuzzir.errors import UsageError
 from fuzzir.generate.draw import Draw
-from fuzzir.program import Step, flatten
+from fuzzir.program import Step
 from fuzzir.targets.onnxruntime.contract import CONTRACT
 from fuzzir.targets.onnxruntime.diagnostics import is_missing_kernel, refusal, signature
 from fuzzir.targets.onnxruntime.limits import left_open, turned_down
@@ -68,6 +68,7 @@ class OnnxRuntime(Scripted):
     neighbourhoods = NEIGHBOURHOODS
     is_probed = True
     bfloat16_as_bits = True
+    shared_from = "def build("
     cases_per_worker = 20_000
 
     def load(self) -> None:
@@ -93,9 +94,10 @@ class OnnxRuntime(Scripted):
     def script(self, case: Case) -> str:
         kept = OPTIMISERS if case.passes is None else case.passes
         disabled = [name for name in OPTIMISERS if name not in kept]
+        settings = self.settings(case)
         return _SCRIPT.format(
-            model=write_model(flatten(case.module), int(self.settings(case)["opset"])),
-            level=LEVELS[str(self.settings(case)["level"])],
+            model=write_model(self.program(case), int(settings["opset"])),
+            level=LEVELS[str(settings["level"])],
             disabled=f", disabled_optimizers={disabled}" if disabled else "",
         )
 

@@ -32,6 +32,7 @@ _UNKNOWN_OPERATOR = re.compile(r'"torch.operator".*name = "([\w.]+)"')
 _NOT_LOWERED = re.compile(r"failed to legalize operation '([\w.]+)'")
 # The second is LLVM's own, and the third a failed check in any of them.
 _COMPLAINT = re.compile(r"(?:error: |LLVM ERROR: |(?=Assertion `)|(?=UNREACHABLE))(.*)")
+# The sandbox strips folders from messages, but not from signatures or reasons.
 _FOLDERS = re.compile(r"(?<![\w.])(?:/[\w.+-]+)+/")
 _PARTICULARS = re.compile(
     r"#hal\..*|\"[^\"]*\"|(?<=symbol: )\w+|'[^']*[<%][^']*'|<.*>|\[[^]]*\]|-?\b\w*\d[\w.]*"

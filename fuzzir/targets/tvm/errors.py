@@ -27,7 +27,8 @@ def explain(error: Exception, stage: str) -> Unsupported | Failure:
         if words in text:
             return Unsupported(f"tvm: it refuses {what}")
     stack = "".join(traceback.format_exception(error))
-    details = re.sub(r'File "[^"]*/([^"/]+/[^"/]+)"', r'File "\1"', stack)[-_DETAILS_KEPT:]
+    # Whole lines, since the sandbox would not know half a path for one.
+    details = stack[stack.rfind("\n", 0, -_DETAILS_KEPT) + 1 :]
     if "legalize_ops/" in stack:
         # Other passes call on an operator's lowering too.
         stage = LEGALIZE
