@@ -5,7 +5,7 @@ values of its size variables in the order of `size_order`. Text is several times
 than llvmlite's object model, and no name from the module appears in it.
 """
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Mapping, Sequence, Set
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.backend import instructions
@@ -37,9 +37,10 @@ def emit_module(
     return "\n".join([*sorted(declarations), *functions])
 
 
-def _can_trap(expr: ir.Expr) -> bool:
+def _can_trap(expr: ir.Expr, loaded: Container[ir.Load]) -> bool:
     return any(
-        isinstance(node, ir.Load | ir.IndexValue)
+        (isinstance(node, ir.Load) and node not in loaded)
+        or isinstance(node, ir.IndexValue)
         or (isinstance(node, ir.Prim) and node.op in ir.DIVISIONS)
         for node in ir.subexpressions(expr)
     )
@@ -66,6 +67,10 @@ class _Emitter:
         self._variables = {name: f"%s{n}" for n, name in enumerate(size_order(kernel))}
         # The variable of the vectorized loop around the current point. As a scalar it is 0.
         self._lane = ""
+        # The offsets worked out for the block being written.
+        self._offsets: dict[object, str] = {}
+        # What the store being written is sure to have loaded by now.
+        self._loaded: dict[ir.Load, str] = {}
 
     def function(self, symbol: str, *, distinct: bool) -> str:
         params = [("ptr", r) for r in self._addresses.values()]
@@ -97,7 +102,9 @@ class _Emitter:
                 self._stores(stmt)
 
     def _stores(self, block: ir.Block) -> None:
+        self._offsets.clear()
         for store in block.body:
+            self._loaded = {}
             self._store(store, self._code.to_memory(self._expr(store.value), store.value.dtype))
 
     def _guarded(self, block: ir.Block) -> None:
@@ -162,12 +169,24 @@ class _Emitter:
         offset = flat_index(access.indices, self._buffers[access.buffer].shape)
         return ir.substitute(offset, {lane: ir.var(lane) + 1}) - offset
 
+    def _offset(self, indices: ir.Shape, shape: ir.Shape) -> str:
+        offset = "0"
+        for index, size in zip(indices, shape, strict=True):
+            if offset != "0":
+                offset = self._multiply(offset, self._index(size))
+            offset = self._add(offset, self._index(index))
+        return offset
+
     def _address(self, access: ir.Load | ir.Store) -> str:
         """In vector code, one for each lane."""
-        code, buffer, offset = self._code, self._buffers[access.buffer], "0"
-        for index, size in zip(access.indices, buffer.shape, strict=True):
-            offset = self._add(self._multiply(offset, self._index(size)), self._index(index))
+        code, buffer = self._code, self._buffers[access.buffer]
+        # The operands of an elementwise operation mostly share one offset.
+        place = access.indices, buffer.shape[1:], code.lanes, code.mask, code.label
+        if (offset := self._offsets.get(place)) is None:
+            offset = self._offsets[place] = self._offset(access.indices, buffer.shape)
         element, base = f"i{ir.bit_width(buffer.dtype)}", self._addresses[buffer.name]
+        if offset == "0" and not code.lanes:
+            return base
         offset = self._index(0) if offset == "0" else offset
         return code.pure(f"getelementptr {element}, ptr {base}, {code.type('int64')} {offset}")
 
@@ -236,10 +255,10 @@ class _Emitter:
         if isinstance(index, int):
             return self._code.constant(index, "int64") if self._code.lanes else str(index)
         if index.name is not None:
-            return self._variable(index.name)
+            return self._variable(index.name) if self._code.lanes else self._variables[index.name]
         total = "0"
         for monomial, coefficient in index.terms:
-            term = self._index(coefficient)
+            term = "1" if monomial and coefficient == 1 else self._index(coefficient)
             for atom in monomial:
                 term = self._multiply(self._atom(atom), term)
             total = self._add(term, total)
@@ -271,26 +290,33 @@ class _Emitter:
 
     def _expr(self, expr: ir.Expr) -> str:
         code = self._code
-        match expr:
-            case ir.Load(dtype=dtype):
-                return code.from_memory(self._load(expr), dtype)
-            case ir.Prim(op="floor_divide" | "floor_mod"):
+        if isinstance(expr, ir.Load):
+            if (value := self._loaded.get(expr)) is None:
+                value = self._loaded[expr] = code.from_memory(self._load(expr), expr.dtype)
+            return value
+        if isinstance(expr, ir.Prim):
+            if expr.op in ("floor_divide", "floor_mod"):
                 return str(self._rules["codegen.floored_division"](code, expr, self._expr))
-            case ir.Prim(op=op, args=args):
-                return code.prim(op, args[0].dtype, *map(self._expr, args))
-            case ir.Literal(value=value, dtype=dtype):
-                return code.constant(value, dtype)
-            case ir.IndexValue(index=index):
-                return self._index(index)
-            case ir.Cast(value=inner, dtype=dtype):
-                return code.cast(self._expr(inner), inner.dtype, dtype)
-            case ir.Select():
-                return self._select(expr)
+            return code.prim(expr.op, expr.args[0].dtype, *map(self._expr, expr.args))
+        if isinstance(expr, ir.Literal):
+            return code.constant(expr.value, expr.dtype)
+        if isinstance(expr, ir.IndexValue):
+            return self._index(expr.index)
+        if isinstance(expr, ir.Cast):
+            return code.cast(self._expr(expr.value), expr.value.dtype, expr.dtype)
+        return self._select(expr)
+
+    def _side(self, expr: ir.Expr) -> str:
+        """It may not run, so what it loads is of no use afterwards."""
+        before, self._loaded = self._loaded, dict(self._loaded)
+        value = self._expr(expr)
+        self._loaded = before
+        return value
 
     def _select(self, select: ir.Select) -> str:
         code, condition = self._code, self._expr(select.condition)
         sides = select.then, select.otherwise
-        if not any(map(_can_trap, sides)):
+        if not any(_can_trap(side, self._loaded) for side in sides):
             return code.choose(condition, select.dtype, *map(self._expr, sides))
         values = []
         if code.lanes:
@@ -298,13 +324,13 @@ class _Emitter:
                 sides, (condition, code.prim("logical_not", "bool", condition)), strict=True
             ):
                 with code.mode(code.lanes, code.narrow(chosen)):
-                    values.append(self._expr(side))
+                    values.append(self._side(side))
             return code.choose(condition, select.dtype, *values)
         name = code.fresh("if")
         code.lines.append(f"br i1 {condition}, label %{name}.0, label %{name}.1")
         for number, side in enumerate(sides):
             with code.branch(f"{name}.{number}"):
-                value = self._expr(side)
+                value = self._side(side)
                 values.append(f"[{value}, %{code.label}]")
                 code.lines.append(f"br label %{name}.end")
         code.start(f"{name}.end")

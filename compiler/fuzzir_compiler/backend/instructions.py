@@ -73,14 +73,15 @@ class Instructions:
         return f"{prefix}{self._count}"
 
     def emit(self, instruction: str) -> str:
-        register = self.fresh("%v")
+        self._count += 1
+        register = f"%v{self._count}"
         self.lines.append(f"{register} = {instruction}")
         return register
 
     def pure(self, instruction: str) -> str:
-        if instruction not in self._available:
-            self._available[instruction] = self.emit(instruction)
-        return self._available[instruction]
+        if (register := self._available.get(instruction)) is None:
+            register = self._available[instruction] = self.emit(instruction)
+        return register
 
     def start(self, label: str) -> None:
         self.lines.append(f"{label}:")

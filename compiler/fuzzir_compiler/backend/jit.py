@@ -2,7 +2,7 @@
 
 import functools
 import importlib.resources
-import uuid
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,9 +15,9 @@ class Library:
     """Native code, which stays loaded for as long as this object lives."""
 
     def __init__(self, text: str, exports: Iterable[str], level: int, cpu: str) -> None:
-        half = _half_library()
-        imports = {symbol: half[symbol] for symbol in _HALF_SYMBOLS}
-        self._tracker = _link(_compile(text, level, cpu), exports, imports)
+        image = _compile(text, level, cpu)
+        imports = {name: _half_library()[name] for name in _HALF_SYMBOLS if name.encode() in image}
+        self._tracker = _link(image, exports, imports)
 
     def address(self, symbol: str) -> int:
         return int(self._tracker[symbol])
@@ -36,6 +36,12 @@ def _machine(level: int, cpu: str) -> Any:
 
 
 @functools.cache
+def _preamble(level: int, cpu: str) -> str:
+    machine = _machine(level, cpu)
+    return f'target datalayout = "{machine.target_data}" target triple = "{machine.triple}" '
+
+
+@functools.cache
 def _linker() -> Any:
     return llvm.create_lljit_compiler(_machine(0, "host"))
 
@@ -47,11 +53,9 @@ def _half_library() -> Any:
 
 
 def _compile(text: str, level: int, cpu: str) -> bytes:
-    machine = _machine(level, cpu)
+    machine, text = _machine(level, cpu), _preamble(level, cpu) + text
     # A context of its own, or every constant would stay in the global one.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple = machine.triple
-        module.data_layout = str(machine.target_data)
         module.verify()
         if level:
             tuning = llvm.create_pipeline_tuning_options(speed_level=level)
@@ -70,4 +74,4 @@ def _link(image: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> A
         builder.import_symbol(symbol, address)
     for symbol in exports:
         builder.export_symbol(symbol)
-    return builder.link(_linker(), uuid.uuid4().hex)
+    return builder.link(_linker(), os.urandom(16).hex())

@@ -1,11 +1,9 @@
 """Where the runtime's buffers come from: plain memory, or memory that shows a kernel's mistakes."""
 
-import contextlib
 import ctypes
 import math
 import mmap
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,9 +35,14 @@ class Memory:
         """The array to hand to kernels for an input or a constant."""
         return array
 
-    def watching(self, kernel: str, buffers: Sequence[Array]) -> AbstractContextManager[None]:
-        """Wraps each call of a kernel."""
-        return contextlib.nullcontext()
+    def address(self, array: Array) -> int:
+        return array.ctypes.data
+
+    def before_kernel(self, kernel: str) -> None:
+        """Hears of each call."""
+
+    def after_kernel(self, kernel: str, addresses: Sequence[int]) -> None:
+        """`addresses` are those of the call's buffers."""
 
 
 @dataclass
@@ -63,6 +66,8 @@ class GuardedMemory(Memory):
         self._on_kernel = on_kernel
         self._free: dict[int, list[_Slot]] = {}
         self._used: dict[int, _Slot] = {}
+        # By `id`, which stays unique since the array is kept too.
+        self._addresses: dict[int, tuple[Array, int]] = {}
         self._protect = ctypes.CDLL(None).mprotect
         self._protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
@@ -77,19 +82,26 @@ class GuardedMemory(Memory):
         slot.region[_GUARD:start] = slot.region[start + size : start + size + _PAGE] = _CANARY
         ctypes.memset(slot.address + start, _FLOAT_POISON if is_float(dtype) else _POISON, size)
         self._used[slot.address + start] = slot
-        return np.ndarray(shape, kind, slot.region, start)
+        array = np.ndarray(shape, kind, slot.region, start)
+        self._addresses[id(array)] = array, slot.address + start
+        return array
 
     def place(self, array: Array, name: str) -> Array:
         placed = self.allocate(array.shape, dtype_name(array.dtype), name)
         placed[...] = array
         return placed
 
-    @contextlib.contextmanager
-    def watching(self, kernel: str, buffers: Sequence[Array]) -> Iterator[None]:
+    def address(self, array: Array) -> int:
+        """NumPy is slow to tell, so the addresses of fresh buffers are remembered."""
+        known = self._addresses.get(id(array))
+        return known[1] if known else array.ctypes.data
+
+    def before_kernel(self, kernel: str) -> None:
         self._on_kernel(kernel)
-        yield
-        for buffer in buffers:
-            if (slot := self._used.get(buffer.ctypes.data)) is None:
+
+    def after_kernel(self, kernel: str, addresses: Sequence[int]) -> None:
+        for address in addresses:
+            if (slot := self._used.get(address)) is None:
                 continue
             for start, side in ((_GUARD, "before"), (_GUARD + _PAGE + slot.size, "past")):
                 if slot.region[start : start + _PAGE] != _CANARY:
@@ -102,6 +114,7 @@ class GuardedMemory(Memory):
             if slot.capacity <= _LARGEST_KEPT:
                 self._free.setdefault(slot.capacity, []).append(slot)
         self._used.clear()
+        self._addresses.clear()
 
     def _map(self, capacity: int) -> _Slot:
         length = 2 * (_GUARD + _PAGE) + capacity

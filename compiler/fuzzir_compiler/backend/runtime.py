@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -84,14 +85,14 @@ class Executable:
         storage: dict[int, Array],
     ) -> Any:
         match binding.value:
-            case ir.CallTIR(callee=callee, out=out, sizes=passed):
-                kernel = self.module.kernel[callee]
+            case ir.CallTIR() as call:
                 outputs = [
                     _output(_evaluate(t.shape, sizes), t.dtype, binding.name, slot, memory, storage)
-                    for t, slot in itertools.zip_longest(ir.tensors_in(out), binding.value.slots)
+                    for t, slot in itertools.zip_longest(ir.tensors_in(call.out), call.slots)
                 ]
-                self._kernel(kernel, [*args, *outputs], _evaluate(passed, sizes), memory)
-                return tuple(outputs) if isinstance(out, ir.TupleType) else outputs[0]
+                kernel = self.module.kernel[call.callee]
+                self._kernel(kernel, [*args, *outputs], _evaluate(call.sizes, sizes), memory)
+                return tuple(outputs) if isinstance(call.out, ir.TupleType) else outputs[0]
             case ir.Call(callee=callee, sizes=passed):
                 function = self.module.function[callee]
                 return self._function(function, args, _evaluate(passed, sizes), memory)
@@ -113,12 +114,11 @@ class Executable:
         buffers += [
             memory.allocate(_evaluate(b.shape, sizes), b.dtype, b.name) for b in kernel.scratch
         ]
-        packed = [
-            *(buffer.ctypes.data for buffer in buffers),
-            *_evaluate(tuple(sizes[name] for name in order), {}),
-        ]
-        with memory.watching(kernel.name, buffers):
-            pointer((ctypes.c_int64 * len(packed))(*packed))
+        addresses = list(map(memory.address, buffers))
+        words = addresses + [sizes[name] for name in order]
+        memory.before_kernel(kernel.name)
+        pointer(struct.pack(f"{len(words)}q", *words))
+        memory.after_kernel(kernel.name, addresses)
 
 
 def _output(
@@ -150,7 +150,7 @@ def _evaluate(shape: ir.Shape, sizes: _Sizes) -> tuple[int, ...]:
 def _type_of(value: object) -> ir.Type:
     if isinstance(value, tuple):
         return ir.TupleType(tuple(map(_type_of, value)))
-    if not isinstance(value, np.ndarray | np.generic):
+    if not isinstance(value, (np.ndarray, np.generic)):
         raise ArgumentError(f"expected a NumPy array or a tuple, got {type(value).__name__}")
     return ir.TensorType(value.shape, ir.dtype_name(value.dtype))
 
@@ -159,4 +159,6 @@ def _dense(value: Result) -> Result:
     """As kernels expect it: row-major, aligned, and in the machine's byte order."""
     if isinstance(value, tuple):
         return tuple(map(_dense, value))
+    if isinstance(value, np.ndarray) and value.flags.carray and value.dtype.isnative:
+        return np.asarray(value)
     return np.require(value, ir.dtype_name(value.dtype), ("C", "A", "E"))

@@ -49,7 +49,7 @@ def _function(function: ir.Function, module: ir.Module, context: Context) -> ir.
     rules = context.rules
     known: dict[str, ir.Binding] = {}
     for binding in function.body:
-        if all(arg in known for arg in binding.value.args) and _can_fold(binding, module, rules):
+        if known.keys() >= set(binding.value.args) and _can_fold(binding, module, rules):
             known[binding.name] = binding
     calls = [binding for binding in known.values() if isinstance(binding.value, ir.CallTIR)]
     # A call without arguments is cheaper to fuse than to store, unless it lets another fold.

@@ -27,9 +27,8 @@ class RuleSet:
                 self.by_operator.setdefault(operator, []).append(name)
 
     def __call__(self, module: ir.Module, context: Context) -> ir.Module:
-        return replace(
-            module, functions=tuple(self._function(f, context) for f in module.functions)
-        )
+        functions = tuple([self._function(f, context) for f in module.functions])
+        return ir.Module(functions, module.kernels)
 
     def _function(self, function: ir.Function, context: Context) -> ir.Function:
         if not any(

@@ -3,39 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 from fuzzir_compiler.ir import symbolic
+from fuzzir_compiler.ir.node import frozen
 from fuzzir_compiler.ir.symbolic import Index, Shape, Sym
 from fuzzir_compiler.ir.types import TensorData, TensorType, Type, size_variables, substitute_type
 
 AttrValue: TypeAlias = bool | int | float | str | tuple[Index | None, ...] | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Constant:
     data: TensorData
     args: tuple[()] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Alias:
     args: tuple[str]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class MakeTuple:
     args: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class GetItem:
     args: tuple[str]
     index: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class OpCall:
     """An operator. The last `len(keywords)` arguments are the optional operands of those names."""
 
@@ -45,7 +46,7 @@ class OpCall:
     keywords: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Call:
     """A call of a graph function; `sizes` are the values of its size parameters.
 
@@ -59,7 +60,7 @@ class Call:
     gradient: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallTIR:
     """Allocate `out`, a tensor or a tuple of them, and run a kernel on `args` and then `out`.
 
@@ -75,7 +76,7 @@ class CallTIR:
     in_place: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class View:
     """The same memory under another shape."""
 
@@ -87,20 +88,20 @@ class View:
 Value: TypeAlias = Constant | Alias | MakeTuple | GetItem | OpCall | Call | CallTIR | View
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Param:
     name: str
     type: Type
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Binding:
     name: str
     type: Type
     value: Value
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Function:
     """A size variable is a whole axis of some parameter, or is one of `size_params`.
 
@@ -127,7 +128,7 @@ class Function:
 
 
 def rename_args(value: Value, names: Mapping[str, str]) -> Value:
-    if not any(arg in names for arg in value.args):
+    if names.keys().isdisjoint(value.args):
         return value
     return with_args(value, [names.get(arg, arg) for arg in value.args])
 
@@ -157,18 +158,23 @@ def unread(function: Function) -> set[str]:
 
 def sizes_used(bindings: Iterable[Binding]) -> frozenset[str]:
     """The size variables that the bindings mention anywhere."""
-    found: frozenset[str] = frozenset()
+    types: list[Type] = []
+    sizes: list[Index] = []
     for binding in bindings:
-        found |= size_variables(binding.type)
-        match binding.value:
-            case OpCall(attrs=attrs):
-                lists = (attr for _, attr in attrs if isinstance(attr, tuple))
-                found |= symbolic.variables(*(s for attr in lists for s in attr if s is not None))
-            case CallTIR(out=out, sizes=sizes):
-                found |= size_variables(out) | symbolic.variables(*sizes)
-            case Call(sizes=sizes) | View(shape=sizes):
-                found |= symbolic.variables(*sizes)
-    return found
+        types.append(binding.type)
+        value = binding.value
+        if isinstance(value, OpCall):
+            for _, attr in value.attrs:
+                if isinstance(attr, tuple):
+                    sizes += [size for size in attr if size is not None]
+        elif isinstance(value, CallTIR):
+            types.append(value.out)
+            sizes += value.sizes
+        elif isinstance(value, Call):
+            sizes += value.sizes
+        elif isinstance(value, View):
+            sizes += value.shape
+    return size_variables(*types) | symbolic.variables(*sizes)
 
 
 def substitute_binding(binding: Binding, sizes: Mapping[str, Index]) -> Binding:

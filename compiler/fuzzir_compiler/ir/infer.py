@@ -48,6 +48,22 @@ def infer_type(
             raise DiagnosticError(f"{arg!r} is not defined")
     args = [types[arg] for arg in value.args]
     match value:
+        case OpCall(op=op):
+            if op not in OPERATORS:
+                raise DiagnosticError(f"unknown operator {op!r}")
+            try:
+                return OPERATORS[op].result_type(value, args)
+            except DiagnosticError as error:
+                raise DiagnosticError(f"{op}: {error}") from None
+        case CallTIR(callee=name, out=out):
+            if name not in module.kernel:
+                raise DiagnosticError(f"there is no kernel {name!r}")
+            (match_kernel or match_call)(
+                module.kernel[name], [*args, *outputs_of(out)], value.sizes
+            )
+            if value.slots and len(value.slots) != len(outputs_of(out)):
+                raise DiagnosticError(f"the call of {name} needs one slot for each output")
+            return out
         case Constant(data=data):
             return data.type
         case Alias():
@@ -58,13 +74,6 @@ def infer_type(
             if not isinstance(args[0], TupleType) or not 0 <= index < len(args[0].fields):
                 raise DiagnosticError(f"{args[0]} has no field {index}")
             return args[0].fields[index]
-        case OpCall(op=op):
-            if op not in OPERATORS:
-                raise DiagnosticError(f"unknown operator {op!r}")
-            try:
-                return OPERATORS[op].result_type(value, args)
-            except DiagnosticError as error:
-                raise DiagnosticError(f"{op}: {error}") from None
         case Call(callee=name):
             if name not in module.function:
                 raise DiagnosticError(f"there is no function {name!r} (callees come first)")
@@ -75,15 +84,6 @@ def infer_type(
             if value.gradient:
                 return _gradient_type(callee, result, args, value.sizes)
             return substitute_type(result, match_call(callee, args, value.sizes))
-        case CallTIR(callee=name, out=out):
-            if name not in module.kernel:
-                raise DiagnosticError(f"there is no kernel {name!r}")
-            (match_kernel or match_call)(
-                module.kernel[name], [*args, *outputs_of(out)], value.sizes
-            )
-            if value.slots and len(value.slots) != len(outputs_of(out)):
-                raise DiagnosticError(f"the call of {name} needs one slot for each output")
-            return out
         case View(shape=shape):
             source = args[0]
             if not isinstance(source, TensorType) or not same_size(
@@ -115,9 +115,12 @@ def match_call(callee: Function | Kernel, args: Sequence[Type], sizes: Shape) ->
         raise DiagnosticError(f"{name} takes {len(declared)} arguments, got {len(args)}")
     if len(sizes) != len(callee.size_params):
         raise DiagnosticError(f"{name} takes {len(callee.size_params)} sizes, got {len(sizes)}")
-    if not all(map(Ranges().proves, sizes)):
+    if sizes and not all(map(Ranges().proves, sizes)):
         raise DiagnosticError(f"the sizes {list(sizes)} passed to {name} may be negative")
-    bound = bind_sizes(declared, args) | dict(zip(callee.size_params, sizes, strict=True))
+    bound = bind_sizes(declared, args)
+    if not sizes and declared == tuple(args):
+        return bound
+    bound |= zip(callee.size_params, sizes, strict=True)
     for position, (formal, actual) in enumerate(zip(declared, args, strict=True)):
         if not same_type(expected := substitute_type(formal, bound), actual):
             param = callee.params[position].name

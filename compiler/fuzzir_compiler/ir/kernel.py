@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import enum
+import functools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeAlias
 
 import numpy as np
 
 from fuzzir_compiler.ir import symbolic
 from fuzzir_compiler.ir.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS, is_float, spell
+from fuzzir_compiler.ir.node import frozen
 from fuzzir_compiler.ir.ranges import Ranges
 from fuzzir_compiler.ir.symbolic import Index, Shape
 from fuzzir_compiler.ir.types import TensorType
@@ -55,7 +58,7 @@ class _Arithmetic:
         return prim("divide", self, other)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Literal(_Arithmetic):
     """Make one with `literal`. Compared by spelling, so NaN equals NaN and -0.0 is not 0.0."""
 
@@ -64,7 +67,7 @@ class Literal(_Arithmetic):
     spelling: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class IndexValue(_Arithmetic):
     """An index or a size, used as a value."""
 
@@ -72,27 +75,27 @@ class IndexValue(_Arithmetic):
     dtype: str = "int64"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Load(_Arithmetic):
     buffer: str
     indices: Shape
     dtype: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Prim(_Arithmetic):
     op: str
     args: tuple[Expr, ...]
     dtype: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Cast(_Arithmetic):
     value: Expr
     dtype: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Select(_Arithmetic):
     """Only the chosen side is evaluated, so the condition can guard a load."""
 
@@ -108,14 +111,14 @@ class Select(_Arithmetic):
 Expr: TypeAlias = Literal | IndexValue | Load | Prim | Cast | Select
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Store:
     buffer: str
     indices: Shape
     value: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Block:
     """Stores that run in order at each point of the enclosing loops.
 
@@ -156,7 +159,7 @@ class LoopKind(enum.StrEnum):
 MAX_EXPANSION = 64
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class For:
     variable: str
     extent: Index
@@ -184,7 +187,7 @@ class Pattern(enum.IntEnum):
     OPAQUE = 6
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Buffer:
     name: str
     shape: Shape
@@ -199,11 +202,11 @@ class Buffer:
         return TensorType(self.shape, self.dtype)
 
     def __getitem__(self, indices: Index | Sequence[Index]) -> Load:
-        listed = (indices,) if isinstance(indices, int | symbolic.Sym) else tuple(indices)
+        listed = (indices,) if isinstance(indices, (int, symbolic.Sym)) else tuple(indices)
         return Load(self.name, listed, self.dtype)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Kernel:
     """`params` are the inputs, then the outputs. Size variables are bound as in a `Function`."""
 
@@ -216,7 +219,7 @@ class Kernel:
 
     @property
     def param_types(self) -> tuple[TensorType, ...]:
-        return tuple(buffer.type for buffer in self.params)
+        return tuple([TensorType(buffer.shape, buffer.dtype) for buffer in self.params])
 
     def buffers(self) -> dict[str, Buffer]:
         return {buffer.name: buffer for buffer in self.params + self.scratch}
@@ -225,17 +228,29 @@ class Kernel:
 def literal(value: bool | int | float, dtype: str) -> Literal:
     """A scalar constant, rounded to its dtype."""
     if is_float(dtype):
-        with np.errstate(over="ignore"):
-            rounded = np.dtype(dtype).type(float(value))
-        return Literal(float(rounded), dtype, spell(rounded, dtype))
+        return _float_literal(float(value), math.copysign(1, value), dtype)
     exact = bool(value) if dtype == "bool" else int(value)
     return Literal(exact, dtype, str(exact))
 
 
+@functools.lru_cache(maxsize=1024)
+def _float_literal(value: float, sign: float, dtype: str) -> Literal:
+    """`sign` keeps the two zeros apart in the cache."""
+    with np.errstate(over="ignore"):
+        rounded = np.dtype(dtype).type(value)
+    return Literal(float(rounded), dtype, spell(rounded, dtype))
+
+
 def prim(op: str, *operands: Expr | float) -> Prim:
-    dtype = next(x.dtype for x in operands if not isinstance(x, int | float))
-    args = tuple(literal(x, dtype) if isinstance(x, int | float) else x for x in operands)
-    return Prim(op, args, "bool" if op in COMPARISONS or op == "isnan" else dtype)
+    typed = [x for x in operands if isinstance(x, _Arithmetic)]
+    dtype = typed[0].dtype
+    if len(typed) < len(operands):
+        typed = [x if isinstance(x, _Arithmetic) else literal(x, dtype) for x in operands]
+    return Prim(op, tuple(typed), result_dtype(op, dtype))
+
+
+def result_dtype(op: str, operand: str) -> str:
+    return "bool" if op in COMPARISONS or op == "isnan" else operand
 
 
 def cast(value: Expr, dtype: str) -> Expr:
@@ -243,44 +258,49 @@ def cast(value: Expr, dtype: str) -> Expr:
 
 
 def operands_of(expr: Expr) -> tuple[Expr, ...]:
-    match expr:
-        case Prim(args=args):
-            return args
-        case Cast(value=value):
-            return (value,)
-        case Select(condition=condition, then=then, otherwise=otherwise):
-            return condition, then, otherwise
+    """Every walk comes through here, and `match` takes several times as long as `isinstance`."""
+    if isinstance(expr, Prim):
+        return expr.args
+    if isinstance(expr, Cast):
+        return (expr.value,)
+    if isinstance(expr, Select):
+        return expr.condition, expr.then, expr.otherwise
     return ()
 
 
 def with_operands(expr: Expr, operands: Sequence[Expr]) -> Expr:
-    match expr:
-        case Prim(op=op, dtype=dtype):
-            return Prim(op, tuple(operands), dtype)
-        case Cast(dtype=dtype):
-            return Cast(operands[0], dtype)
-        case Select():
-            return Select(*operands)
-    return expr
+    if isinstance(expr, Prim):
+        return Prim(expr.op, tuple(operands), expr.dtype)
+    if isinstance(expr, Cast):
+        return Cast(operands[0], expr.dtype)
+    return Select(*operands) if isinstance(expr, Select) else expr
 
 
 def subexpressions(expr: Expr) -> list[Expr]:
     """Breadth first."""
     nodes = [expr]
     for node in nodes:
-        if not isinstance(node, Load):
+        if isinstance(node, Prim):
+            nodes += node.args
+        elif not isinstance(node, Load):
             nodes += operands_of(node)
     return nodes
 
 
 def loads_in(expr: Expr) -> list[Load]:
-    return [node for node in subexpressions(expr) if isinstance(node, Load)]
+    """Breadth first."""
+    nodes, loads = [expr], []
+    for node in nodes:
+        if isinstance(node, Load):
+            loads.append(node)
+        else:
+            nodes += node.args if isinstance(node, Prim) else operands_of(node)
+    return loads
 
 
 def map_leaves(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     """Rebuild an expression around changed literals, index values and loads."""
-    operands = operands_of(expr)
-    if not operands:
+    if isinstance(expr, Load) or not (operands := operands_of(expr)):
         return change(expr)
     return with_operands(expr, [map_leaves(operand, change) for operand in operands])
 
@@ -308,7 +328,8 @@ def blocks_in(body: Sequence[Stmt], loops: Loops = ()) -> list[tuple[Loops, Bloc
     for stmt in body:
         around = loops
         while isinstance(stmt, For) and len(stmt.body) == 1:
-            around, stmt = (*around, (stmt.variable, stmt.extent)), stmt.body[0]
+            around += ((stmt.variable, stmt.extent),)
+            stmt = stmt.body[0]
         if isinstance(stmt, Block):
             found.append((around, stmt))
         else:
@@ -317,12 +338,21 @@ def blocks_in(body: Sequence[Stmt], loops: Loops = ()) -> list[tuple[Loops, Bloc
 
 
 def loop_variables(body: Sequence[Stmt]) -> set[str]:
-    loops = [stmt for stmt in body if isinstance(stmt, For)]
-    return {name for loop in loops for name in (loop.variable, *loop_variables(loop.body))}
+    names, pending = set(), list(body)
+    for stmt in pending:
+        if isinstance(stmt, For):
+            names.add(stmt.variable)
+            pending += stmt.body
+    return names
 
 
 def stores_in(body: Sequence[Stmt]) -> list[Store]:
-    return [store for _, block in blocks_in(body) for store in block.init + block.body]
+    found: list[Store] = []
+    for stmt in body:
+        while isinstance(stmt, For) and len(stmt.body) == 1:
+            stmt = stmt.body[0]
+        found += stmt.init + stmt.body if isinstance(stmt, Block) else stores_in(stmt.body)
+    return found
 
 
 def accesses_of(store: Store) -> list[Store | Load]:
@@ -330,23 +360,21 @@ def accesses_of(store: Store) -> list[Store | Load]:
 
 
 def accesses_in(body: Sequence[Stmt]) -> list[Store | Load]:
-    return [access for store in stores_in(body) for access in accesses_of(store)]
+    found: list[Store | Load] = []
+    for store in stores_in(body):
+        found += accesses_of(store)
+    return found
 
 
 def map_stores(body: Sequence[Stmt], change: Callable[[Store], Store]) -> tuple[Stmt, ...]:
-    return tuple(
-        stmt.around(map_stores(stmt.body, change))
-        if isinstance(stmt, For)
-        else Block(
-            stmt.name,
-            stmt.spatial,
-            stmt.reduce,
-            tuple(map(change, stmt.init)),
-            tuple(map(change, stmt.body)),
-            stmt.guards,
-        )
-        for stmt in body
-    )
+    mapped: list[Stmt] = []
+    for stmt in body:
+        if isinstance(stmt, For):
+            mapped.append(For(stmt.variable, stmt.extent, map_stores(stmt.body, change), stmt.kind))
+        else:
+            init, stores = tuple(map(change, stmt.init)), tuple(map(change, stmt.body))
+            mapped.append(Block(stmt.name, stmt.spatial, stmt.reduce, init, stores, stmt.guards))
+    return tuple(mapped)
 
 
 def map_accesses(

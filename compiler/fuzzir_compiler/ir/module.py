@@ -39,8 +39,8 @@ class Module:
         ]
 
     def has_gradients(self) -> bool:
-        values = (binding.value for function in self.functions for binding in function.body)
-        return any(isinstance(value, Call) and value.gradient for value in values)
+        calls = [b.value for f in self.functions for b in f.body if isinstance(b.value, Call)]
+        return any(call.gradient for call in calls)
 
     def reachable_from(self, roots: Iterable[str]) -> Module:
         """The module without what those functions never call."""
@@ -58,7 +58,7 @@ class Module:
 
 
 def callees(function: Function) -> list[str]:
-    return [b.value.callee for b in function.body if isinstance(b.value, Call | CallTIR)]
+    return [b.value.callee for b in function.body if isinstance(b.value, (Call, CallTIR))]
 
 
 class Namer:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,15 +10,16 @@ from numpy.typing import NDArray
 
 from fuzzir_compiler.ir import symbolic
 from fuzzir_compiler.ir.dtypes import dtype_name
+from fuzzir_compiler.ir.node import frozen
 from fuzzir_compiler.ir.ranges import same_size
-from fuzzir_compiler.ir.symbolic import Index, Shape
+from fuzzir_compiler.ir.symbolic import Index, Shape, Sym
 
 Array: TypeAlias = NDArray[Any]
 
 MAX_RANK = 8
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TensorType:
     shape: Shape
     dtype: str
@@ -32,7 +32,7 @@ class TensorType:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TupleType:
     fields: tuple[Type, ...]
 
@@ -43,7 +43,7 @@ class TupleType:
 Type: TypeAlias = TensorType | TupleType
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TensorData:
     """A tensor as a value: two are equal when their bits are."""
 
@@ -90,14 +90,25 @@ def substitute_type(type_: Type, sizes: Mapping[str, Index]) -> Type:
     return TupleType(tuple(substitute_type(field, sizes) for field in type_.fields))
 
 
+def _symbolic_sizes(types: Sequence[Type]) -> list[Sym]:
+    found: list[Sym] = []
+    for type_ in types:
+        if isinstance(type_, TupleType):
+            found += _symbolic_sizes(type_.fields)
+            continue
+        for size in type_.shape:
+            if not isinstance(size, int):
+                found.append(size)
+    return found
+
+
 def size_variables(*types: Type) -> frozenset[str]:
-    return symbolic.variables(*(size for tensor in tensors_in(*types) for size in tensor.shape))
+    return symbolic.variables(*_symbolic_sizes(types))
 
 
 def bound_variables(*types: Type) -> frozenset[str]:
     """The variables that are a whole axis, and so can be read off an argument's shape."""
-    names = (symbolic.as_variable(size) for tensor in tensors_in(*types) for size in tensor.shape)
-    return frozenset(name for name in names if name is not None)
+    return frozenset([size.name for size in _symbolic_sizes(types) if size.name is not None])
 
 
 def bind_sizes(declared: Sequence[Type], given: Sequence[Type]) -> dict[str, Index]:

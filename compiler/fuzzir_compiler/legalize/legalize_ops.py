@@ -46,16 +46,16 @@ class Legalizer:
                     args.append(names.fresh(f"{arg}_{index}"))
                     body.append(ir.Binding(args[-1], field, ir.GetItem((arg,), index)))
             sizes = tuple(map(ir.var, kernel.size_params))
-            body.append(
-                replace(binding, value=ir.CallTIR(kernel.name, tuple(args), binding.type, sizes))
-            )
+            lowered = ir.CallTIR(kernel.name, tuple(args), binding.type, sizes)
+            body.append(ir.Binding(binding.name, binding.type, lowered))
         return replace(function, body=tuple(body))
 
     def _kernel(
         self, call: ir.OpCall, types: tuple[ir.Type, ...], out: ir.Type
     ) -> ir.Kernel | None:
         key = call.op, repr(call.attrs), call.keywords, types, out
-        if key not in self.kernels:
+        kernel = self.kernels.get(key)
+        if kernel is None:
             operator = ir.OPERATORS[call.op]
             dag = Dag(ir.size_variables(*types, out), self._rules)
             tensors = [
@@ -67,7 +67,7 @@ class Legalizer:
             operands, named = operator.arguments(call, tensors)
             made = self._rules[f"legalize.{call.op}"](dag, out, *operands, **named)
             outputs = [made] if isinstance(made, ir.Buffer) else made
-            self.kernels[key] = (
+            kernel = self.kernels[key] = (
                 dag.to_kernel(self.names.fresh(call.op), outputs) if outputs else None
             )
-        return self.kernels[key]
+        return kernel

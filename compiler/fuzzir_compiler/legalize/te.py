@@ -2,19 +2,20 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.context import Rules
 from fuzzir_compiler.ir import Buffer, Expr, Shape
+from fuzzir_compiler.ir.node import frozen
+from fuzzir_compiler.ir.verifier.bounds import is_within
 from fuzzir_compiler.kernel.folds import identity
 
 # From the accumulators' values, a spatial point and a reduction point, to their next values.
 Update: TypeAlias = Callable[[Sequence[Expr], Shape, Shape], Sequence[Expr]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage:
     """Defines `tensors`, which share the shape that `spatial` spans."""
 
@@ -29,9 +30,9 @@ class Stage:
 
         def stores(values: Sequence[Expr]) -> tuple[ir.Store, ...]:
             pairs = zip(self.tensors, values, strict=False)
-            return tuple(ir.Store(tensor.name, point, value) for tensor, value in pairs)
+            return tuple([ir.Store(tensor.name, point, value) for tensor, value in pairs])
 
-        spatial, reduce = (tuple(n for n, _ in loops) for loops in (self.spatial, self.reduce))
+        spatial, reduce = tuple(dict(self.spatial)), tuple(dict(self.reduce))
         block = ir.Block(
             self.tensors[0].name, spatial, reduce, stores(self.init), stores(self.body)
         )
@@ -110,7 +111,7 @@ class Dag:
         """An element of `x`, or `outside`. Only the bounds that cannot be proved are tested."""
         ranges, tests = ir.Ranges(self._scope), []
         for index, size in zip(indices, x.shape, strict=True):
-            if ranges.proves_within(index, size):
+            if is_within(ranges, index, size):
                 continue
             if not ranges.proves(index):
                 tests.append(compare("greater_equal", index, 0))
@@ -125,11 +126,11 @@ class Dag:
         params = (*self.inputs, *outputs)
         scratch = tuple(t for stage in self.stages for t in stage.tensors if t not in outputs)
         body = tuple(stmt for stage in self.stages for stmt in stage.lower())
-        unbound = self._sizes - ir.bound_variables(*(buffer.type for buffer in params))
+        unbound = self._sizes and self._sizes - ir.bound_variables(*(b.type for b in params))
         return ir.Kernel(name, params, scratch, body, tuple(sorted(unbound)))
 
     def _loops(self, prefix: str, extents: Shape) -> ir.Loops:
-        while any(
+        while self._sizes and any(
             size.startswith(prefix) and size[len(prefix) :].isdigit() for size in self._sizes
         ):
             prefix += "_"
@@ -163,8 +164,10 @@ def widened(value: Expr) -> Expr:
 def broadcast_index(shape: Shape, point: Shape) -> Shape:
     """The element of an operand of that shape which meets `point` of the broadcast result."""
     trailing = point[len(point) - len(shape) :]
-    return tuple(0 if size == 1 else i for size, i in zip(shape, trailing, strict=True))
+    if 1 not in shape:
+        return trailing
+    return tuple([0 if size == 1 else i for size, i in zip(shape, trailing, strict=True)])
 
 
 def _point(loops: ir.Loops) -> Shape:
-    return tuple(ir.var(name) for name, _ in loops)
+    return tuple([ir.var(name) for name, _ in loops])

@@ -38,16 +38,24 @@ def parse_documented_source(text: str) -> tuple[list[ast.stmt], str]:
     except ValueError as error:
         raise ParseError(str(error)) from None
     level: list[ast.AST] = list(tree.body)
-    for _ in range(MAX_NESTING):
+    for room in range(MAX_NESTING, 0, -1):
         level = [
             child
             for node in level
-            if not isinstance(node, ast.Constant | ast.Name)
+            if not _is_shallow(node, room)
             for child in ast.iter_child_nodes(node)
         ]
     if deep := [node for node in level if isinstance(node, ast.expr | ast.stmt)]:
         fail(deep[0], f"nested deeper than the limit of {MAX_NESTING}")
     return without_docstrings(tree.body), (ast.get_docstring(tree, clean=False) or "").strip()
+
+
+def _is_shallow(node: ast.AST, levels: int) -> bool:
+    """Each level of an expression takes a character at least, so a short one needs no walk."""
+    if not isinstance(node, ast.expr) or node.end_col_offset is None:
+        return False
+    is_short = node.lineno == node.end_lineno and node.end_col_offset - node.col_offset < levels
+    return is_short or isinstance(node, (ast.Constant, ast.Name))
 
 
 def without_docstrings(body: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -73,12 +81,9 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
 
 def dotted(node: ast.AST) -> str:
     """`R.add` for that attribute, `f` for that name, and "" for anything else."""
-    match node:
-        case ast.Name(id=name):
-            return name
-        case ast.Attribute(value=ast.Name(id=prefix), attr=name):
-            return f"{prefix}.{name}"
-    return ""
+    if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+        return f"{node.value.id}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else ""
 
 
 def call_arguments(

@@ -1,5 +1,6 @@
 """Proves that every access stays inside its buffer, axis by axis, for all sizes."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from fuzzir_compiler.ir.kernel import (
@@ -7,6 +8,7 @@ from fuzzir_compiler.ir.kernel import (
     Expr,
     IndexValue,
     Kernel,
+    Literal,
     Load,
     Prim,
     Select,
@@ -50,13 +52,20 @@ def check_indexing(body: Sequence[Stmt], buffers: Mapping[str, Buffer]) -> Itera
                 yield from check_divisors(index, ranges)
 
 
+@functools.lru_cache(maxsize=4096)
+def is_within(ranges: Ranges, index: Index, size: Index) -> bool:
+    """Lowering, inlining, scheduling and verifying all ask this of the same accesses."""
+    return ranges.proves_within(index, size)
+
+
 def _check_bounds(indexing: _Indexing, buffers: Mapping[str, Buffer]) -> Iterator[str]:
     for ranges, access in indexing:
         if isinstance(access, IndexValue) or access.buffer not in buffers:
             continue
         shape = buffers[access.buffer].shape
         for axis, (index, size) in enumerate(zip(access.indices, shape, strict=True)):
-            if not ranges.proves_within(index, size):
+            is_loop = not isinstance(index, int) and (index.name, size) in ranges.loops
+            if not is_loop and not is_within(ranges, index, size):
                 span = ranges.span(index)
                 reach = f"ranges over [{span[0]}, {span[1]}]" if span else "has no provable bound"
                 yield (
@@ -81,14 +90,13 @@ def _guarded(expr: Expr, ranges: Ranges) -> Iterator[tuple[Ranges, Load | IndexV
     pending = [(ranges, expr)]
     while pending:
         known, node = pending.pop()
-        if isinstance(node, Load | IndexValue):
+        if isinstance(node, (Load, IndexValue)):
             yield known, node
         elif isinstance(node, Select):
-            pending += [
-                (known.given(*facts_of(node.condition, holds=False)), node.otherwise),
-                (known.given(*facts_of(node.condition, holds=True)), node.then),
-                (known, node.condition),
-            ]
+            for holds, side in ((False, node.otherwise), (True, node.then)):
+                if not isinstance(side, Literal):
+                    pending.append((known.given(*facts_of(node.condition, holds=holds)), side))
+            pending.append((known, node.condition))
         else:
             pending += [(known, operand) for operand in operands_of(node)]
 
@@ -101,14 +109,16 @@ def facts_of(condition: Expr, *, holds: bool) -> list[Index]:
         case Prim(op=op, args=(a, b)) if op == ("logical_and" if holds else "logical_or"):
             return facts_of(a, holds=holds) + facts_of(b, holds=holds)
         case Prim(op=op, args=(IndexValue(index=x), IndexValue(index=y))):
-            if op == ("equal" if holds else "not_equal"):
-                return [x - y, y - x]
-            orders = {
-                "less": y - x - 1,
-                "less_equal": y - x,
-                "greater": x - y - 1,
-                "greater_equal": x - y,
-            }
-            if op in orders:
-                return [orders[op] if holds else -orders[op] - 1]
+            return list(_facts_of_comparison(op, x, y, holds=holds))
     return []
+
+
+@functools.lru_cache(maxsize=1024)
+def _facts_of_comparison(op: str, x: Index, y: Index, *, holds: bool) -> tuple[Index, ...]:
+    if op == ("equal" if holds else "not_equal"):
+        return x - y, y - x
+    if op not in ("less", "less_equal", "greater", "greater_equal"):
+        return ()
+    gap = y - x if op.startswith("less") else x - y
+    fact = gap if op.endswith("equal") else gap - 1
+    return (fact if holds else -fact - 1,)

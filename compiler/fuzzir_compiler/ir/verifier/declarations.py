@@ -10,7 +10,7 @@ from fuzzir_compiler.ir.graph import Function
 from fuzzir_compiler.ir.kernel import Kernel
 from fuzzir_compiler.ir.ranges import Ranges
 from fuzzir_compiler.ir.symbolic import Index
-from fuzzir_compiler.ir.types import MAX_RANK, Type, bound_variables, tensors_in
+from fuzzir_compiler.ir.types import MAX_RANK, TensorType, Type, bound_variables, tensors_in
 
 
 def sizes_in_scope(owner: Function | Kernel) -> frozenset[str]:
@@ -28,12 +28,12 @@ def check_names(names: Iterable[str]) -> Iterator[str]:
 
 
 def check_type(name: str, type_: Type, sizes: Set[str]) -> Iterator[str]:
-    for tensor in tensors_in(type_):
+    for tensor in (type_,) if isinstance(type_, TensorType) else tensors_in(type_):
         if tensor.dtype == NO_DTYPE:
             yield f"{name} has no dtype"
         elif tensor.dtype not in DTYPES:
             yield f"{name} has the unknown dtype {tensor.dtype!r}"
-        if tensor.rank > MAX_RANK:
+        if len(tensor.shape) > MAX_RANK:
             yield f"{name} has rank {tensor.rank}, and the limit is {MAX_RANK}"
         for size in tensor.shape:
             if size >= 0 if isinstance(size, int) else size.name in sizes:

@@ -23,6 +23,8 @@ MAX_CALL_DEPTH = 32
 def check_module(module: Module) -> Iterator[str]:
     yield from check_names([*(f.name for f in module.functions), *(k.name for k in module.kernels)])
     calls = {f.name: module.function.keys() & callees(f) for f in module.functions}
+    if not any(calls.values()):
+        return
     depths: dict[str, int] = {}
     try:
         for name in graphlib.TopologicalSorter(calls).static_order():

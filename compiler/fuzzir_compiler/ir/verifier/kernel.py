@@ -24,7 +24,7 @@ from fuzzir_compiler.ir.kernel import (
     Store,
     accesses_in,
     blocks_in,
-    prim,
+    result_dtype,
     subexpressions,
 )
 from fuzzir_compiler.ir.symbolic import Index
@@ -104,27 +104,35 @@ def _check_scope(scope: Set[str], *indices: Index) -> Iterator[str]:
 
 
 def _check_store(store: Store, buffers: Mapping[str, Buffer], scope: Set[str]) -> Iterator[str]:
-    yield from _check_node(Load(store.buffer, store.indices, store.value.dtype), buffers, scope)
+    yield from _check_access(store, store.value.dtype, buffers, scope)
     for node in subexpressions(store.value):
-        yield from _check_node(node, buffers, scope)
+        if isinstance(node, Load):
+            yield from _check_access(node, node.dtype, buffers, scope)
+        else:
+            yield from _check_operation(node, scope)
 
 
-def _check_node(node: Expr, buffers: Mapping[str, Buffer], scope: Set[str]) -> Iterator[str]:
+def _check_access(
+    access: Load | Store, dtype: str, buffers: Mapping[str, Buffer], scope: Set[str]
+) -> Iterator[str]:
+    name, indices = access.buffer, access.indices
+    yield from _check_scope(scope, *indices)
+    if (buffer := buffers.get(name)) is None:
+        yield f"there is no buffer {name}"
+    elif len(indices) != len(buffer.shape):
+        yield f"buffer {name} has rank {buffer.rank}, not {len(indices)}"
+    elif dtype != buffer.dtype:
+        yield f"buffer {name} holds {buffer.dtype}, not {dtype}"
+
+
+def _check_operation(node: Expr, scope: Set[str]) -> Iterator[str]:
     match node:
-        case Load(buffer=name, indices=indices, dtype=dtype):
-            yield from _check_scope(scope, *indices)
-            if name not in buffers:
-                yield f"there is no buffer {name}"
-            elif len(indices) != len(buffers[name].shape):
-                yield f"buffer {name} has rank {len(buffers[name].shape)}, not {len(indices)}"
-            elif dtype != buffers[name].dtype:
-                yield f"buffer {name} holds {buffers[name].dtype}, not {dtype}"
         case Prim(op=op, args=args):
             arity, dtypes = PRIMITIVES.get(op, (-1, ()))
             given = [arg.dtype for arg in args]
             if len(args) != arity or len(set(given)) != 1 or given[0] not in dtypes:
                 yield f"there is no operation {op}({', '.join(given)})"
-            elif node.dtype != prim(op, *args).dtype:
+            elif node.dtype != result_dtype(op, given[0]):
                 yield f"{op}({', '.join(given)}) does not give {node.dtype}"
         case Select(condition=condition, then=then, otherwise=otherwise):
             if condition.dtype != "bool" or then.dtype != otherwise.dtype:
