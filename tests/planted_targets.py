@@ -42,6 +42,17 @@ class WrongRelu(_Changed):
         return {"relu": np.abs}
 
 
+class WrongAtOneValue(_Changed):
+    """Random values would never show it."""
+
+    @property
+    def changes(self):
+        def spoilt(right):
+            return lambda x, y: np.where(x == 1234.5, x, right(x, y))
+
+        return {"add": spoilt(np.add), "subtract": spoilt(np.subtract)}
+
+
 class Flushing(_Changed):
     contract = Contract(subnormals=False, sources={"subnormals": "its manual"})
 

@@ -14,6 +14,8 @@ from fuzzir_oracles.bounded import format_of
 # From two rows of fractions. What a class draws, such as its scale, holds for every input set.
 Sampler = Callable[[Array, Array], Array]
 
+_TABLE = splitmix.fractions(0, 2**16)
+
 
 def _ordinary(draw: Draw, dtype: str) -> Sampler:
     scale = draw.choice((2, 0.5, 8)) if ir.is_float(dtype) else draw.choice((20, 100, 3000))
@@ -126,6 +128,14 @@ def _stored(values: Array, dtype: str) -> Array:
         return (values if ir.is_float(dtype) else values.astype(np.int64)).astype(dtype)
 
 
+def _fractions(seed: int, count: int) -> Array:
+    """For a small tensor, a stretch of one table is as good as a stream, and far cheaper."""
+    if count > len(_TABLE) // 16:
+        return splitmix.fractions(seed, count)
+    start = seed % (len(_TABLE) - count)
+    return _TABLE[start : start + count]
+
+
 def draw_tensors(
     draw: Draw, value_class: str, dtype: str, shapes: Sequence[tuple[int, ...]]
 ) -> list[ir.TensorData]:
@@ -138,6 +148,6 @@ def draw_tensors(
     seed, tensors = draw.seed(), []
     for number, shape in enumerate(shapes):
         count = math.prod(shape)
-        rows = splitmix.fractions(splitmix.mix(seed, number), 2 * count).reshape(2, count)
+        rows = _fractions(splitmix.mix(seed, number), 2 * count).reshape(2, count)
         tensors.append(ir.TensorData.of(_stored(sampler(*rows), dtype).reshape(shape)))
     return tensors

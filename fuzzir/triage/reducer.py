@@ -9,6 +9,7 @@ from fuzzir.checker import Checker
 from fuzzir.triage.cause import is_hang, is_same_failure
 from fuzzir.triage.shrink import GRAPH, SHAPES, VALUES, Shrinker, cost, input_elements
 from fuzzir.triage.shrink.excerpts import halves
+from fuzzir.triage.shrink.graph import return_earlier_value
 from fuzzir.triage.shrink.names import with_plain_names
 from fuzzir.triage.shrink.values import exaggerations
 from fuzzir_oracles.contract import STRICT
@@ -92,7 +93,11 @@ class Reducer:
 
     def _confirm_hang(self) -> None:
         """Go back to the smallest case that outlasts the whole limit."""
-        for _, case in sorted(self._milestones.items()):
+        # Reduction takes leaps, and the first case's beginnings fill the gaps.
+        beginnings = filter(None, return_earlier_value(self._first[0]))
+        by_size = {len(case.module.operators()): case for case in beginnings} | self._milestones
+        least = len(self.case.module.operators())
+        for case in (by_size[size] for size in sorted(by_size) if size >= least):
             if self._is_out_of_time():
                 self.finished = False
                 break

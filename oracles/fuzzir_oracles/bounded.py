@@ -114,8 +114,13 @@ class Bounded:
     @property
     def tight_count(self) -> int:
         """How many elements are exact, or bounded within 1%."""
-        with np.errstate(invalid="ignore", over="ignore"):
-            if self.is_exact or (self.is_float and (self.hi - self.lo <= 2e-4).all()):
+        if self.is_exact:
+            return self.lo.size
+        if self.is_float:
+            # Most are far tighter, which is quicker to see.
+            with np.errstate(invalid="ignore", over="ignore"):
+                narrow = self.hi - self.lo < np.maximum(np.abs(self.lo) / 100, 2e-4)
+            if np.count_nonzero(narrow) == narrow.size:
                 return self.lo.size
         return int(np.count_nonzero(self.within(0.01)))
 

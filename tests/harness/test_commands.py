@@ -46,6 +46,15 @@ def test_a_clean_campaign_is_the_same_on_any_number_of_jobs(tmp_path):
     assert all((not n) == (rule in one["not_reached"]) for rule, n in one["rule_counts"].items())
 
 
+def test_a_campaign_says_whether_it_reached_a_faulty_rule(tmp_path):
+    faults = "--fault", "tanh-grad-misplaced-factor", "--fault", "interval-relaxation-exponential"
+    flags = "--operators", "reshape,add", "--cases", 20, "--seed", 1, "--jobs", 1
+    assert fuzzir("run", *faults, *flags, "--out", tmp_path).returncode == 0
+    summary = summary_of(tmp_path)
+    assert summary["rule_counts"]["faulty.index.ranges"] > 0
+    assert "faulty.derivative.tanh" in summary["not_reached"]
+
+
 FOUNDING_FAULTS = {
     "layernorm-one-pass-variance": 1,
     "layernorm-has-no-lowering": 1,

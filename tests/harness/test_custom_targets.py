@@ -80,7 +80,8 @@ def test_the_probe_hides_no_bug_and_each_is_one_reduced_finding(three_bugs):
 def test_a_campaign_steers_away_from_what_it_has_found(three_bugs):
     _, _, summary = three_bugs
     assert summary["avoided_cases"] > summary["verdicts"]["fail"]
-    assert sum(each["count"] for each in summary["findings"]) == summary["verdicts"]["fail"]
+    failures = summary["verdicts"]["fail"] + summary["neighbour_failures"]
+    assert sum(each["count"] for each in summary["findings"]) == failures
 
 
 def test_each_script_has_been_run_and_fails_again(three_bugs):

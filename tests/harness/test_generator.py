@@ -93,6 +93,18 @@ MOTIFS = {
     "rank 5": lambda c: any(len(t.shape) == 5 for t in c.inputs[0]),
     "pass order": lambda c: c.passes is not None,
     "schedule": lambda c: bool(c.schedule),
+    "schedule for several blocks": lambda c: len(c.schedule) > 6,
+    "axis beside a vector's width": lambda c: any(
+        {63, 65, 127, 129} & {*t.shape} for t in c.inputs[0]
+    ),
+    "long axis": lambda c: any(max(t.shape, default=0) > 2048 for t in c.inputs[0]),
+    "stack": lambda c: len(c.module.operators()) > 20,
+    "floormod index": lambda c: any(
+        " % " in str(access.indices) and " // " in str(access.indices)
+        for k in c.module.kernels
+        if k.name.startswith("gather")
+        for access in ir.accesses_in(k.body)
+    ),
     "gradient": lambda c: c.module.has_gradients(),
     "broken": lambda c: c.expect == "refuse",
     "nan": lambda c: np.isnan(floats(c)).any(),
@@ -116,3 +128,11 @@ def test_a_scope_gathers_the_operators_of_a_rewrite_and_adds_defined_values():
     for case, expectation in drawn:
         fresh = expect(case.module, case.arrays())
         assert (fresh.problem, len(fresh.results)) == (None, len(expectation.results))
+
+
+def test_formulas_keep_within_the_scope_and_bring_inverses_together():
+    calls = frozenset((name, "float32") for name in ("sinh", "asinh", "add"))
+    scope = Scope(calls, frozenset())
+    drawn = [draw_case(SeededDraw(seed), ops=2, scope=scope)[0] for seed in range(60)]
+    assert {name for case in drawn for name in case.module.operators()} == {"sinh", "asinh", "add"}
+    assert ["sinh", "asinh"] in [case.module.operators() for case in drawn]

@@ -1,6 +1,7 @@
 """The quality of reduction and blame, on bugs planted for the purpose."""
 
 import math
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from fuzzir import generate_case, load_case
 from fuzzir.checker import Checker
 from fuzzir.report.issue import fenced
+from fuzzir.sandbox import Limits
 from fuzzir.targets.mini import MiniTarget
 from fuzzir.triage.finding import Finding, triage
 from fuzzir.triage.reducer import Reducer
@@ -20,10 +22,10 @@ from support import FOUNDING, case_of, ramp
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
-def planted(rules):
+def planted(rules, limits=None):
     target = MiniTarget()
     target._rules = {**pipeline.RULES, **rules}
-    return Checker(target)
+    return Checker(target, limits)
 
 
 def failing(checker, count, ops=12):
@@ -189,3 +191,23 @@ def test_a_marginal_mismatch_is_made_plain():
     with Checker(MiniTarget(["layernorm-one-pass-variance"])) as checker:
         assert checker.check(case).failure.error < 1e-4
         assert reduced(checker, case).verdict.failure.error >= 0.05
+
+
+def test_a_hang_is_reduced_in_haste_and_still_outlasts_the_whole_limit():
+    def slow(module, context):
+        count = len(module.operators())
+        end = time.process_time() + (0 if count < 2 else 0.1 if count < 4 else 60)
+        while time.process_time() < end:
+            pass
+        return module
+
+    text = f"""
+    @R.function
+    def main(x: R.Tensor((), "float32")):
+        return {"R.sin(" * 12}x{")" * 12}
+    """
+    case = case_of(text, np.float32(1), passes=("RewriteCasts", "LegalizeOps"))
+    with planted({"RewriteCasts": slow}, Limits(seconds=1)) as checker:
+        reducer = reduced(checker, case.with_options({"llvm_opt": 0}))
+    assert len(reducer.case.module.operators()) == 4
+    assert "within 1 CPU seconds, in RewriteCasts" in reducer.verdict.failure.message

@@ -9,7 +9,7 @@ from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Array
 from fuzzir_oracles.bounded import Bounded
 from fuzzir_oracles.errors import UndefinedError
-from fuzzir_oracles.numerics.rounding import either_zero, forget, hull, rounded, settle
+from fuzzir_oracles.numerics.rounding import either_zero, forget, has_zero, hull, rounded, settle
 
 # Below this, float64 holds integers exactly.
 _EXACT_INTEGERS = 2.0**52
@@ -112,7 +112,7 @@ def _extreme(function: Callable[[Array, Array], Array], x: Bounded, y: Bounded) 
     hi = lo if x.is_exact and y.is_exact else function(x.hi, y.hi)
     if not x.is_float:
         return Bounded(lo, hi, x.dtype)
-    if not (lo.all() and hi.all()):
+    if has_zero(lo, hi):
         lo, hi = either_zero(lo, hi)
     return settle(lo, hi, x.dtype, x, y)
 

@@ -14,7 +14,7 @@ from fuzzir_compiler.ir import Array
 from fuzzir_oracles.bounded import Bounded, format_of
 from fuzzir_oracles.errors import TooLargeError, UndefinedError
 from fuzzir_oracles.numerics import arithmetic
-from fuzzir_oracles.numerics.rounding import either_zero, forget, settle, widen
+from fuzzir_oracles.numerics.rounding import either_zero, forget, has_zero, settle, widen
 
 _OWN_ROUNDOFF = format_of("float64").roundoff
 
@@ -110,7 +110,7 @@ def _extreme(ufunc: np.ufunc, start: int, x: Bounded) -> Bounded:
     hi = lo if x.is_exact else ufunc.reduce(x.hi, axis=-1, initial=initial)
     if not x.is_float:
         return Bounded(lo, hi, x.dtype)
-    if not (lo.all() and hi.all()):
+    if has_zero(lo, hi):
         lo, hi = either_zero(lo, hi)
     return settle(lo, hi, x.dtype, unknown=x.unknown.any(-1))
 

@@ -16,7 +16,12 @@ from fuzzir_oracles.bounded import Bounded, format_of
 
 
 def rounded(values: ArrayLike, dtype: str) -> Array:
-    return np.asarray(np.asarray(values, dtype), np.float64)
+    return np.asarray(values, dtype).astype(np.float64, copy=False)
+
+
+def has_zero(lo: Array, hi: Array) -> bool:
+    """Counting is several times as fast as `all` on small arrays."""
+    return bool(np.count_nonzero(lo) < lo.size or np.count_nonzero(hi) < hi.size)
 
 
 def settle(
@@ -26,12 +31,12 @@ def settle(
     low = rounded(lo, dtype)
     high = low if hi is lo else rounded(hi, dtype)
     masks = [source.unknown for source in sources if not source.is_known]
-    if high is not low and not math.isfinite((high - low).sum()):
+    if high is not low and not math.isfinite(np.add.reduce(high - low, None)):
         exact = (low == high) | (np.isnan(low) & np.isnan(high))
         masks.append(~(exact | (np.isfinite(low) & np.isfinite(high))))
     if masks or unknown is not False:
         lost = functools.reduce(np.logical_or, masks, np.asarray(unknown))
-        if lost.any():
+        if np.count_nonzero(lost):
             return Bounded(np.where(lost, -np.inf, low), np.where(lost, np.inf, high), dtype)
     return Bounded(low, high, dtype, is_known=True)
 
@@ -39,7 +44,7 @@ def settle(
 def hull(*candidates: Array) -> tuple[Array, Array]:
     """The least and the greatest. NaN among numbers gives ends that `settle` makes unknown."""
     lo, hi = functools.reduce(np.minimum, candidates), functools.reduce(np.fmax, candidates)
-    if lo.dtype.kind == "f" and not (lo.all() and hi.all()):
+    if lo.dtype.kind == "f" and has_zero(lo, hi):
         signs = [np.signbit(candidate) for candidate in candidates]
         lo = np.where(lo == 0, np.where(functools.reduce(np.logical_or, signs), -0.0, 0.0), lo)
         hi = np.where(hi == 0, np.where(functools.reduce(np.logical_and, signs), -0.0, 0.0), hi)
@@ -48,6 +53,8 @@ def hull(*candidates: Array) -> tuple[Array, Array]:
 
 def either_zero(lo: Array, hi: Array) -> tuple[Array, Array]:
     """Let an end that is zero have either sign."""
+    if lo is not hi and not has_zero(lo, hi):
+        return lo, hi
     return np.where(lo == 0, -0.0, lo), np.where(hi == 0, 0.0, hi)
 
 

@@ -178,6 +178,9 @@ def _resolved(shape: tuple[int, ...], declared: tuple[int, ...]) -> tuple[int, .
 def _check_operands(operator: ir.Operator, call: ir.OpCall, args: Sequence[Tree]) -> None:
     dtypes = set()
     for role, arg in zip(operator.operands + call.keywords, args, strict=True):
+        if isinstance(arg, Bounded) and role != "tensors" and role not in operator.operand_dtypes:
+            dtypes.add(arg.dtype)
+            continue
         tensors = arg if role == "tensors" and isinstance(arg, tuple) and arg else (arg,)
         if not all(isinstance(t, Bounded) for t in tensors) or (role == "tensors") != (
             tensors is arg
@@ -188,5 +191,5 @@ def _check_operands(operator: ir.Operator, call: ir.OpCall, args: Sequence[Tree]
             dtypes |= found
         elif not found <= set(operator.operand_dtypes[role]):
             raise InvalidModuleError("dtype", f"{call.op}: {role} cannot be {found.pop()}")
-    if len(dtypes) > 1 or not dtypes <= set(operator.dtypes):
+    if len(dtypes) > 1 or not dtypes.issubset(operator.dtypes):
         raise InvalidModuleError("dtype", f"{call.op} does not take {' and '.join(sorted(dtypes))}")

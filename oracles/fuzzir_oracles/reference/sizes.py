@@ -42,7 +42,7 @@ def index_value(index: ir.Index, variables: Variables) -> Any:
 
 
 def shape_value(shape: ir.Shape, sizes: Variables) -> tuple[int, ...]:
-    return tuple([int(index_value(size, sizes)) for size in shape])
+    return tuple([s if isinstance(s, int) else int(index_value(s, sizes)) for s in shape])
 
 
 def allocatable_shape(type_: ir.TensorType, sizes: Variables, name: str) -> tuple[int, ...]:
