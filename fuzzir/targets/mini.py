@@ -132,7 +132,7 @@ class MiniTarget:
         except errors.InvalidIRError as error:
             return Failure(Kind.INVALID_IR, f"after {stages[-1]}: {error}", stages[-1])
         except errors.RoundTripError as error:
-            return Failure(Kind.ROUND_TRIP, f"after {stages[-1]}: {error}", stages[-1])
+            return Failure(Kind.ROUND_TRIP, str(error), stages[-1])
 
     def blame(
         self, case: Case, failure: Failure, bench: Bench, is_same: Callable[[Verdict], bool]
