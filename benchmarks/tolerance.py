@@ -15,7 +15,7 @@ def is_beyond_tolerance(expectation: Expectation, outcome: Outcome) -> bool:
         return False
     for expected, run in zip(expectation.results, outcome.runs, strict=True):
         for bounds, actual in zip(leaves(expected), arrays_in(run.result), strict=False):
-            if bounds.shape != actual.shape:
+            if (bounds.shape, bounds.dtype) != (actual.shape, str(actual.dtype)):
                 return True
             with np.errstate(all="ignore"):
                 wide = actual.astype(np.float64)

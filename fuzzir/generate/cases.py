@@ -17,7 +17,7 @@ from fuzzir_oracles.errors import NoResultError
 from fuzzir_oracles.judge import Expectation
 from fuzzir_oracles.reference.graph import Reference
 
-BROKEN_SHARE = 0.08
+BROKEN_SHARE = 0.055
 MAX_OPS = 2000
 
 
@@ -44,7 +44,9 @@ def draw_case(
         with contextlib.suppress(NoResultError):
             results = [*results, Reference(case.module)(*(x.array() for x in tensors))]
             case = replace(case, inputs=(*case.inputs, tensors))
-    breaks = "invalid" in scope.features and draw.chance(broken_share)
+    # There are more ways to break a kernel, and they do more harm.
+    share = broken_share * (3 if case.module.kernels else 1)
+    breaks = "invalid" in scope.features and draw.chance(share)
     broken = break_case(draw, case) if breaks else None
     return broken or (case, Expectation(tuple(map(tuple, case.arrays())), tuple(results), STRICT))
 

@@ -73,11 +73,15 @@ def draw_features(draw: Draw, scope: Scope = EVERYTHING, *, long_axes: bool = Fa
     dtypes = [d for d in ir.DTYPES if draw.chance(_DTYPE_CHANCES.get(d, _OTHER_DTYPE_CHANCE))]
     usual = "float32" if "float32" in scope.dtypes else min(scope.dtypes)
     dtypes = [dtype for dtype in dtypes if dtype in scope.dtypes] or [usual]
+    # The reference takes some loops of kernels and gradients one step at a time.
+    has_kernels = "kernels" in scope.features and not long_axes
+    differentiable = [dtype for dtype in ("float32", "float64") if dtype in scope.dtypes]
+    gradients = draw.chance(0.1) and "gradients" in scope.features and not long_axes
+    if gradients and differentiable:
+        dtypes = [draw.choice(differentiable)]
     families = _families(scope.calls, tuple(dtypes))
     wide_axes = not long_axes and draw.chance(0.08)
     most = draw.weighted({512: 1, 2048: 1} if wide_axes else {32: 5, 128: 4, 512: 1})
-    # The reference takes some loops of kernels and gradients one step at a time.
-    has_kernels = "kernels" in scope.features and not long_axes
     features = Features(
         families={
             name: draw.some(families[name], draw.choice((0.15, 0.4, 1.0)))
@@ -97,10 +101,7 @@ def draw_features(draw: Draw, scope: Scope = EVERYTHING, *, long_axes: bool = Fa
         repeated_operands=draw.chance(0.3),
         dead_code=draw.chance(0.2),
         echoes=draw.chance(0.3),
-        gradients=draw.chance(0.1)
-        and "gradients" in scope.features
-        and not long_axes
-        and not {"float32", "float64"}.isdisjoint(dtypes),
+        gradients=gradients and bool(differentiable),
         motifs=draw.chance(0.45),
         affine_kernels=draw.chance(0.2) and has_kernels,
         wide_axes=wide_axes,

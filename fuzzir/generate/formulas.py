@@ -8,8 +8,7 @@ import ast
 from dataclasses import dataclass
 
 from fuzzir.generate.graph import Graph, RejectedError
-from fuzzir.generate.operands import SPECIAL_NUMBERS, beside, filled, fresh, operand
-from fuzzir.generate.values import VALUE_CLASSES
+from fuzzir.generate.operands import SPECIAL_NUMBERS, beside, filled, mapped
 from fuzzir_compiler import ir
 
 _INVERSES = (
@@ -116,11 +115,8 @@ def add_formula(graph: Graph, room: int) -> None:
         raise RejectedError
     formula = draw.choice(fitting)
     along_rows = any(ir.OPERATORS[name].family != "elementwise" for name in formula.operators)
-    x = operand(graph, [dtype], min_rank=along_rows)
+    x = mapped(graph, [dtype], along_rows, share=0.2 if along_rows else 0.6)
     shape = graph.tensor_type(x).shape
-    # An identity that is wrong is wrong at the edges, where few operators' results lie.
-    if draw.chance(0.6):
-        x = fresh(graph, shape, dtype, constant=0.1, value_class=draw.choice(list(VALUE_CLASSES)))
     names: dict[_Term, str] = {"x": x}
 
     def leaf(term: str | float) -> str:

@@ -160,9 +160,9 @@ class Graph:
         if call.op == "cast" and dict(call.attrs)["dtype"] not in scope.dtypes:
             raise RejectedError
         if scope.declines:
-            types = (binding.type, *(self.types[arg] for arg in call.args))
-            fixed = self.sizes if self.sizes[0] and ir.size_variables(*types) else []
-            if any(scope.declines(step_of(binding, self.types, sizes)) for sizes in [{}, *fixed]):
+            step = step_of(binding, self.types, {})
+            fixed = [each for each in map(step.at_sizes, self.sizes) if each is not step]
+            if any(map(scope.declines, [step, *fixed])):
                 raise RejectedError
 
     def _evaluate(self, binding: ir.Binding) -> list[Tree]:
@@ -211,7 +211,7 @@ class Graph:
                 raise RejectedError
         # NaN spreads, and then hides whatever else goes wrong.
         lost = _share_not_finite(made)
-        if lost > 0.3 and lost > _share_not_finite(list(leaves(tuple(operands)))) + 0.05:
+        if lost > 0.45 and lost > _share_not_finite(list(leaves(tuple(operands)))) + 0.05:
             if not self.draw.chance(0.15):
                 raise RejectedError
         elif lost > 0.7 and not self.draw.chance(0.1):

@@ -22,7 +22,7 @@ _RESTARTS = 200
 _MAX_NESTING = 2
 # Such a case costs as much as several others, and so has few operators unless it is told to.
 _LONG_SHARE, _MOST_LONG_OPERATORS = 0.015, 3
-_DEEP_SHARE, _LEAST_STACK = 0.015, 24
+_DEEP_SHARE, _LEAST_STACK = 0.025, 24
 # Between an even share for each family, and one for each operator.
 _FAMILY_WEIGHTS = {
     "common": 4,
@@ -106,7 +106,7 @@ def _step(graph: Graph, goal: int, nesting: int) -> None:
         "motif": 9 * features.motifs,
         "affine": 5 * features.affine_kernels,
         "echo": 6 * features.echoes,
-        "gradient": 8 * (features.gradients and nesting == 0),
+        "gradient": 12 * (features.gradients and nesting == 0),
     }
     match draw.weighted(steps):
         case "operator":
@@ -116,9 +116,7 @@ def _step(graph: Graph, goal: int, nesting: int) -> None:
             add_kernel(graph)
         case "helper" | "gradient" as step:
             before = graph.state.copy()
-            _grow(
-                graph, min(goal, count + draw.integer(1, 4 if step == "helper" else 2)), nesting + 1
-            )
+            _grow(graph, min(goal, count + draw.integer(1, 4)), nesting + 1)
             structure.outline(graph, before, gradient=step == "gradient")
         case "motif":
             add_motif(graph, goal - count)

@@ -26,7 +26,7 @@ def break_case(draw: Draw, case: Case) -> tuple[Case, Expectation] | None:
         return None
     mutations: list[_Mutation] = [_shape, _dtype, _arity, _operand, _attribute, _attribute, _order]
     if case.module.kernels:
-        mutations += [_buffer_size] * 4 + [_index] * 2 + [_kernel_call] * 3
+        mutations += [_buffer_size] * 5 + [_index] * 2 + [_kernel_call] * 3
     # Drawn once, or the kinds that always succeed would crowd out the others.
     mutation = draw.choice(mutations)
     for _ in range(_ATTEMPTS):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fuzzir.generate.graph import Graph, Leaf, RejectedError
-from fuzzir.generate.values import draw_tensors
+from fuzzir.generate.values import VALUE_CLASSES, draw_tensors
 from fuzzir_compiler import ir
 
 # Mostly small, and some around the widths of vectors.
@@ -29,7 +29,7 @@ def draw_size(graph: Graph) -> ir.Index:
         return draw.weighted(_SIZES)
     name = draw.choice(list(graph.sizes[0]))
     size = ir.var(name)
-    if name in ir.bound_variables(*(p.type for p in graph.state.params)) and draw.chance(0.3):
+    if name in ir.bound_variables(*(p.type for p in graph.state.params)) and draw.chance(0.45):
         step = draw.choice((2, 2, 3, 4, 6))
         return draw.choice((step * size, size + step - 1, (size + step - 1) // step))
     return size
@@ -133,6 +133,19 @@ def operand(graph: Graph, dtypes: Sequence[str], min_rank: int = 0) -> str:
         if found is not None:
             return found
     return fresh(graph, draw_shape(graph, min_rank), draw_dtype(graph, dtypes), constant=0.1)
+
+
+def mapped(graph: Graph, dtypes: Sequence[str], min_rank: int = 0, share: float = 0.2) -> str:
+    """The first operand of an elementwise operator.
+
+    Few operators' results lie at the edges, where rules go wrong, so that share come fresh.
+    """
+    draw = graph.draw
+    if graph.focus or not draw.chance(share):
+        return operand(graph, dtypes, min_rank)
+    value_class = "edges" if draw.chance(0.7) else draw.choice(list(VALUE_CLASSES))
+    shape, dtype = draw_shape(graph, max(min_rank, 1)), draw_dtype(graph, dtypes)
+    return fresh(graph, shape, dtype, constant=0.1, value_class=value_class)
 
 
 def accumulated(

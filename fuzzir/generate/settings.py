@@ -14,6 +14,7 @@ _RECIPES = (
     "split vectorize",
     "split vectorize",
     "fuse split vectorize",
+    "fuse split",
     "split unroll",
     "split rfactor",
     "split rfactor vectorize",
@@ -36,7 +37,9 @@ def with_settings(draw: Draw, case: Case) -> Case:
     if draw.chance(0.75):
         options["verify_each"] = False
     schedule: tuple[Step, ...] = ()
-    if draw.chance(0.3 if case.module.kernels else 0.18):
+    # Tails and bounds are hardest where kernels are irregular, or sizes unknown.
+    is_hard = case.module.kernels or ir.size_variables(*case.module.main.param_types)
+    if draw.chance(0.3 if is_hard else 0.12):
         schedule = draw_schedule(draw) if draw.chance(0.5) else _draw_recipe(draw)
     return replace(case, passes=_draw_passes(draw, case.module), schedule=schedule).with_options(
         options

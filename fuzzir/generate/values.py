@@ -1,5 +1,6 @@
 """Classes of tensor values. Each maps uniform fractions to the values of one tensor."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
@@ -105,6 +106,28 @@ def _for_floats(*specials: float) -> Callable[[str], Sequence[float]]:
     return lambda dtype: specials if ir.is_float(dtype) else (0,)
 
 
+@functools.cache
+def _edge_values(dtype: str) -> Array:
+    if not ir.is_float(dtype):
+        half = 2 ** (ir.bit_width(dtype) // 2)
+        small = np.array([0, 1, -1, 2, -2, 3, -3, 7, half - 1, half]).astype(dtype)
+        return np.concatenate([small, np.array(_limits(dtype), dtype)])
+    limits = format_of(dtype)
+    whole, root, logarithm = 1 / limits.roundoff, limits.largest**0.5, math.log(limits.largest)
+    sizes = (
+        *(0, 0.5, 1, 1.5, 2, 2.5, 0.5 - limits.roundoff / 2, 1 - limits.roundoff, whole / 2 + 1),
+        *(limits.smallest, limits.smallest_normal, limits.roundoff, 0.9 * root, 1.1 * root),
+        *(0.9 * logarithm, 1.1 * logarithm, 1.3 * logarithm, limits.largest, math.inf, math.nan),
+    )
+    return np.array([*sizes, *(-float(size) for size in sizes[:-1])]).astype(dtype)
+
+
+def _edges(draw: Draw, dtype: str) -> Sampler:
+    """Some of every kind, so that one call of an elementwise operator meets them all."""
+    values = _edge_values(dtype)
+    return lambda a, b: values[(a * len(values)).astype(int)]
+
+
 VALUE_CLASSES: Mapping[str, Callable[[Draw, str], Sampler]] = {
     "ordinary": _ordinary,
     "positive": _positive,
@@ -119,6 +142,7 @@ VALUE_CLASSES: Mapping[str, Callable[[Draw, str], Sampler]] = {
     "infinities": _sprinkled(_for_floats(math.inf, -math.inf)),
     "nan": _sprinkled(_for_floats(math.nan)),
     "limits": _sprinkled(_limits),
+    "edges": _edges,
 }
 
 

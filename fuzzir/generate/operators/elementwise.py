@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 
 from fuzzir.generate.graph import Graph
-from fuzzir.generate.operands import beside, draw_broadcastable, fresh, operand
+from fuzzir.generate.operands import beside, draw_broadcastable, fresh, mapped
 from fuzzir_compiler import ir
 
 
 def _map(graph: Graph, operator: ir.Operator) -> str:
-    x = operand(graph, operator.dtypes)
+    x = mapped(graph, operator.dtypes)
     dtype = graph.tensor_type(x).dtype
     shared = [role for role in operator.operands if role not in operator.operand_dtypes]
     place = graph.draw.choice(shared)
@@ -23,7 +23,7 @@ def _map(graph: Graph, operator: ir.Operator) -> str:
 def _cast(graph: Graph, operator: ir.Operator) -> str:
     dtypes = ir.DTYPES if graph.draw.chance(0.4) else graph.features.dtypes
     return graph.add_operator(
-        "cast", operand(graph, operator.dtypes), dtype=graph.draw.choice(dtypes)
+        "cast", mapped(graph, operator.dtypes), dtype=graph.draw.choice(dtypes)
     )
 
 
@@ -31,7 +31,7 @@ def _with_operand_of(value_class: str, graph: Graph, operator: ir.Operator) -> s
     """For operators whose second operand leaves most values undefined."""
     if graph.draw.chance(0.3):
         return _map(graph, operator)
-    x = operand(graph, operator.dtypes)
+    x = mapped(graph, operator.dtypes)
     type_ = graph.tensor_type(x)
     y = fresh(graph, draw_broadcastable(graph, type_.shape), type_.dtype, value_class=value_class)
     return graph.add_operator(operator.name, x, y)
@@ -39,7 +39,7 @@ def _with_operand_of(value_class: str, graph: Graph, operator: ir.Operator) -> s
 
 def _leaky_relu(graph: Graph, operator: ir.Operator) -> str:
     alpha = graph.draw.choice((0.01, 0.2, 0.0, -1.0, 3.0))
-    return graph.add_operator(operator.name, operand(graph, operator.dtypes), alpha=alpha)
+    return graph.add_operator(operator.name, mapped(graph, operator.dtypes), alpha=alpha)
 
 
 RULES: dict[str, Callable[[Graph, ir.Operator], str]] = {

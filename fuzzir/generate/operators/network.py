@@ -75,7 +75,7 @@ def _matmul(graph: Graph, operator: ir.Operator) -> str:
     draw, x = graph.draw, operand(graph, operator.dtypes, min_rank=1)
     if graph.features.echoes and graph.tensor_type(x).rank > 1 and draw.chance(0.3):
         return _matmul_of_transposes(graph, x)
-    type_, on_left = graph.tensor_type(x), not draw.chance(0.3)
+    type_, on_left = graph.tensor_type(x), not draw.chance(0.45)
     inner = type_.shape[-1 if on_left else -min(type_.rank, 2)]
     if draw.chance(0.15):
         shape: ir.Shape = (inner,)

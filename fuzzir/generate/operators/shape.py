@@ -69,7 +69,11 @@ def _expand_dims(graph: Graph, operator: ir.Operator) -> str:
 def _permute_dims(graph: Graph, operator: ir.Operator) -> str:
     x = operand(graph, operator.dtypes, min_rank=0 if graph.draw.chance(0.1) else 2)
     rank = graph.tensor_type(x).rank
-    axes = [spelled(graph, axis, rank) for axis in graph.draw.shuffled(range(rank))]
+    is_matrix = rank > 2 and graph.draw.chance(0.4)
+    order = (
+        [*range(rank - 2), rank - 1, rank - 2] if is_matrix else graph.draw.shuffled(range(rank))
+    )
+    axes = [spelled(graph, axis, rank) for axis in order]
     return graph.add_operator("permute_dims", x, axes=axes)
 
 
