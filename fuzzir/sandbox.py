@@ -163,10 +163,13 @@ class Sandbox:
             shutil.rmtree(self._scratch, ignore_errors=True)
             self._scratch = None
 
-    def run_script(self, files: Mapping[str, str | bytes]) -> tuple[int, str]:
+    def run_script(
+        self, files: Mapping[str, str | bytes], *, hangs: bool = False
+    ) -> tuple[int, str]:
         """The exit status and the output of repro.py, in an interpreter of its own."""
         before = children_cpu_seconds()
-        seconds = _WALL_FACTOR * self._limits.seconds + _STARTING_SECONDS
+        limit = self._limits.seconds
+        seconds = limit if hangs else _WALL_FACTOR * limit + _STARTING_SECONDS
         status, output = run_script(files, self._scratch_folder(), seconds)
         self._past_cpu_seconds += children_cpu_seconds() - before
         return status, without_folders(output)[-_OUTPUT_KEPT:]

@@ -11,7 +11,6 @@ from fuzzir.campaign.leftovers import Differences, Untriaged
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.store import Store
 from fuzzir.campaign.summary import Earlier, Entry, Summary, Totals
-from fuzzir.case import Case
 from fuzzir.generate.scope import ALL_CALLS
 from fuzzir.targets import load_target
 from fuzzir.triage.cause import Cause, is_stated, symptom_of
@@ -29,8 +28,8 @@ class Tally:
         self.cursor = Cursor(settings, store.state.get("cursor"))
         self.findings, self.backlog = Findings(store), Backlog()
         self._differences, self._untriaged = Differences(store), Untriaged(store)
-        # Findings, by id and case, whose neighbours are still to be run.
-        self.unexplored: list[tuple[str, Case]] = []
+        # The findings whose neighbours are still to be run.
+        self.unexplored: list[str] = store.state.get("unexplored", [])
         self._stated: Counter[Cause] = Counter()
         self.totals = totals = Totals()
         totals.calls.update({(n, d): 0 for n, each in ir.OPERATORS.items() for d in each.dtypes})
@@ -116,9 +115,8 @@ class Tally:
 
     def _queue_neighbours(self, news: Entry | Earlier | None, report: Report) -> None:
         # Only a compiler whose runs are dear gives sightings. The others soon get there by chance.
-        is_wanted = report.sighting and isinstance(news, Entry) and not news.reason
-        if news and is_wanted and isinstance(report.triaged, Finding):
-            self.unexplored.append((news.id, report.triaged.case))
+        if report.sighting and isinstance(news, Entry) and not news.reason:
+            self.unexplored.append(news.id)
 
     def _settle(self, waiting: Waiting, cause: Cause) -> None:
         if self.findings.count(cause, waiting.failed_at_cpu_seconds):
@@ -155,6 +153,7 @@ class Tally:
             "settings": settings.saved(),
             "summary": described,
             "cursor": self.cursor.state(),
+            "unexplored": self.unexplored,
             "untriaged": self._untriaged.state(),
         }
         self._store.commit(state | self.findings.state())

@@ -97,8 +97,10 @@ _BINARY = [
     if each.family == "elementwise" and len(each.operands) == 2
 ]
 _PAIRS = [pair.split() for pair in _INVERSES.split(",")]
+_UNDONE = [_formula(f"{f}({g}(x))") for pair in _PAIRS for f, g in (pair, pair[::-1])]
 _GROUPS = (
-    [_formula(f"{f}({g}(x))") for pair in _PAIRS for f, g in (pair, pair[::-1])],
+    _UNDONE,
+    _UNDONE,
     _parsed("x + c; c + x; x - c; c - x; x * c; c * x; x / c; c / x; x ** c; c ** x"),
     [_formula(f"{name}({args})") for name in _BINARY for args in ("x, c", "c, x", "x, x")],
     _parsed(_ALGEBRA),

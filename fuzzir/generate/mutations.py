@@ -39,7 +39,7 @@ def break_case(draw: Draw, case: Case) -> tuple[Case, Expectation] | None:
 def _change_binding(
     draw: Draw,
     module: ir.Module,
-    change: Callable[[ir.Binding, dict[str, ir.Type]], ir.Binding],
+    change: Callable[[ir.Binding, dict[str, ir.Type]], ir.Binding | list[ir.Binding]],
     kinds: tuple[type, ...] = _CALLS,
 ) -> ir.Module:
     """Change one call. `change` is also given the names in scope."""
@@ -53,9 +53,10 @@ def _change_binding(
         return module
     function, position = draw.choice(calls)
     body = list(function.body)
-    body[position] = change(
+    new = change(
         body[position], dict(list(function.types().items())[: len(function.params) + position])
     )
+    body[position : position + 1] = new if isinstance(new, list) else [new]
     changed = replace(function, body=tuple(body))
     return replace(
         module, functions=tuple(changed if f is function else f for f in module.functions)
@@ -104,14 +105,18 @@ def _arity(draw: Draw, module: ir.Module) -> ir.Module:
     return _change_binding(draw, module, change)
 
 
-def _with_other_operand(draw: Draw, binding: ir.Binding, names: dict[str, ir.Type]) -> ir.Binding:
+def _with_other_operand(
+    draw: Draw, binding: ir.Binding, names: dict[str, ir.Type]
+) -> list[ir.Binding]:
     """Another shape, another dtype, or a tuple for a tensor."""
-    args = list(binding.value.args)
-    tuples = [name for name, type_ in names.items() if isinstance(type_, ir.TupleType)]
+    args, before = list(binding.value.args), []
     if args:
-        others = tuples if tuples and draw.chance(0.5) else list(names)
-        args[draw.integer(0, len(args) - 1)] = draw.choice(others)
-    return _with_args(binding, args)
+        place = draw.integer(0, len(args) - 1)
+        if draw.chance(0.35):
+            type_ = ir.TupleType((names[args[place]],))
+            before.append(ir.Binding("packed", type_, ir.MakeTuple((args[place],))))
+        args[place] = before[0].name if before else draw.choice(list(names))
+    return [*before, _with_args(binding, args)]
 
 
 def _operand(draw: Draw, module: ir.Module) -> ir.Module:
@@ -152,7 +157,7 @@ def _order(draw: Draw, module: ir.Module) -> ir.Module:
 def _kernel_call(draw: Draw, module: ir.Module) -> ir.Module:
     """Two mistakes may meet, since the code that reports one tends to trust all the rest."""
 
-    def change(binding: ir.Binding, names: dict[str, ir.Type]) -> ir.Binding:
+    def change(binding: ir.Binding, names: dict[str, ir.Type]) -> list[ir.Binding]:
         call = binding.value
         assert isinstance(call, ir.CallTIR)
         sizes = (call.sizes[1:] if call.sizes else (1,)) if draw.chance(0.2) else call.sizes

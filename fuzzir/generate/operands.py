@@ -29,10 +29,14 @@ def draw_size(graph: Graph) -> ir.Index:
         return draw.weighted(_SIZES)
     name = draw.choice(list(graph.sizes[0]))
     size = ir.var(name)
-    if name in ir.bound_variables(*(p.type for p in graph.state.params)) and draw.chance(0.45):
-        step = draw.choice((2, 2, 3, 4, 6))
-        return draw.choice((step * size, size + step - 1, (size + step - 1) // step))
-    return size
+    is_bound = name in ir.bound_variables(*(p.type for p in graph.state.params))
+    if not draw.chance(0.45 if is_bound else 0.2):
+        return size
+    if not is_bound:
+        # Only a whole axis binds a size, and this one may be there for nothing else.
+        fresh(graph, (size,), graph.features.dtypes[0])
+    step = draw.choice((2, 2, 3, 4, 6))
+    return draw.choice((step * size, step * size, size + step - 1, (size + step - 1) // step))
 
 
 def draw_shape(graph: Graph, min_rank: int = 0, rank: int | None = None) -> ir.Shape:

@@ -68,7 +68,7 @@ def _draw_recipe(draw: Draw) -> tuple[Step, ...]:
 
 
 def _draw_step(draw: Draw, primitive: str, block: int, loop: int) -> Step:
-    factor = draw.choice((2, 3, 4, 4, 5, 8)) if primitive in ("split", "reorder") else 1
+    factor = draw.choice((2, 3, 4, 4, 5, 6, 8)) if primitive in ("split", "reorder") else 1
     # One below a number that many counts divide is the last, however many loops there are.
     return Step(primitive, block, loop % 60, factor)
 

@@ -39,7 +39,7 @@ def vetted(finding: Finding, checker: Checker, torch: Checker | None) -> Finding
     evidence = gather_evidence(
         checker, finding.case, finding.cause.blame, has_values=kind in WRONG_NUMBERS
     )
-    status, output = checker.sandbox.run_script(finding.reproducer)
+    status, output = checker.sandbox.run_script(finding.reproducer, hangs=kind == Kind.TIMEOUT)
     finding = replace(finding, repro_status=status, repro_output=output, evidence=evidence)
     is_broken = kind in _QUIET and "Traceback" in output
     is_excused = kind in _LIMITED or (finding.flaky and not checker.target.is_external)
