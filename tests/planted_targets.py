@@ -53,6 +53,12 @@ class WrongAtOneValue(_Changed):
         return {"add": spoilt(np.add), "subtract": spoilt(np.subtract)}
 
 
+class HalfMended(WrongAtOneValue):
+    @property
+    def changes(self):
+        return {"subtract": super().changes["subtract"]}
+
+
 class Flushing(_Changed):
     contract = Contract(subnormals=False, sources={"subnormals": "its manual"})
 

@@ -12,7 +12,6 @@ from fuzzir.campaign.backlog import triage_allowance
 from fuzzir.campaign.jobs import Explore, Fuzz, Job, Recheck, Report, Triage
 from fuzzir.campaign.summary import Earlier, Entry, Summary
 from fuzzir.campaign.tally import Tally
-from fuzzir.case import Case
 from fuzzir.case_reader import load_case
 from fuzzir.errors import HarnessError
 from fuzzir.pool import End, Pool
@@ -103,7 +102,8 @@ class Coordinator:
         left, wrap_up = self._seconds - elapsed, self._seconds * _WRAP_UP - elapsed
         if self._rechecks and left > 0:
             earlier = self._rechecks.pop(0)
-            return Recheck(earlier.id, self._case_of(earlier), earlier.blame, wrap_up)
+            case = load_case(tally.settings.out / earlier.path / "case.fzr")
+            return Recheck(earlier.id, case, earlier.blame, wrap_up)
         # Until all are in, a known bug could be taken for a new one.
         if any(isinstance(job, Recheck) for job in self._out):
             return None
@@ -115,15 +115,11 @@ class Coordinator:
                 known = tally.findings.known()
                 return Triage(tally.backlog.pop(), known, sightings, wrap_up, allowance)
         triggers = tuple(dict.fromkeys(sighting.trigger for sighting in sightings))
-        if tally.unexplored and left > 0:
-            entry = tally.findings.entries[tally.unexplored.pop()]
-            return Explore(entry.id, self._case_of(entry), triggers, left)
+        if left > 0 and (centre := tally.exploration.take(totals)):
+            return Explore(*centre, triggers, left)
         if left <= 0 or not (indices := tally.cursor.take(self._batch_size(pool, left))):
             return None
         return Fuzz(indices, triggers, left, stops_at_failure=pool.is_local)
-
-    def _case_of(self, entry: Entry | Earlier) -> Case:
-        return load_case(self._tally.settings.out / entry.path / "case.fzr")
 
     def _batch_size(self, pool: Pool, left: float) -> int:
         totals = self._tally.totals
@@ -143,7 +139,7 @@ class Coordinator:
             case Recheck():
                 return self._tally.add_recheck(job, report)
             case Explore():
-                self._tally.add_neighbour(report)
+                self._tally.add_neighbour(job, report)
                 return None
 
     def _finish(self, job: Job, end: End) -> None:

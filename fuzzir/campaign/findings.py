@@ -15,13 +15,13 @@ from fuzzir.campaign.summary import (
     entries_in,
 )
 from fuzzir.case import Case
-from fuzzir.case_writer import case_files
-from fuzzir.report.finding_folder import finding_files
-from fuzzir.triage.cause import Cause, gravity, is_same_kind
+from fuzzir.case_writer import case_files, format_case
+from fuzzir.report.finding_folder import SIBLING, finding_files
+from fuzzir.triage.cause import Cause, gravity, is_same_kind, symptom_of
 from fuzzir.triage.finding import Finding
 from fuzzir.triage.grouping import Sighting
-from fuzzir.triage.trigger import Call, Trigger
-from fuzzir_oracles.outcome import Kind
+from fuzzir.triage.trigger import Call, Survey, Trigger
+from fuzzir_oracles.outcome import Failure, Kind
 
 
 class Findings:
@@ -95,6 +95,22 @@ class Findings:
         self.entries[name] = entry
         self._store.put(entry.path, finding_files(finding))
         return entry if old is None or old.path != entry.path else None
+
+    def adopt(self, name: str, sibling: Case, failure: Failure) -> bool:
+        """Count a neighbour with that finding if it fails in the same way, and keep its case."""
+        symptom, entry = symptom_of(failure), self.entries.get(name)
+        alike = (
+            s for s in self.sightings if s.symptom == symptom and self._ids.get(s.cause) == name
+        )
+        if entry is None or (sighting := next(alike, None)) is None:
+            return False
+        # So that random cases which meet it are counted with it too.
+        self.add_sighting(replace(sighting, trigger=Survey(sibling).trigger))
+        self.entries[name] = replace(entry, count=entry.count + 1)
+        operators = sibling.module.operators()
+        new = next((each for each in operators if each not in entry.operators), operators[0])
+        self._store.put(f"{entry.path}/{SIBLING}{new}.fzr", format_case(sibling))
+        return True
 
     def remember(self, earlier: Iterable[tuple[Earlier, Case]]) -> None:
         """With their cases, so that tonight's folder is all that tomorrow needs."""

@@ -53,7 +53,7 @@ class Recheck:
 
 @dataclass(frozen=True)
 class Explore:
-    """Run the neighbours of a finding's case."""
+    """Run the neighbours of a finding's case, or of a mended bug's."""
 
     id: str
     case: Case

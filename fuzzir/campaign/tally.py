@@ -5,8 +5,9 @@ from collections import Counter
 from fuzzir.campaign import summary
 from fuzzir.campaign.backlog import Backlog
 from fuzzir.campaign.cursor import Cursor
+from fuzzir.campaign.exploration import Exploration
 from fuzzir.campaign.findings import Findings
-from fuzzir.campaign.jobs import Recheck, Report, Waiting
+from fuzzir.campaign.jobs import Explore, Recheck, Report, Waiting
 from fuzzir.campaign.leftovers import Differences, Untriaged
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.store import Store
@@ -28,12 +29,13 @@ class Tally:
         self.cursor = Cursor(settings, store.state.get("cursor"))
         self.findings, self.backlog = Findings(store), Backlog()
         self._differences, self._untriaged = Differences(store), Untriaged(store)
-        # The findings whose neighbours are still to be run.
-        self.unexplored: list[str] = store.state.get("unexplored", [])
+        self.exploration = Exploration(store)
         self._stated: Counter[Cause] = Counter()
         self.totals = totals = Totals()
         totals.calls.update({(n, d): 0 for n, each in ir.OPERATORS.items() for d in each.dtypes})
         target = load_target(settings.target, settings.faults)
+        # Other targets run enough cases to meet a bug's siblings by chance.
+        self._explores = target.is_external
         totals.fired.update(dict.fromkeys(target.counted_rules, 0))
         totals.not_taken = set(ALL_CALLS - settings.scope.calls)
         self.earlier_wall_seconds, self._versions = 0.0, [settings.version]
@@ -72,15 +74,16 @@ class Tally:
             waiting = Waiting(report.index, report.case, verdict, totals.cpu_seconds["total"])
             self._add_failure(waiting, is_suspected=report.is_suspected)
 
-    def add_neighbour(self, report: Report) -> None:
+    def add_neighbour(self, job: Explore, report: Report) -> None:
         if (verdict := report.verdict) is None:
             return
         counts, now = self.totals.counts, self.totals.cpu_seconds["total"]
         counts["neighbour_cases"] += 1
         if report.case and verdict.failure:
             counts["neighbour_failures"] += 1
-            index = _FIRST_NEIGHBOUR + counts["neighbour_cases"]
-            self._add_failure(Waiting(index, report.case, verdict, now), is_suspected=False)
+            if not self.findings.adopt(job.id, report.case, verdict.failure):
+                index = _FIRST_NEIGHBOUR + counts["neighbour_cases"]
+                self._add_failure(Waiting(index, report.case, verdict, now), is_suspected=False)
 
     def _add_failure(self, waiting: Waiting, *, is_suspected: bool) -> None:
         assert waiting.verdict and waiting.verdict.failure
@@ -102,8 +105,9 @@ class Tally:
     def add_triage(self, waiting: Waiting, report: Report) -> Entry | None:
         """Gives the entry if there is one to announce."""
         found, seconds = report.triaged, waiting.failed_at_cpu_seconds
-        entry = self.findings.keep(found, seconds) if isinstance(found, Finding) else None
-        self._queue_neighbours(entry, report)
+        entry = None
+        if isinstance(found, Finding):
+            self._explore(entry := self.findings.keep(found, seconds), found)
         cause = found.cause if isinstance(found, Finding) else found
         if cause is not None:
             self._settle(waiting, cause)
@@ -113,10 +117,9 @@ class Tally:
                     self._settle(other, cause)
         return entry
 
-    def _queue_neighbours(self, news: Entry | Earlier | None, report: Report) -> None:
-        # Only a compiler whose runs are dear gives sightings. The others soon get there by chance.
-        if report.sighting and isinstance(news, Entry) and not news.reason:
-            self.unexplored.append(news.id)
+    def _explore(self, news: Entry | Earlier | None, finding: Finding) -> None:
+        if self._explores and isinstance(news, Entry) and not news.reason:
+            self.exploration.add(news.id, finding.case)
 
     def _settle(self, waiting: Waiting, cause: Cause) -> None:
         if self.findings.count(cause, waiting.failed_at_cpu_seconds):
@@ -126,9 +129,11 @@ class Tally:
     def add_recheck(self, job: Recheck, report: Report) -> Entry | Earlier | None:
         if isinstance(report.triaged, Finding):
             news = self.findings.settle(job.id, job.case, report.triaged)
-            self._queue_neighbours(news, report)
+            self._explore(news, report.triaged)
             return news
         if report.verdict and report.verdict.is_clean:
+            if self._explores:
+                self.exploration.add(job.id, job.case)
             return self.findings.settle(job.id, job.case, None)
         return None
 
@@ -153,7 +158,7 @@ class Tally:
             "settings": settings.saved(),
             "summary": described,
             "cursor": self.cursor.state(),
-            "unexplored": self.unexplored,
+            "unexplored": self.exploration.waiting,
             "untriaged": self._untriaged.state(),
         }
         self._store.commit(state | self.findings.state())

@@ -9,7 +9,7 @@ from fuzzir_compiler.pipeline import DEFAULT_PASSES, GRADIENT, LEGALIZE, PLAN_ME
 from fuzzir_compiler.schedule.steps import PRIMITIVES
 
 # A level above 0 costs about ten cases at level 0, and mostly tests LLVM.
-_LLVM_LEVELS = {0: 97, 1: 1, 2: 1, 3: 1}
+_LLVM_LEVELS = {1: 1, 2: 2, 3: 1}
 _RECIPES = (
     "split vectorize",
     "split vectorize",
@@ -24,10 +24,13 @@ _RECIPES = (
 
 
 def with_settings(draw: Draw, case: Case) -> Case:
-    options: dict[str, OptionValue] = {"llvm_opt": draw.weighted(_LLVM_LEVELS)}
+    # Kernels are optimised one by one, so small modules show as much for less.
+    is_optimised = draw.chance(min(0.05, 0.1 / max(len(case.module.operators()), 1)))
+    level = draw.weighted(_LLVM_LEVELS) if is_optimised else 0
+    options: dict[str, OptionValue] = {"llvm_opt": level}
     if draw.chance(0.15):
         options["llvm_cpu"] = "generic"
-    if draw.chance(0.04):
+    if draw.chance(0.025):
         options["round_trip"] = True
     if draw.chance(0.15):
         options["max_group_size"] = draw.integer(2, 5)

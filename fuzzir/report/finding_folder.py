@@ -8,6 +8,9 @@ from fuzzir.files import Files
 from fuzzir.report.issue import issue_text
 from fuzzir.triage.finding import Finding
 
+# Starts the name of a case that fails in the same way on another operator.
+SIBLING = "sibling-"
+
 
 def finding_files(finding: Finding) -> Files:
     note = f"{finding.failure.kind} in {finding.cause.blame}"

@@ -15,6 +15,7 @@ from fuzzir.case_writer import format_case
 from fuzzir.errors import UsageError
 from fuzzir.files import read_text, write_whole
 from fuzzir.report.drawing import draw_module
+from fuzzir.report.finding_folder import SIBLING
 from fuzzir_compiler import ir
 
 FILE = "report.html"
@@ -67,6 +68,10 @@ def _card(folder: Path, summary: Summary, entry: Entry) -> dict[str, Any]:
         "entry": entry,
         "replay": shlex.join(["fuzzir", "replay", f"{entry.path}/case.fzr", *flags]),
         "evidence": _evidence(folder / entry.path / "evidence.json"),
+        "siblings": sorted(
+            path.stem.removeprefix(SIBLING)
+            for path in (folder / entry.path).glob(f"{SIBLING}*.fzr")
+        ),
     }
     try:
         case = load_case(folder / entry.path / "case.fzr")

@@ -1,10 +1,8 @@
-from pathlib import Path
-
 from fuzzir import load_case
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.scope import EVERYTHING, Selection
 from fuzzir.triage.neighbours import neighbours
-from support import FOUNDING, fuzzir, summary_of
+from support import FOUNDING, ROOT, fuzzir, summary_of
 
 CASE = load_case(FOUNDING / "2-large-close-values-reduced.fzr")
 
@@ -23,12 +21,11 @@ def test_neighbours_keep_to_the_chosen_operators():
     ]
 
 
-def test_a_campaign_finds_the_sibling_of_a_known_bug_at_once(tmp_path):
-    (known := tmp_path / "known").mkdir()
-    (known / "add.fzr").write_text(
-        """format = 1
-target = "planted_targets:WrongAtOneValue"
-open_bug = "wrong-value"
+def campaign_knowing(folder, target, expectation):
+    (known := folder / "add.fzr").write_text(
+        f"""format = 1
+target = "planted_targets:{target}"
+{expectation}
 
 @R.function
 def main(x: R.Tensor((1,), "float32"), y: R.Tensor((1,), "float32")):
@@ -37,10 +34,21 @@ def main(x: R.Tensor((1,), "float32"), y: R.Tensor((1,), "float32")):
 inputs(x=tensor((1,), "float32", [1234.5]), y=tensor((1,), "float32", [1.0]))
 """
     )
-    flags = "--target", "planted_targets:WrongAtOneValue", "--cases", 1, "--jobs", 1, "--seed", 1
-    out = tmp_path / "out"
-    result = fuzzir("run", *flags, "--known", known, "--out", out, cwd=Path(__file__).parent.parent)
-    summary = summary_of(out)
-    statuses = {(*each["operators"], each["status"]) for each in summary["findings"]}
-    assert (result.returncode, statuses) == (1, {("add", "known"), ("subtract", "new")})
+    flags = "--target", f"planted_targets:{target}", "--cases", 1, "--jobs", 1, "--seed", 1
+    result = fuzzir("run", *flags, "--known", known, "--out", folder / "out", cwd=ROOT / "tests")
+    summary = summary_of(folder / "out")
     assert (summary["cases"], summary["neighbour_failures"]) == (1, 1)
+    return result.returncode, summary["findings"]
+
+
+def test_a_campaign_finds_the_sibling_that_was_left_broken(tmp_path):
+    status, (finding,) = campaign_knowing(tmp_path, "HalfMended", "")
+    assert (status, finding["operators"], finding["status"]) == (1, ["subtract"], "new")
+
+
+def test_a_sibling_that_fails_as_an_open_bug_does_is_kept_with_it(tmp_path):
+    status, (finding,) = campaign_knowing(tmp_path, "WrongAtOneValue", 'open_bug = "wrong-value"')
+    assert (status, finding["status"], finding["count"]) == (0, "known", 1)
+    sibling = load_case(tmp_path / "out" / finding["path"] / "sibling-subtract.fzr")
+    assert sibling.module.operators() == ["subtract"]
+    assert "same way on subtract" in (tmp_path / "out" / "report.html").read_text()
