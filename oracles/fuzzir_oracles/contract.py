@@ -39,6 +39,8 @@ class Contract:
     excess_precision: bool = False
     # Whether a product may reach the next sum unrounded.
     fused_multiply_add: bool = False
+    # Whether 1 / x, with a single 1, may reach the next product unrounded, as in y / x.
+    fused_reciprocal: bool = False
     # Whether sums, products and quotients may be regrouped across operators.
     reassociation: bool = False
     # Operators into whose operands a neighbouring scale may be folded, which rounds them again.

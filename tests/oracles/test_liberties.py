@@ -65,6 +65,38 @@ EXAMPLES = {
         0.1,
         0.101,
     ),
+    "regrouped, after a sum that rounds to an integer": (
+        {"reassociation": True},
+        "float32",
+        "R.subtract(R.add(x, y), y)",
+        (1e-30, 1, 0),
+        1e-30,
+        1e-5,
+    ),
+    "fused reciprocal": (
+        {"fused_reciprocal": True},
+        "float32",
+        "R.multiply(R.divide(x, y), z)",
+        (1, 3, 5),
+        np.float32(5) / np.float32(3),
+        1.666667,
+    ),
+    "fused reciprocal that rounds to an integer": (
+        {"fused_reciprocal": True},
+        "float64",
+        "R.multiply(R.divide(x, y), z)",
+        (1, 0.1, 0.3),
+        0.3 / 0.1,
+        3 + 1e-14,
+    ),
+    "fused reciprocal that overflows": (
+        {"fused_reciprocal": True},
+        "float32",
+        "R.multiply(R.divide(x, y), z)",
+        (1, TINY, TINY),
+        1,
+        None,
+    ),
     "folded scale": (
         {"rescaled": frozenset({"matmul"})},
         "float32",
@@ -198,6 +230,11 @@ def test_a_liberty_at_the_edges_leaves_ordinary_values_exact():
     greatest = bounds_of(edges, "float32", "R.maximum(x, y)", (1, 2, 0))
     total = bounds_of(edges, "int32", "R.sum(R.broadcast_to(x, shape=[2]))", (7, 0, 0))
     assert (greatest.lo, greatest.hi, total.lo, total.hi) == (2, 2, 14, 14)
+
+
+def test_only_a_reciprocal_is_fused():
+    contract = Contract(fused_reciprocal=True)
+    assert bounds_of(contract, "float32", "R.multiply(R.divide(x, y), z)", (2, 3, 5)).is_exact
 
 
 @given(st.integers(0, 10**6), st.sampled_from([each[0] for each in EXAMPLES.values()][:-1]))

@@ -5,6 +5,7 @@ from fuzzir_oracles.contract import Contract
 CONTRACT = Contract(
     approximated=frozenset({"sigmoid", "silu", "tanh", "sin", "cos", "log_add_exp"}),
     excess_precision=True,
+    fused_reciprocal=True,
     rescaled=frozenset({"conv1d", "conv2d", "matmul"}),
     loses_nan=frozenset(
         {"sign", "clip", "max", "min", "argmax", "argmin", "max_pool1d", "max_pool2d"}
@@ -21,6 +22,9 @@ CONTRACT = Contract(
         "excess_precision": (
             "onnxruntime/core/optimizer/insert_cast_transformer.cc runs float16 nodes in float32, "
             "and removes the casts between neighbours"
+        ),
+        "fused_reciprocal": (
+            "onnxruntime/core/optimizer/div_mul_fusion.cc turns (1 / x) * y into y / x, at level 1"
         ),
         "rescaled": (
             "onnxruntime/core/optimizer/graph_transformer_utils.cc turns on ConvBNFusion, "

@@ -60,10 +60,10 @@ def apply_rule(
         narrow = rule(replace(contract, half_accumulator="own"), *operands, **named)
         assert isinstance(narrow, Bounded)
         result = arithmetic.either(result, narrow)
-    if _may_go_unrounded(op, contract, result.dtype):
+    if _may_go_unrounded(op, contract, result.dtype, operands):
         result = _with_unrounded(op, result, operands, evaluate, has_dtype="dtype" in named)
     if contract.reassociation and op in _ARITHMETIC:
-        result = arithmetic.pick(_is_small_integer(result), result, widen(result, 1))
+        result = arithmetic.pick(_is_plainly_exact(result, operands), result, widen(result, 1))
     if op in contract.rescaled:
         result = arithmetic.either(result, evaluate(lambda x: widen(x, 2)))
     if contract.rescaled and op == "multiply":
@@ -136,12 +136,17 @@ def _may_overflow(rule: Callable[..., Tree], x: Bounded, named: Mapping[str, Any
     return np.asarray(~(reach.hi <= min(ir.extremes(x.dtype)[1], 2**53)))
 
 
-def _may_go_unrounded(op: str, contract: Contract, dtype: str) -> bool:
+def _may_go_unrounded(op: str, contract: Contract, dtype: str, operands: Sequence[Bounded]) -> bool:
     return (
         (contract.excess_precision and (dtype in ir.HALVES or op == "cast"))
         or (contract.fused_multiply_add and op in _PRODUCTS)
         or (contract.reassociation and op in _ARITHMETIC)
+        or (contract.fused_reciprocal and op == "divide" and _may_be_one(operands[0]))
     )
+
+
+def _may_be_one(x: Bounded) -> bool:
+    return x.lo.size == 1 and bool(x.lo.item() <= 1 <= x.hi.item())
 
 
 def _with_unrounded(
@@ -162,7 +167,7 @@ def _with_unrounded(
         for x in operands:
             overflowed = overflowed & np.isfinite(x.lo) & (x.lo != 0)
         loose = forget(widen(result, 1), overflowed)
-        return arithmetic.pick(_is_small_integer(result), result, loose)
+        return arithmetic.pick(_is_plainly_exact(result, operands), result, loose)
     wider = "float32" if dtype in ir.HALVES and op != "cast" else "float64"
     wide = evaluate(
         lambda x: Bounded(x.lo, x.hi, wider, is_known=x.is_known),
@@ -180,9 +185,11 @@ def _rounded_outward(lo: Array, hi: Array, dtype: str) -> Bounded:
     return settle(end(lo, -np.inf), end(hi, np.inf), dtype)
 
 
-def _is_small_integer(x: Bounded) -> Array:
-    """Such a result is taken to be exact."""
+def _is_plainly_exact(x: Bounded, operands: Sequence[Bounded]) -> Array:
+    """Zero, or a small integer made from sixteenths. 1 + 1e-30 and 1 / 0.1 only round to one."""
     is_whole = (x.lo == x.hi) & (x.lo == np.rint(x.lo))
+    for operand in operands:
+        is_whole = is_whole & ((x.lo == 0) | (operand.lo * 16 == np.rint(operand.lo * 16)))
     return np.asarray(is_whole & (x.magnitude < 2**-10 / format_of(x.dtype).roundoff))
 
 
