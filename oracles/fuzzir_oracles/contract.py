@@ -45,6 +45,9 @@ class Contract:
     reassociation: bool = False
     # Operators into whose operands a neighbouring scale may be folded, which rounds them again.
     rescaled: frozenset[str] = frozenset()
+    # Whether a matmul of 32 bits or more may gather the constant factors around it, and apply
+    # them last.
+    late_scales: bool = False
     # Operators whose result is unspecified where an operand is NaN, or IEEE 754 gives NaN.
     loses_nan: frozenset[str] = frozenset()
     # Of sum and prod, those that may add up integers in float64, and so neither wrap nor be exact.

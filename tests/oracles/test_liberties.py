@@ -14,6 +14,7 @@ from support import parse
 
 THIRD = np.float32(1 / 3)
 TINY = np.float32(1e-40)
+EIGHTH = 'R.const((), "float32", [0.125])'
 
 # The liberty, a dtype, an expression, its operands, what the liberty allows, and what it does not.
 EXAMPLES = {
@@ -104,6 +105,30 @@ EXAMPLES = {
         (7645, -7643, 1),
         2.0005,
         2.1,
+    ),
+    "late scale, after an overflow": (
+        {"late_scales": True},
+        "float32",
+        f"R.matmul(R.permute_dims(R.multiply({EIGHTH}, R.flatten(x)), axes=[0]), R.flatten(y))",
+        (3e38, 2, 0),
+        np.inf,
+        None,
+    ),
+    "late scale, with no underflow": (
+        {"late_scales": True},
+        "float32",
+        f"R.matmul(R.multiply(R.flatten(x), {EIGHTH}), R.flatten(y))",
+        (2.0**-149, 2.0**100, 0),
+        2.0**-52,
+        2.0**-51,
+    ),
+    "late scale, by a reciprocal that overflows": (
+        {"late_scales": True},
+        "float32",
+        'R.divide(R.matmul(R.flatten(x), R.flatten(y)), R.const((), "float32", [1e-40]))',
+        (1e-20, 1e-10, 0),
+        np.inf,
+        None,
     ),
     "reciprocal": (
         {"division_ulps": 2},
@@ -235,6 +260,23 @@ def test_a_liberty_at_the_edges_leaves_ordinary_values_exact():
 def test_only_a_reciprocal_is_fused():
     contract = Contract(fused_reciprocal=True)
     assert bounds_of(contract, "float32", "R.multiply(R.divide(x, y), z)", (2, 3, 5)).is_exact
+
+
+@pytest.mark.parametrize(
+    ("dtype", "factor", "x"),
+    [
+        ("float32", EIGHTH, 8),
+        ("float32", "z", 3e38),
+        ("float16", EIGHTH.replace("32", "16"), 60000),
+    ],
+)
+def test_a_scale_is_late_only_if_constant_and_wide_and_matters_only_at_the_edges(dtype, factor, x):
+    expression = f"R.matmul(R.multiply(R.flatten(x), {factor}), R.flatten(y))"
+    strict, loose = (
+        bounds_of(Contract(late_scales=each), dtype, expression, (x, 2, 0.125))
+        for each in (False, True)
+    )
+    assert np.allclose((loose.lo, loose.hi), (strict.lo, strict.hi), rtol=1e-6)
 
 
 @given(st.integers(0, 10**6), st.sampled_from([each[0] for each in EXAMPLES.values()][:-1]))

@@ -137,6 +137,7 @@ def test_what_it_does_not_take_is_unsupported(checker, expression, array, reason
         ("R.sum(x)", np.int32([2**31 - 1, 5])),
         ("R.subtract(R.add(x, R.square(x)), R.square(x))", np.float16([100.1])),
         ('R.multiply(R.divide(R.const((), "float32", [1.0]), x), x)', np.float32([41, 1e-40])),
+        ('R.matmul(R.multiply(x, R.const((), "float32", [1e-10])), x)', np.float32([1e20])),
     ],
 )
 def test_its_liberties_are_within_its_contract(checker, expression, array):

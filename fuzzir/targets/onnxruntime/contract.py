@@ -7,6 +7,7 @@ CONTRACT = Contract(
     excess_precision=True,
     fused_reciprocal=True,
     rescaled=frozenset({"conv1d", "conv2d", "matmul"}),
+    late_scales=True,
     loses_nan=frozenset(
         {"sign", "clip", "max", "min", "argmax", "argmin", "max_pool1d", "max_pool2d"}
     ),
@@ -29,6 +30,10 @@ CONTRACT = Contract(
         "rescaled": (
             "onnxruntime/core/optimizer/graph_transformer_utils.cc turns on ConvBNFusion, "
             "ConvMulFusion and MatmulBNFusion, which fold a scale into the weights, at level 1"
+        ),
+        "late_scales": (
+            "onnxruntime/core/optimizer/matmul_scale_fusion.cc moves a product or a quotient by "
+            "one constant, before or after a float or double MatMul, into FusedMatMul's alpha"
         ),
         "loses_nan": (
             "the ONNX schemas of Clip, ReduceMax, ReduceMin, ArgMax, ArgMin and MaxPool do not "

@@ -12,6 +12,7 @@ from fuzzir_oracles.reference.backward import Entry, pull_back
 from fuzzir_oracles.reference.kernel import run_kernel
 from fuzzir_oracles.reference.liberties import apply_rule
 from fuzzir_oracles.reference.rules import RULES
+from fuzzir_oracles.reference.scales import LateScales
 from fuzzir_oracles.reference.sizes import (
     Variables,
     allocatable_shape,
@@ -39,6 +40,7 @@ class Reference:
         self._depth = self._steps = 0
         # While a gradient is being taken, the operator calls so far.
         self._tape: list[Entry] | None = None
+        self._scales = LateScales() if contract.late_scales else None
 
     def __call__(self, *inputs: ir.Array) -> Tree:
         """What `main` returns."""
@@ -92,7 +94,10 @@ class Reference:
             case ir.OpCall() as call, _:
                 return self._operator(call, binding.type, args, sizes)
             case ir.Constant(data=data), _:
-                return Bounded.exactly(data.array())
+                constant = Bounded.exactly(data.array())
+                if self._scales:
+                    self._scales.constants.add(constant)
+                return constant
             case ir.Alias(), [arg]:
                 return arg
             case ir.MakeTuple(), _:
@@ -151,10 +156,16 @@ class Reference:
         named |= {key: _attribute_value(attr, sizes) for key, attr in call.attrs}
         if call.op == "reshape" and isinstance(declared, ir.TensorType):
             named["shape"] = _resolved(named["shape"], shape_value(declared.shape, sizes))
+
+        def rule(*given: Tree) -> Tree:
+            return apply_rule(call.op, RULES[call.op], self._contract, given, named)
+
         try:
-            result = apply_rule(call.op, RULES[call.op], self._contract, operands, named)
+            result = rule(*operands)
         except (ValueError, OverflowError) as error:
             raise InvalidModuleError("shape", f"{call.op}: {error}") from None
+        if self._scales:
+            result = self._scales.follow(call.op, args, result, rule)
         if self._tape is not None:
             # A rule may give back its operand, and the tape needs a tensor of its own.
             result = result.moved(np.asarray) if isinstance(result, Bounded) else result
