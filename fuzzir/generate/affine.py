@@ -11,9 +11,10 @@ from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.operands import draw_dtype, draw_size, fresh, operand
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Index, symbolic
+from fuzzir_compiler.ir.verifier.bounds import check_indexing
 
 _DIVISORS = (2, 2, 3, 4, 4, 5, 6, 8, 12, 16)
-_LONGEST_AXIS = 200
+_LONGEST_AXIS, _MOST_LANES = 200, 17
 
 
 def add_affine_kernel(graph: Graph) -> None:
@@ -34,11 +35,14 @@ def add_affine_kernel(graph: Graph) -> None:
     source = ir.Buffer("a", shape, graph.tensor_type(x).dtype)
     kept = len(loops) - (draw.integer(1, len(loops)) if draw.chance(0.35) else 0)
     out = ir.Buffer("out", tuple(sizes[:kept]), source.dtype)
-    body = ir.loop_nest(loops, _block(draw, out, loops, kept, source[at]))
+    block = _block(draw, out, loops, kept, source[at])
+    body = ir.loop_nest(loops, block)
+    if "lowered" in graph.scope.features and draw.chance(0.35):
+        body = _irregular(draw, out, loops, block)
     passed = sorted(ir.variables(*sizes, *shape) - ir.bound_variables(source.type, out.type))
     kernel = ir.Kernel(f"gather{len(state.callees.kernels)}", (source, out), (), body, (*passed,))
     # The verifier may refuse what it cannot prove, and that would be no bug.
-    if not all(map(ranges.proves_within, at, shape)):
+    if any(check_indexing(body, kernel.buffers())):
         raise RejectedError
     state.callees = replace(state.callees, kernels=(*state.callees.kernels, kernel))
     graph.add(ir.CallTIR(kernel.name, (x,), out.type, tuple(map(ir.var, passed))))
@@ -59,6 +63,42 @@ def _block(draw: Draw, out: ir.Buffer, loops: ir.Loops, kept: int, value: ir.Exp
     init = ir.Store("out", point, ir.literal(draw.choice((0, 0, 1)), out.dtype))
     update = ir.prim(draw.weighted({"add": 5, "maximum": 1, "minimum": 1}), out[point], value)
     return ir.Block("out", names[:kept], names[kept:], (init,), (ir.Store("out", point, update),))
+
+
+def _irregular(draw: Draw, out: ir.Buffer, loops: ir.Loops, block: ir.Block) -> tuple[ir.Stmt, ...]:
+    """The output is filled first, and then the block may skip elements or write some twice."""
+    (store,), ranges = block.body, ir.Ranges(loops)
+    fill = ir.Store(out.name, store.indices, ir.literal(draw.choice((0, 1)), out.dtype))
+    filling = ir.loop_nest(loops[: out.rank], ir.Block("fill", block.spatial, (), (), (fill,)))
+    at = store.indices
+    if at and draw.chance(0.6):
+        axis = draw.integer(0, len(at) - 1)
+        at = (
+            *at[:axis],
+            _within(draw, _draw_index(draw, loops, 1), out.shape[axis], ranges),
+            *at[axis + 1 :],
+        )
+    value = store.value.args[1] if block.init and isinstance(store.value, ir.Prim) else store.value
+    if block.reduce or draw.chance(0.6):
+        value = ir.prim(draw.weighted({"add": 4, "multiply": 1, "maximum": 1}), out[at], value)
+    guard = _draw_index(draw, loops, 1) - draw.integer(0, 2)
+    guards = (guard,) if isinstance(guard, ir.Sym) and draw.chance(0.4) else ()
+    body: tuple[ir.Stmt, ...] = (
+        ir.Block(
+            block.name, block.spatial, block.reduce, (), (ir.Store(out.name, at, value),), guards
+        ),
+    )
+    for depth, (name, extent) in reversed(list(enumerate(loops))):
+        kinds = {ir.LoopKind.SERIAL: 4}
+        if depth and draw.chance(0.2):
+            extent = symbolic.minimum(ir.var(loops[depth - 1][0]) + 1, extent)
+        elif depth == len(loops) - 1 and isinstance(extent, int) and 1 <= extent <= _MOST_LANES:
+            kinds[ir.LoopKind.UNROLLED] = 1
+            kinds[ir.LoopKind.VECTORIZED] = 3 * (
+                name in block.spatial and name in ir.variables(*at)
+            )
+        body = (ir.For(name, extent, body, draw.weighted(kinds)),)
+    return (*filling, *body)
 
 
 def _draw_index(draw: Draw, loops: ir.Loops, depth: int) -> Index:

@@ -9,6 +9,7 @@ from fuzzir.errors import UsageError
 from fuzzir.generate.draw import Draw, SeededDraw
 from fuzzir.generate.modules import draw_module
 from fuzzir.generate.mutations import break_case
+from fuzzir.generate.near_misses import draw_near_miss
 from fuzzir.generate.scope import EVERYTHING, Scope
 from fuzzir.generate.values import VALUE_CLASSES, draw_tensors
 from fuzzir_compiler import ir
@@ -18,6 +19,7 @@ from fuzzir_oracles.judge import Expectation
 from fuzzir_oracles.reference.graph import Reference
 
 BROKEN_SHARE = 0.055
+_NEAR_MISS_SHARE = 0.2
 MAX_OPS = 2000
 
 
@@ -36,6 +38,10 @@ def draw_case(
     """The expectation, under the strict contract, comes free: generation has worked it out."""
     if ops is not None and not 1 <= ops <= MAX_OPS:
         raise UsageError(f"a module may have from 1 to {MAX_OPS} operators, not {ops}")
+    is_checked = "invalid" in scope.features
+    wants_near_miss = is_checked and ops is None and draw.chance(_NEAR_MISS_SHARE)
+    if wants_near_miss and (near_miss := draw_near_miss(draw, scope)):
+        return scope.with_settings(draw, near_miss[0]), near_miss[1]
     case, results = draw_module(draw, ops, scope)
     case = scope.with_settings(draw, case)
     for _ in range(scope.more_input_sets):
@@ -46,7 +52,7 @@ def draw_case(
             case = replace(case, inputs=(*case.inputs, tensors))
     # There are more ways to break a kernel, and they do more harm.
     share = broken_share * (3 if case.module.kernels else 1)
-    breaks = "invalid" in scope.features and draw.chance(share)
+    breaks = is_checked and draw.chance(share)
     broken = break_case(draw, case) if breaks else None
     return broken or (case, Expectation(tuple(map(tuple, case.arrays())), tuple(results), STRICT))
 

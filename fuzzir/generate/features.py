@@ -52,6 +52,8 @@ class Features:
     echoes: bool
     gradients: bool
     motifs: bool
+    # The size of every fixed axis, or 0. A wrong axis then has the right shape, and is let pass.
+    only_size: int
     affine_kernels: bool
     # Whether one axis of a shape is often around a multiple of a vector's width, or very long.
     wide_axes: bool
@@ -103,6 +105,7 @@ def draw_features(draw: Draw, scope: Scope = EVERYTHING, *, long_axes: bool = Fa
         echoes=draw.chance(0.3),
         gradients=gradients and bool(differentiable),
         motifs=draw.chance(0.45),
+        only_size=draw.choice((2, 3)) * draw.chance(0.12),
         affine_kernels=draw.chance(0.2) and has_kernels,
         wide_axes=wide_axes,
         long_axes=long_axes,

@@ -128,16 +128,12 @@ def add_formula(graph: Graph, room: int) -> None:
         sizes = [size if isinstance(size, int) else 1 for size in shape]
         return filled(graph, number, tuple(sizes) if draw.chance(0.15) else (), dtype)
 
-    def name_of(term: _Term) -> str:
-        if term not in names:
-            if isinstance(term, tuple):
-                attributes = _along_rows(ir.OPERATORS[term[0]])
-                names[term] = graph.add_operator(term[0], *map(name_of, term[1]), **attributes)
-            else:
+    for name, operands in _calls(formula.term):
+        for term in operands:
+            if not isinstance(term, tuple) and term not in names:
                 names[term] = leaf(term)
-        return names[term]
-
-    name_of(formula.term)
+        args, attributes = [names[term] for term in operands], _along_rows(ir.OPERATORS[name])
+        names[name, operands] = graph.add_operator(name, *args, **attributes)
 
 
 def _along_rows(operator: ir.Operator) -> dict[str, object]:

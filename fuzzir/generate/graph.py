@@ -120,7 +120,7 @@ class Graph:
         try:
             type_ = ir.infer_type(value, self.types, state.callees)
         except ir.DiagnosticError:
-            raise RejectedError from None
+            type_ = self._type_by_reference(value)
         binding = ir.Binding(f"{hint}{len(state.body)}", type_, value)
         if self.scope is not EVERYTHING and isinstance(value, ir.OpCall):
             self._check_scope(binding)
@@ -150,6 +150,15 @@ class Graph:
             or (0 in self.shapes(shape)[0] and not self.features.empty_axes)
         ):
             raise RejectedError
+
+    def _type_by_reference(self, value: ir.Value) -> ir.Type:
+        """If inference alone chose what to keep, a rule that refuses too much would go unseen."""
+        if isinstance(value, ir.OpCall) and "invalid" in self.scope.features and not self.sizes[0]:
+            with contextlib.suppress(NoResultError):
+                return Reference(ir.Module()).type_of(
+                    value, [self.values[a][0] for a in value.args]
+                )
+        raise RejectedError
 
     def _check_scope(self, binding: ir.Binding) -> None:
         call, scope = binding.value, self.scope

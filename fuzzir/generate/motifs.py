@@ -37,7 +37,7 @@ _ELEMENTWISE = [name for name, each in ir.OPERATORS.items() if each.family == "e
 
 def add_motif(graph: Graph, room: int) -> None:
     """One of at most `room` operators."""
-    motifs = {add_formula: 10, _add_chain: 5, _add_branches: 1, _add_projections: 1}
+    motifs = {add_formula: 10, _add_chain: 5, _add_pair: 2, _add_branches: 1, _add_projections: 1}
     graph.draw.weighted(motifs if room > 1 else {add_formula: 1})(graph, room)
 
 
@@ -57,6 +57,21 @@ def _add_chain(graph: Graph, room: int) -> None:
             with graph.attempt():
                 x = apply_operator(graph, _draw_operator(graph, link, x), x)
                 break
+
+
+def _add_pair(graph: Graph, room: int) -> None:
+    """g(f(x), f(y)), which optimisers like to turn into f(g(x, y))."""
+    draw = graph.draw
+    inner = draw.choice((["permute_dims"], _MOVE.split("|"), ["cast", "negative", "abs", "exp"]))
+    left = add_operator(graph, ir.OPERATORS[_draw_operator(graph, inner, None)])
+    call = graph.state.body[-1].value
+    if not isinstance(type_ := graph.types[call.args[0]], ir.TensorType):
+        raise RejectedError
+    other = companion(graph, type_.shape, type_.dtype)
+    right = graph.add(ir.with_args(call, [other, *call.args[1:]]))
+    outer = draw.choice((["matmul"], _ARITHMETIC.split("|"), ["maximum", "less", "equal"]))
+    if room > 2:
+        graph.add_operator(_draw_operator(graph, outer, left), left, right)
 
 
 def _add_branches(graph: Graph, room: int) -> None:

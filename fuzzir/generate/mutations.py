@@ -12,7 +12,6 @@ from fuzzir_oracles.judge import Expectation, expect
 _ATTEMPTS = 6
 # Two longer axes that met by mistake would broadcast to more than the reference can hold.
 _LONGEST_AXIS = 1024
-_NUDGES = (1, -1, 1, -1, 2, -2, 3, -3)
 _CALLS = ir.OpCall, ir.CallTIR, ir.Call
 
 _Mutation = Callable[[Draw, ir.Module], ir.Module]
@@ -24,7 +23,7 @@ def break_case(draw: Draw, case: Case) -> tuple[Case, Expectation] | None:
     sizes = (size for tensor in ir.tensors_in(*types) for size in tensor.shape)
     if any(isinstance(size, int) and size > _LONGEST_AXIS for size in sizes):
         return None
-    mutations: list[_Mutation] = [_shape, _dtype, _arity, _operand, _attribute, _attribute, _order]
+    mutations: list[_Mutation] = [_shape, _dtype, _arity, _operand, _order]
     if case.module.kernels:
         mutations += [_buffer_size] * 5 + [_index] * 2 + [_kernel_call] * 3
     # Drawn once, or the kinds that always succeed would crowd out the others.
@@ -68,10 +67,13 @@ def _change_result(
 ) -> ir.Module:
     def declare(binding: ir.Binding, names: dict[str, ir.Type]) -> ir.Binding:
         type_, value = ir.map_tensors(binding.type, change), binding.value
-        value = replace(value, out=type_) if isinstance(value, ir.CallTIR) else value
+        if isinstance(value, ir.CallTIR):
+            value = replace(value, out=type_)
+        elif isinstance(value, ir.View) and isinstance(type_, ir.TensorType):
+            value = replace(value, shape=type_.shape)
         return ir.Binding(binding.name, type_, value)
 
-    return _change_binding(draw, module, declare)
+    return _change_binding(draw, module, declare, (*_CALLS, ir.View))
 
 
 def _resized(draw: Draw, shape: ir.Shape, sizes: Callable[[ir.Index], ir.Shape]) -> ir.Shape:
@@ -121,26 +123,6 @@ def _with_other_operand(
 
 def _operand(draw: Draw, module: ir.Module) -> ir.Module:
     return _change_binding(draw, module, partial(_with_other_operand, draw))
-
-
-def _attribute(draw: Draw, module: ir.Module) -> ir.Module:
-    """Just out of range, or a list of another length."""
-
-    def nudged(value: ir.AttrValue) -> ir.AttrValue:
-        if isinstance(value, tuple) and value:
-            first = value[0] + draw.choice(_NUDGES) if isinstance(value[0], int) else 0
-            return draw.choice(((first, *value[1:]), value[1:], (*value, value[-1])))
-        return value + draw.choice(_NUDGES) if type(value) is int else value
-
-    def change(binding: ir.Binding, names: dict[str, ir.Type]) -> ir.Binding:
-        call = binding.value
-        if not isinstance(call, ir.OpCall) or not call.attrs:
-            return binding
-        chosen, _ = draw.choice(call.attrs)
-        attrs = tuple((key, nudged(value) if key == chosen else value) for key, value in call.attrs)
-        return replace(binding, value=replace(call, attrs=attrs))
-
-    return _change_binding(draw, module, change, (ir.OpCall,))
 
 
 def _order(draw: Draw, module: ir.Module) -> ir.Module:

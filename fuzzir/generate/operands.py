@@ -26,7 +26,7 @@ def draw_size(graph: Graph) -> ir.Index:
     if graph.features.empty_axes and draw.chance(0.12):
         return 0
     if not graph.features.symbolic or not draw.chance(0.4):
-        return draw.weighted(_SIZES)
+        return graph.features.only_size or draw.weighted(_SIZES)
     name = draw.choice(list(graph.sizes[0]))
     size = ir.var(name)
     is_bound = name in ir.bound_variables(*(p.type for p in graph.state.params))

@@ -13,7 +13,8 @@ from fuzzir_compiler import ir
 
 ALL_CALLS = frozenset((name, dtype) for name, op in ir.OPERATORS.items() for dtype in op.dtypes)
 # "invalid" is for a target that promises to refuse each invalid module.
-FEATURES = frozenset({"symbolic", "empty_axes", "kernels", "gradients", "invalid"})
+# "lowered" is for what passes leave behind: views, guards, scatters, and scheduled loops.
+FEATURES = frozenset({"symbolic", "empty_axes", "kernels", "gradients", "invalid", "lowered"})
 
 
 @dataclass(frozen=True)

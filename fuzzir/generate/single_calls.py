@@ -51,6 +51,7 @@ def _plain_graph(
         repeated_operands=False,
         echoes=False,
         wide_axes=False,
+        kernels=False,
     )
     return Graph(draw, features, [{}], scope)
 

@@ -77,7 +77,11 @@ def outline(graph: Graph, before: State, *, gradient: bool = False) -> None:
     made = [leaf for leaf in state.pool if leaf not in before.pool and leaf.name not in inputs]
     if not made:
         raise RejectedError
-    result = graph.name_of(made[-1]) if gradient else add_result(graph, made)
+    if gradient:
+        result = graph.name_of(made[-1])
+    else:
+        # A tuple may be returned as it came, and not packed anew.
+        result = made[-1].name if made[-1].path and draw.chance(0.5) else add_result(graph, made)
     body = tuple(state.body[len(before.body) :])
     local = {binding.name for binding in body}
     args = tuple(dict.fromkeys(a for b in body for a in b.value.args if a not in local))

@@ -2,16 +2,18 @@ import functools
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import find, given, settings
 
 import fuzzir_compiler as compiler
-from fuzzir import format_case, generate_case, strategies
+from fuzzir import format_case, generate_case, parse_case, strategies
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
-from fuzzir.generate.scope import Scope
+from fuzzir.generate.near_misses import draw_near_miss
+from fuzzir.generate.scope import EVERYTHING, Scope
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import leaves
 from fuzzir_oracles.judge import expect
@@ -19,7 +21,7 @@ from fuzzir_oracles.judge import expect
 
 @functools.cache
 def sample():
-    return [generate_case(seed) for seed in range(500)]
+    return [generate_case(seed) for seed in range(600)]
 
 
 @given(strategies.cases())
@@ -105,6 +107,8 @@ MOTIFS = {
         if k.name.startswith("gather")
         for access in ir.accesses_in(k.body)
     ),
+    "view": lambda c: any(isinstance(v, ir.View) for v in values(c)),
+    "guard": lambda c: any(b.guards for k in c.module.kernels for _, b in ir.blocks_in(k.body)),
     "gradient": lambda c: c.module.has_gradients(),
     "broken": lambda c: c.expect == "refuse",
     "nan": lambda c: np.isnan(floats(c)).any(),
@@ -136,3 +140,31 @@ def test_formulas_keep_within_the_scope_and_bring_inverses_together():
     drawn = [draw_case(SeededDraw(seed), ops=2, scope=scope)[0] for seed in range(60)]
     assert {name for case in drawn for name in case.module.operators()} == {"sinh", "asinh", "add"}
     assert ["sinh", "asinh"] in [case.module.operators() for case in drawn]
+
+
+def test_near_misses_land_on_both_sides_and_the_verifier_agrees_with_the_reference():
+    drawn = filter(None, (draw_near_miss(SeededDraw(seed), EVERYTHING) for seed in range(400)))
+    cases = [case for case, _ in drawn]
+    assert 100 < sum(case.expect == "refuse" for case in cases) < len(cases) - 100
+    for case in cases:
+        if case.expect == "refuse":
+            with pytest.raises(compiler.DiagnosticError):
+                compiler.verify(case.module)
+        else:
+            compiler.verify(case.module)
+
+
+def test_every_broken_case_can_be_saved():
+    for seed in range(300):
+        case, _ = draw_case(SeededDraw(seed), ops=2, broken_share=1)
+        assert parse_case(format_case(case)).expect == case.expect
+
+
+def test_a_call_that_only_inference_refuses_is_still_generated(monkeypatch):
+    def refuse(*operands, **attributes):
+        raise compiler.DiagnosticError("too strict")
+
+    monkeypatch.setitem(ir.OPERATORS, "flip", replace(ir.OPERATORS["flip"], infer=refuse))
+    scope = Scope(frozenset({("flip", "float32")}), frozenset({"invalid"}))
+    case, expectation = draw_case(SeededDraw(1), ops=1, broken_share=0, scope=scope)
+    assert (case.module.operators(), expectation.problem) == (["flip"], None)

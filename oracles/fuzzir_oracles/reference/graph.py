@@ -64,6 +64,13 @@ class Reference:
         check_type(result, binding.type, sizes, binding.name)
         return result
 
+    def type_of(self, call: ir.OpCall, args: Sequence[Tree]) -> ir.Type:
+        """What a call at fixed sizes gives, found by making it and not by inference."""
+        with np.errstate(all="ignore"):
+            result = self._operator(call, ir.TupleType(()), args, {})
+        tensors = [ir.TensorType(tensor.shape, tensor.dtype) for tensor in leaves(result)]
+        return tensors[0] if isinstance(result, Bounded) else ir.TupleType(tuple(tensors))
+
     def _call(self, name: str, args: Sequence[Tree], passed: Sequence[int]) -> Tree:
         function = self._module.function.get(name)
         if function is None or self._depth > _MAX_CALL_DEPTH:

@@ -108,6 +108,8 @@ def _convolution(
             1,
         ):
             raise ValueError("winograd needs a plain 3x3 window")
+        if 0 in shape[2:]:
+            raise ValueError("winograd needs an image that its window fits in")
         # Every tile that an element can be in lies within the 5x5 window around it.
         around = window_places(x.shape, (5, 5), (1, 1), [pad + 1 for pad in moves["padding"]])
         largest, sums = gathered(data, around).magnitude.max(-1), filters.magnitude.sum((2, 3))
