@@ -1,6 +1,8 @@
-"""How compile time grows with the size of a module, at LLVM level 0."""
+"""How the cost of compiling at LLVM level 0, and of generating, grows with a module's size."""
 
+import statistics
 import sys
+import time
 from collections.abc import Callable
 
 from timing import side_by_side
@@ -45,6 +47,21 @@ def compare(
     return many / few <= most
 
 
+def compare_generation(most: float) -> bool:
+    """Generation includes the reference, which it runs as it goes."""
+
+    def milliseconds(ops: int, seed: int) -> float:
+        start = time.process_time()
+        generate_case(seed, ops=ops)
+        return (time.process_time() - start) * 1000
+
+    turns = [(milliseconds(10, seed), milliseconds(100, seed)) for seed in range(150)]
+    few, many = map(statistics.mean, zip(*turns, strict=True))
+    print(f"generating 100 against 10: {many:.0f} ms against {few:.1f} ms, ", end="")
+    print(f"ratio {many / few:.1f}, goal {most:g}")
+    return many / few <= most
+
+
 def main() -> None:
     small, large = ([random_module(ops, seed) for seed in range(5)] for ops in (100, 1000))
     met = [
@@ -56,6 +73,7 @@ def main() -> None:
             15,
         ),
         compare("40 diamonds against 10", [stacked(10, diamond)], [stacked(40, diamond)], 6),
+        compare_generation(12),
     ]
     sys.exit(not all(met))
 

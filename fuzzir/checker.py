@@ -14,6 +14,8 @@ from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.judge import Expectation, Verdict, expect, judge
 from fuzzir_oracles.outcome import Failure, Kind, Outcome
 
+_BY_OPERATOR = "half_partials", "approximated", "loses_nan", "loses_overflow"
+
 
 class Checker:
     """Holds a worker process, so use it in a `with` block. `on_run` is called after each run."""
@@ -73,7 +75,13 @@ class Checker:
         allowed = under(self.expectation(case))
         if allowed.failure or isinstance(outcome, Failure):
             return allowed
-        alone = ((name, replace(STRICT, **{name: value})) for name, value in liberties.items())
+        # Each try costs an evaluation, and most liberties name the operators that they are for.
+        used = {*case.module.operators(), *(ir.PRIMITIVES if case.module.kernels else ())}
+        alone = (
+            (name, replace(STRICT, **{name: value}))
+            for name, value in liberties.items()
+            if name not in _BY_OPERATOR or not used.isdisjoint(value)
+        )
         enough = (name for name, each in alone if not under(self.expectation(case, each)).failure)
         liberty = next(enough, "several") if naming_liberty else ""
         return replace(allowed, difference=replace(failure, kind=Kind.CONTRACT, signature=liberty))

@@ -1,6 +1,6 @@
 """What a reduced case needs in order to fail, in terms that other cases can be searched for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,6 +14,8 @@ from fuzzir_oracles.bounded import leaves
 
 # The traits that tell two bugs of one operator apart.
 _TELLING = ("empty", "non-finite")
+# Those that need no values come first.
+_TRAITS = ("symbolic", "constant", *_TELLING)
 
 
 class Call(NamedTuple):
@@ -54,6 +56,8 @@ class Survey:
     def __init__(self, case: Case) -> None:
         self.case = case
         self.sites = list(sites_in(case.module))
+        self._calls = {site.call for site in self.sites}
+        self._known: dict[tuple[str, str, str], bool] = {}
 
     @cached_property
     def _traces(self) -> list[Trace]:
@@ -62,14 +66,16 @@ class Survey:
     @property
     def trigger(self) -> Trigger:
         return Trigger(
-            frozenset(site.call for site in self.sites),
-            self._traits(self.sites),
+            frozenset(self._calls),
+            frozenset(trait for trait in _TRAITS if self._have(self.sites, {trait})),
             frozenset(self.case.options),
             frozenset(self.case.passes or ()),
         )
 
     def matches(self, trigger: Trigger, *, any_width: bool = False) -> list[Site]:
         """Where the case holds the trigger. With `any_width`, one float is as good as another."""
+        if not any_width and not trigger.calls <= self._calls:
+            return []
         if not trigger.options <= set(self.case.options) or not trigger.passes <= set(
             self.case.passes or ()
         ):
@@ -82,35 +88,38 @@ class Survey:
         sites = [site for site in self.sites if key(site.call) in wanted]
         if {key(site.call) for site in sites} != wanted:
             return []
-        if not trigger.traits:
-            return sites
-        if len(wanted) == 1:
-            return [site for site in sites if trigger.traits <= self._traits([site])] or (
-                sites if trigger.traits <= self._traits(sites) else []
-            )
-        return sites if trigger.traits <= self._traits(sites) else []
+        alone = [site for site in sites if len(wanted) == 1 and self._have([site], trigger.traits)]
+        return alone or (sites if self._have(sites, trigger.traits) else [])
 
     def excerpt(self, sites: Sequence[Site]) -> Case | None:
         function = sites[0].function
         names = [site.binding.name for site in sites if site.function is function]
         return excerpt(self.case, self._traces, function, names)
 
-    def _traits(self, sites: Sequence[Site]) -> frozenset[str]:
-        traits = set()
-        for _, function, binding in sites:
-            types, args = function.types(), binding.value.args
-            if ir.size_variables(binding.type, *(types[arg] for arg in args)):
-                traits.add("symbolic")
-            if any(b.name in args and isinstance(b.value, ir.Constant) for b in function.body):
-                traits.add("constant")
-            for trace in self._traces:
-                for name in (*args, binding.name):
-                    for x in leaves(trace.get((function.name, name), ())):
-                        if not x.lo.size:
-                            traits.add("empty")
-                        elif name in args and not np.isfinite(x.lo).all():
-                            traits.add("non-finite")
-        return frozenset(traits)
+    def _have(self, sites: Sequence[Site], traits: Set[str]) -> bool:
+        wanted = (trait for trait in _TRAITS if trait in traits)
+        return all(any(self._has(site, trait) for site in sites) for trait in wanted)
+
+    def _has(self, site: Site, trait: str) -> bool:
+        key = site.function.name, site.binding.name, trait
+        if key not in self._known:
+            self._known[key] = self._look_for(trait, site.function, site.binding)
+        return self._known[key]
+
+    def _look_for(self, trait: str, function: ir.Function, binding: ir.Binding) -> bool:
+        args = binding.value.args
+        if trait == "constant":
+            return any(b.name in args and isinstance(b.value, ir.Constant) for b in function.body)
+        types = [binding.type, *map(function.types().__getitem__, args)]
+        is_symbolic = bool(ir.size_variables(*types))
+        if trait == "symbolic":
+            return is_symbolic
+        if trait == "empty" and not is_symbolic:
+            return any(0 in tensor.shape for tensor in ir.tensors_in(*types))
+        names = args if trait == "non-finite" else (*args, binding.name)
+        trees = (trace.get((function.name, name), ()) for trace in self._traces for name in names)
+        tensors = (x.lo for tree in trees for x in leaves(tree))
+        return any(not (x.size if trait == "empty" else np.isfinite(x).all()) for x in tensors)
 
 
 def sites_in(module: ir.Module) -> Iterator[Site]:
