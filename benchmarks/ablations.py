@@ -32,7 +32,7 @@ from fuzzir_compiler.faults import FAULTS, rules_with
 from fuzzir_oracles.judge import Expectation
 from fuzzir_oracles.outcome import Outcome, Returned
 
-_PARTS = "motifs", "affine_kernels", "wide_axes", "long_axes", "stack"
+_PARTS = "motifs", "affine_kernels", "wide_axes", "long_axes", "only_size", "stack", "near_miss"
 # A fault with this many hits has been measured, and is switched off to save bisecting.
 _ENOUGH = 12
 _LIMITS = Limits(seconds=3.0)
@@ -90,10 +90,11 @@ class Experiment:
             mock.patch.object(modules, "add_stack", wraps=modules.add_stack) as stack,
         ):
             case, expectation = draw_case(draw)
-        features = {**vars(grown.call_args.args[0].features), "stack": stack.called}
+        features = vars(grown.call_args.args[0].features) if grown.called else {"near_miss": True}
+        features = {**features, "stack": stack.called}
         verdict = self._checker.check(replace(case, note=""), expectation)
         watched = [name for name in FAULTS if self._hits[name] < _ENOUGH]
-        parts = [part for part in _PARTS if features[part]] + ["mutant"] * bool(is_mutant)
+        parts = [part for part in _PARTS if features.get(part)] + ["mutant"] * bool(is_mutant)
         row = Row(parts, self._clock() - started, watched)
         if verdict.failure:
             row.hits = ["no fault"]
@@ -162,12 +163,10 @@ def report(rows: Sequence[Row]) -> Iterator[str]:
             ", ".join(lost),
         )
         yield f"| {' | '.join(map(str, cells))} |"
-    asked, total = [row for row in rows if row.twin_seconds], sum(row.seconds for row in rows)
-    yield (
-        f"\ntwins: {len(asked)} slack cases of {len(rows)}, "
-        f"{sum(row.twin_seconds for row in asked) / total:.0%} more time, "
-        f"further hits: {dict(Counter(name for row in asked for name in row.twin_hits))}"
-    )
+    if asked := [row for row in rows if row.twin_seconds]:
+        share = sum(row.twin_seconds for row in asked) / sum(row.seconds for row in fresh)
+        further = dict(Counter(name for row in asked for name in row.twin_hits))
+        yield f"\ntwins: {len(asked)} slack cases, {share:.0%} more time, further hits: {further}"
     hits = Counter(name for row in rows for name in row.hits)
     passed = Counter(name for row in rows for name in row.within_tolerance)
     yield f"failures with no fault: {hits['no fault']}\nhits that a fixed tolerance lets pass:"
