@@ -50,6 +50,10 @@ class Contract:
     late_scales: bool = False
     # Operators whose result is unspecified where an operand is NaN, or IEEE 754 gives NaN.
     loses_nan: frozenset[str] = frozenset()
+    # Whether equal may be true of two NaNs, as when x == x is folded.
+    equal_nans: bool = False
+    # Whether the average of a window that holds only padding is NaN, and not unspecified.
+    empty_windows: bool = True
     # Of sum and prod, those that may add up integers in float64, and so neither wrap nor be exact.
     loses_overflow: frozenset[str] = frozenset()
     # Whether elementwise arithmetic, and a kernel's, wraps on int32 and int64. In C it need not.

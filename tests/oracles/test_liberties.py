@@ -187,6 +187,30 @@ EXAMPLES = {
         2,
         None,
     ),
+    "NaN lost to a slope of 0": (
+        {"loses_nan": frozenset({"multiply"})},
+        "float32",
+        "R.leaky_relu(x, alpha=0.0)",
+        (-np.inf, 0, 0),
+        0,
+        None,
+    ),
+    "NaN equal to itself": (
+        {"equal_nans": True},
+        "float32",
+        'R.cast(R.equal(x, x), dtype="float32")',
+        (np.nan, 0, 0),
+        1,
+        2,
+    ),
+    "empty window": (
+        {"empty_windows": False},
+        "float32",
+        "R.avg_pool1d(R.broadcast_to(x, shape=[1, 1, 0]), window=[2], padding=[1])",
+        (0, 0, 0),
+        0,
+        None,
+    ),
     "saturated": (
         {"loses_overflow": frozenset({"sum"})},
         "int32",
@@ -255,6 +279,12 @@ def test_a_liberty_at_the_edges_leaves_ordinary_values_exact():
     greatest = bounds_of(edges, "float32", "R.maximum(x, y)", (1, 2, 0))
     total = bounds_of(edges, "int32", "R.sum(R.broadcast_to(x, shape=[2]))", (7, 0, 0))
     assert (greatest.lo, greatest.hi, total.lo, total.hi) == (2, 2, 14, 14)
+
+
+def test_other_nans_are_kept():
+    contract = Contract(loses_nan=frozenset({"multiply"}), equal_nans=True)
+    for expression in ("R.leaky_relu(x, alpha=0.5)", "R.equal(x, y)", "R.not_equal(x, x)"):
+        assert not bounds_of(contract, "float32", expression, (np.nan, 2, 0)).unknown
 
 
 def test_only_a_reciprocal_is_fused():

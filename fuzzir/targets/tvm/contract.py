@@ -13,6 +13,8 @@ CONTRACT = Contract(
     reassociation=True,
     wrapping=False,
     loses_nan=frozenset([*_BY_COMPARISON.split(), "subtract", "multiply", "divide"]),
+    equal_nans=True,
+    empty_windows=False,
     sources={
         "half_accumulator": "python/tvm/relax/transform/legalize_ops/{linear_algebra,statistical}"
         ".py: sums run in the operands' dtype unless out_dtype asks for another",
@@ -29,5 +31,8 @@ CONTRACT = Contract(
         "relu, sign, clip, max and min were dropped for their cost. "
         "src/arith/rewrite_simplify.cc and const_fold.h: x - x, x * 0.0 and 0.0 / x fold to 0, "
         "since models should not meet NaN",
+        "equal_nans": "https://github.com/apache/tvm/pull/17158: x == x folds to true for floats "
+        "too, and src/arith/rewrite_simplify.cc notes that this drops NaN",
+        "empty_windows": "include/tvm/topi/nn/pooling.h: an average divides by at least 1",
     },
 )

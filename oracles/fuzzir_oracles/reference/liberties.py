@@ -48,8 +48,14 @@ def apply_rule(
         return result
 
     result = evaluate(lambda x: x)
-    if op in contract.loses_nan:
+    # A slope of 0 is a product by 0, and folds as one.
+    is_by_zero = op == "leaky_relu" and named.get("alpha") == 0
+    if op in contract.loses_nan or (is_by_zero and "multiply" in contract.loses_nan):
         result = forget(result, _meets_nan(op, result, operands, named))
+    if contract.equal_nans and op == "equal":
+        result = forget(result, np.isnan(operands[0].lo) & np.isnan(operands[1].lo))
+    if not contract.empty_windows and op.startswith("avg_pool") and not operands[0].lo.size:
+        result = forget(result, np.isnan(result.lo))
     if not result.is_float:
         if op in contract.loses_overflow:
             result = forget(result, _may_overflow(rule, operands[0], named))
