@@ -52,6 +52,11 @@ def _rms_norm(x, weight, axes, epsilon):
     return F.rms_norm(moved, moved.shape[-len(axes) :], weight, epsilon).movedim(last, list(axes))
 
 
+def one_by_one(rule):
+    """A stride keeps torch off its vector routine, which overflows as soon as exp does."""
+    return lambda x: rule(torch.stack([x, x], -1)[..., 0])
+
+
 def in_float32(rule):
     """Where torch's 16-bit kernel is missing, or rounds its statistics to 16 bits."""
 
@@ -164,6 +169,10 @@ OPERATORS = {
     "power": torch.pow,
     "log_add_exp": torch.logaddexp,
     "erf": in_float32(torch.erf),
+    "sinh": one_by_one(torch.sinh),
+    "cosh": one_by_one(torch.cosh),
+    # Its vector routine gives +0.0 for the negative number nearest to zero.
+    "log1p": lambda x: torch.log1p(x).copysign(x),
     "gelu": F.gelu,
     "silu": F.silu,
     "softplus": lambda x: F.softplus(x, threshold=50),

@@ -58,6 +58,8 @@ class Features:
     # Whether one axis of a shape is often around a multiple of a vector's width, or very long.
     wide_axes: bool
     long_axes: bool
+    # Whether elementwise operators may get fresh inputs of any class.
+    edges: bool = True
 
 
 @functools.lru_cache(maxsize=256)

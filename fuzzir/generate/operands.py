@@ -145,7 +145,7 @@ def mapped(graph: Graph, dtypes: Sequence[str], min_rank: int = 0, share: float 
     Few operators' results lie at the edges, where rules go wrong, so that share come fresh.
     """
     draw = graph.draw
-    if graph.focus or not draw.chance(share):
+    if graph.focus or not graph.features.edges or not draw.chance(share):
         return operand(graph, dtypes, min_rank)
     value_class = "edges" if draw.chance(0.7) else draw.choice(list(VALUE_CLASSES))
     shape, dtype = draw_shape(graph, max(min_rank, 1)), draw_dtype(graph, dtypes)

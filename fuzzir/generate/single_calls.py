@@ -52,6 +52,8 @@ def _plain_graph(
         echoes=False,
         wide_axes=False,
         kernels=False,
+        only_size=0,
+        edges=False,
     )
     return Graph(draw, features, [{}], scope)
 

@@ -140,7 +140,8 @@ def test_triage_keeps_to_its_share_and_saves_what_it_leaves(tmp_path):
     summary = json.loads((tmp_path / "summary.json").read_text())
     counted = sum(each["count"] for each in summary["findings"] + summary["doubts"])
     assert summary["untriaged_count"] == len(list(tmp_path.glob("untriaged/*.fzr"))) > 0
-    assert counted + summary["untriaged_count"] == summary["verdicts"]["fail"]
+    failures = summary["verdicts"]["fail"] + summary["neighbour_failures"]
+    assert counted + summary["untriaged_count"] == failures
 
 
 def test_a_workers_children_are_charged_for_and_end_with_it():

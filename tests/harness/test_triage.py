@@ -211,3 +211,14 @@ def test_a_hang_is_reduced_in_haste_and_still_outlasts_the_whole_limit():
         reducer = reduced(checker, case.with_options({"llvm_opt": 0}))
     assert len(reducer.case.module.operators()) == 4
     assert "within 1 CPU seconds, in RewriteCasts" in reducer.verdict.failure.message
+
+
+def test_an_infinity_stays_only_if_the_bug_needs_it():
+    text = """
+    @R.function
+    def main(x: R.Tensor((), "float32")):
+        return R.abs(x)
+    """
+    with planted({"legalize.abs": pipeline.RULES["legalize.negative"]}) as checker:
+        reducer = reduced(checker, case_of(text, np.float32("inf")))
+    assert reducer.case.arrays()[0][0] == 1

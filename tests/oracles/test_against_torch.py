@@ -53,7 +53,7 @@ def test_bound_holds_torch(name, dtype):
 
 @pytest.mark.parametrize(("name", "dtype"), OPERATOR_DTYPES)
 def test_bound_leaves_out_a_slightly_wrong_result(name, dtype):
-    caught = total = 0
+    shares = []
     for seed in range(12):
         module, inputs = single_call(name, dtype, seed, empty_axes=False)
         # On ill-conditioned floats a result that far off can be right.
@@ -69,7 +69,7 @@ def test_bound_leaves_out_a_slightly_wrong_result(name, dtype):
                     )
             else:
                 usable, wrong = np.ones(actual.shape, bool), actual ^ actual.dtype.type(1)
-            caught += int((usable & ~bounds.contains(wrong)).sum())
-            total += int(usable.sum())
-    # An element that is nearly 0 by cancellation has no such relative bound.
-    assert caught >= 0.9 * total > 0
+            if usable.any():
+                shares.append((usable & ~bounds.contains(wrong)).sum() / usable.sum())
+    # By call, since one large draw that cancels to nearly 0 would outweigh all the others.
+    assert np.median(shares) >= 0.95

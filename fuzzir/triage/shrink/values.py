@@ -12,6 +12,8 @@ from fuzzir_compiler.ir.text.literals import format_elements
 
 _FEW = 16
 _SPELLED = 512
+# One that stays in a reduced case is taken to be part of the cause.
+_NON_FINITE = 8
 
 
 def tensors_of(case: Case) -> list[Input]:
@@ -34,10 +36,12 @@ def map_tensors(case: Case, change: Callable[[Input], Input]) -> Case:
 
 
 def complexity(tensor: Input) -> int:
-    """The length of its text, and a little more for each number that is not zero."""
+    """The length of its text, a little more for each number but zero, and more for NaN and inf."""
     if not isinstance(tensor, ir.TensorData) or math.prod(tensor.shape) > _SPELLED:
         return 0
-    return 2 * sum(map(len, format_elements(tensor))) + int(np.count_nonzero(tensor.array()))
+    values = tensor.array()
+    extra = np.count_nonzero(values) + _NON_FINITE * np.count_nonzero(~np.isfinite(values))
+    return 2 * sum(map(len, format_elements(tensor))) + int(extra)
 
 
 def _with_values(case: Case, old: Input, values: ir.Array) -> Case:
