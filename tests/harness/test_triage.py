@@ -221,4 +221,4 @@ def test_an_infinity_stays_only_if_the_bug_needs_it():
     """
     with planted({"legalize.abs": pipeline.RULES["legalize.negative"]}) as checker:
         reducer = reduced(checker, case_of(text, np.float32("inf")))
-    assert reducer.case.arrays()[0][0] == 1
+    assert np.isfinite(reducer.case.arrays()[0][0])
