@@ -19,6 +19,8 @@ from fuzzir.errors import HarnessError, UsageError
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _LAST_SECONDS = 5.0
+# Caches fill and heaps fragment, so a process is replaced after this many answers.
+_MOST_ANSWERS = 3000
 
 # Made in the process that it works in, from a test for whether to wrap up.
 Handler = Callable[[Callable[[], bool]], AbstractContextManager[Callable[[Any], Iterator[Any]]]]
@@ -90,10 +92,11 @@ def _leave(*_: object) -> None:
 class _Member:
     process: BaseProcess
     job: Any = None
+    answers: int = 0
 
 
 class LocalPool:
-    """Its processes are forked when they are first needed, and again if they die."""
+    """Its processes are forked when they are first needed, and again if they die or grow old."""
 
     is_local = True
 
@@ -105,13 +108,17 @@ class LocalPool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for connection, member in self._members.items():
-            member.process.terminate()
+        self._dismiss(list(self._members))
+
+    def _dismiss(self, connections: list[Connection]) -> None:
+        processes = [self._members.pop(connection).process for connection in connections]
+        for connection, process in zip(connections, processes, strict=True):
+            process.terminate()
             connection.close()
-        for member in self._members.values():
-            member.process.join(_LAST_SECONDS)
-            member.process.kill()
-            member.process.join()
+        for process in processes:
+            process.join(_LAST_SECONDS)
+            process.kill()
+            process.join()
 
     @property
     def has_room(self) -> bool:
@@ -135,6 +142,9 @@ class LocalPool:
                 self._members.pop(connection).process.join()
             if isinstance(answer, Exception):
                 raise answer
+            member.answers += 1
+            if answer is End.DONE and member.answers >= _MOST_ANSWERS:
+                self._dismiss([connection])
             if (job := member.job) is not None:
                 member.job = None if isinstance(answer, End) else job
                 yield job, answer
