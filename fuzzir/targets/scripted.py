@@ -23,6 +23,32 @@ RUN = "run"
 SCRIPT_NAME = "repro.py"
 
 
+class _Built:
+    """An executable that can tell whether running has changed it, as by writing to a constant."""
+
+    def __init__(self, source: str, executable: Executable) -> None:
+        self.source, self._executable = source, executable
+        self._first_run: tuple[list[ir.Array], list[bytes]] | None = None
+
+    def __call__(self, *inputs: ir.Array) -> object:
+        if self._first_run is not None:
+            return self._executable(*inputs)
+        kept = list(map(np.array, inputs))
+        outputs = self._executable(*inputs)
+        self._first_run = kept, _bits(outputs)
+        return outputs
+
+    def has_changed(self) -> bool:
+        if self._first_run is None:
+            return False
+        inputs, bits = self._first_run
+        return _bits(self._executable(*map(np.array, inputs))) != bits
+
+
+def _bits(outputs: Any) -> list[bytes]:
+    return [np.asarray(each).tobytes() for each in outputs]
+
+
 class Scripted(External):
     """A script holds no text from the case: its names are made up, and its values are spelled."""
 
@@ -34,7 +60,7 @@ class Scripted(External):
     shared_from = ""
 
     def __init__(self) -> None:
-        self._last: tuple[str, Executable] | None = None
+        self._last: _Built | None = None
 
     @abc.abstractmethod
     def script(self, case: Case) -> str:
@@ -51,11 +77,11 @@ class Scripted(External):
     def compile(self, case: Case, progress: Progress) -> Executable:
         # Reduction often changes only the inputs.
         source = IMPORTS + self.script(case)
-        if self._last is None or self._last[0] != source:
+        if self._last is None or self._last.source != source or self._last.has_changed():
             self._last = None
             progress.compiling("export")
-            self._last = source, build(source, progress, self.shared_from)
-        executable = self._last[1]
+            self._last = _Built(source, build(source, progress, self.shared_from))
+        executable = self._last
         return with_bfloat16_as_bits(executable) if self.bfloat16_as_bits else executable
 
     def reproducer(self, case: Case, expectation: Expectation) -> Mapping[str, str | bytes]:

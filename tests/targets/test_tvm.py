@@ -14,7 +14,7 @@ from fuzzir.generate.draw import SeededDraw
 from fuzzir.targets import load_target
 from fuzzir.targets.tvm.pipeline import FUSED
 from fuzzir.triage.cause import is_same_failure
-from support import FOUNDING, case_of, fuzzir, ramp
+from support import FOUNDING, ROOT, case_of, fuzzir, ramp
 
 pytest.importorskip("tvm_ffi", reason="TVM is not installed")
 
@@ -157,3 +157,10 @@ def test_a_primitive_function_is_written_so_that_tvm_takes_it(checker, dtype, ca
     assert (
         checker.check(case_of(text, ramp(3, dtype=dtype), passes=FUSED, **CHEAP)).status == "pass"
     )
+
+
+def test_a_program_that_overwrites_its_constant_is_built_anew_for_each_check():
+    case = load_case(ROOT / "corpora" / "upstream" / "tvm-inplace-overwrites-constant.fzr")
+    with Checker(load_target("tvm")) as checker:
+        assert checker.check(case).failure
+        assert not checker.check(replace(case, inputs=case.inputs[-1:])).failure

@@ -16,7 +16,8 @@ from fuzzir_compiler.ir.verifier.declarations import sizes_in_scope
 from fuzzir_compiler.kernel.lower_init import lower_init
 
 # The dtypes that lie in memory as another.
-_STORED_AS = {"bool": "int8", "bfloat16": "int16"}
+# With AVX-512, level 0 loses lanes of a <3 x half> between masked accesses, and none of an i16's.
+_STORED_AS = {"bool": "int8", "bfloat16": "int16", "float16": "int16"}
 
 
 def size_order(kernel: ir.Kernel) -> list[str]:

@@ -150,6 +150,8 @@ class Instructions:
         return self.pure(f"{instruction} {self.type(source)} {value} to {self.type(target)}")
 
     def to_memory(self, value: str, dtype: str) -> str:
+        if dtype == "float16":
+            return self._convert("bitcast", value, dtype, "int16")
         if dtype == "bfloat16":
             bits = self._convert("bitcast", value, dtype, "int32")
             return self.cast(
@@ -160,6 +162,8 @@ class Instructions:
         return self.cast(value, dtype, "int8") if dtype == "bool" else value
 
     def from_memory(self, value: str, dtype: str) -> str:
+        if dtype == "float16":
+            return self._convert("bitcast", value, "int16", dtype)
         if dtype == "bfloat16":
             bits = self.prim(
                 "left_shift",
