@@ -60,7 +60,9 @@ def _blame(checker, case):
 def _taken_call(name, dtype):
     for seed in itertools.count():
         module, inputs = single_call(name, dtype, seed, empty_axes=False)
-        if not any(map(IREE.declines, flatten(module).steps)):
+        # corpora/upstream/iree-int32-index.fzr holds that open bug.
+        meets_bug = name == "take" and inputs[-1].dtype == "int32"
+        if not meets_bug and not any(map(IREE.declines, flatten(module).steps)):
             return module.main, inputs
     raise AssertionError
 
