@@ -12,6 +12,9 @@ import fuzzir_compiler as compiler
 from fuzzir import format_case, generate_case, parse_case, strategies
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
+from fuzzir.generate.features import draw_features
+from fuzzir.generate.formulas import add_formula
+from fuzzir.generate.graph import Graph
 from fuzzir.generate.near_misses import draw_near_miss
 from fuzzir.generate.scope import EVERYTHING, Scope
 from fuzzir_compiler import ir
@@ -136,10 +139,14 @@ def test_a_scope_gathers_the_operators_of_a_rewrite_and_adds_defined_values():
 
 def test_formulas_keep_within_the_scope_and_bring_inverses_together():
     calls = frozenset((name, "float32") for name in ("sinh", "asinh", "add"))
-    scope = Scope(calls, frozenset())
-    drawn = [draw_case(SeededDraw(seed), ops=2, scope=scope)[0] for seed in range(60)]
-    assert {name for case in drawn for name in case.module.operators()} == {"sinh", "asinh", "add"}
-    assert ["sinh", "asinh"] in [case.module.operators() for case in drawn]
+    scope, made = Scope(calls, frozenset()), set()
+    for seed in range(1000):
+        draw = SeededDraw(seed)
+        graph = Graph(draw, draw_features(draw, scope), [{}], scope)
+        with graph.attempt():
+            add_formula(graph, 2)
+            made.add(tuple(b.value.op for b in graph.state.body if isinstance(b.value, ir.OpCall)))
+    assert made - {("add", "add")} == {("sinh", "asinh"), ("asinh", "sinh"), ("add",)}
 
 
 def test_near_misses_land_on_both_sides_and_the_verifier_agrees_with_the_reference():
