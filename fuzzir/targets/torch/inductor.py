@@ -82,6 +82,8 @@ class Inductor(Scripted):
         "freezing": {False: 4, True: 1},
         "vectorize": {True: 7, False: 1},
         "threads": {1: 7, 2: 1},
+        # 256 is never drawn. It lets a saved case mean the same on every CPU that has AVX2.
+        "vector_bits": {"widest": 1, 256: 0},
         "backend": {"inductor": 1, **dict.fromkeys(_STAGE_OF_BACKEND, 0)},
         "without": {"nothing": 1, **dict.fromkeys([*_SWITCH_OF_PASSES, _ALL_PASSES], 0)},
     }
@@ -171,6 +173,8 @@ def _compiled(settings: Mapping[str, OptionValue]) -> str:
     }
     if settings["freezing"]:
         options["freezing"] = True
+    if settings["vector_bits"] != "widest":
+        options["cpp.simdlen"] = settings["vector_bits"]
     if not settings["vectorize"]:
         options["cpp.simdlen"] = 1
     arguments = ["model", "fullgraph=True"]

@@ -45,7 +45,8 @@ class Iree(Scripted):
         "dialect": {"torch": 1, "raw": 1},
         "all_axes_dynamic": {False: 4, True: 1},
         "opt_level": {0: 2, 2: 1, 3: 1},
-        "cpu": {"generic": 1, "host": 1},
+        # The last is never drawn. It lets a saved case mean the same on every CPU.
+        "cpu": {"generic": 1, "host": 1, "x86-64-v3": 0},
         "runner": {_IREE: 1, EAGER: 0, EXPORTED: 0, LOOPS: 0},
     }
 

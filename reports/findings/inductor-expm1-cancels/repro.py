@@ -30,7 +30,7 @@ def build(stage=print):
     torch.compiler.reset()
     torch.set_num_threads(1)
     model = Model()
-    compiled = torch.compile(model, fullgraph=True)
+    compiled = torch.compile(model, fullgraph=True, options={"cpp.simdlen": 256})
 
     @torch.no_grad()
     def run(*inputs):

@@ -19,7 +19,7 @@ class Model(torch.nn.Module):
 
 
 FLAGS = [
-    "--iree-llvmcpu-target-cpu=host",
+    "--iree-llvmcpu-target-cpu=x86-64-v3",
     "--iree-input-demote-f64-to-f32=false",
     "--mlir-disable-threading",
 ]
