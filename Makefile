@@ -8,7 +8,7 @@ fuzz: $(READY)
 	$(BIN)/fuzzir run --time 1m
 
 test: $(READY)
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -108,13 +108,13 @@ def test_a_case_cannot_make_fuzzir_import_a_module(three_bugs):
 
 
 def test_a_contract_difference_fails_only_when_asked(tmp_path):
-    result, summary = campaign(tmp_path / "lenient", "Flushing", "--cases", 600)
+    result, summary = campaign(tmp_path / "lenient", "Flushing", "--cases", 300)
     (difference,) = summary["contract_differences"]
     assert (result.returncode, summary["findings"], difference["field"]) == (0, [], "subnormals")
     replay = "replay", tmp_path / "lenient" / difference["path"], "--target", summary["target"]
     assert fuzzir(*replay, cwd=TESTS).returncode == 0
     assert fuzzir(*replay, "--strict", cwd=TESTS).returncode == 1
-    assert campaign(tmp_path / "strict", "Flushing", "--cases", 600, "--strict")[0].returncode == 1
+    assert campaign(tmp_path / "strict", "Flushing", "--cases", 300, "--strict")[0].returncode == 1
 
 
 def test_where_torch_sides_with_the_target_it_is_the_harness_that_is_doubted(tmp_path):

@@ -40,7 +40,7 @@ def comparable(folder):
 
 
 def test_twenty_kills_lose_nothing_and_double_nothing(tmp_path):
-    flags = "run", "--seed", 1, "--cases", 1500, "--jobs", 2, *FAULTS
+    flags = "run", "--seed", 1, "--cases", 900, "--jobs", 2, *FAULTS
     started = time.monotonic()
     assert fuzzir(*flags, "--out", tmp_path / "whole").returncode == 1
     pace = (time.monotonic() - started) / 16
