@@ -107,6 +107,7 @@ class Experiment:
             reached = {*pairs(case), *reached} if isinstance(reached, set) else set()
             corpus.offer(Parent(draw.drawn, parent.met | set(row.hits)), reached)
             row.hits = [name for name in row.hits if name not in parent.met]
+            row.within_tolerance = [name for name in row.within_tolerance if name in row.hits]
         self._hits.update(row.hits)
         return row
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import Phase, find, given, settings
 
 import fuzzir_compiler as compiler
 from fuzzir import format_case, generate_case, parse_case, strategies
@@ -35,7 +35,9 @@ def test_cases_are_valid_and_defined(case):
 
 def test_a_strategy_shrinks_to_the_least_that_will_do():
     found = find(
-        strategies.modules(max_ops=4), lambda m: len(m.operators()) > 1, settings=settings()
+        strategies.modules(max_ops=4),
+        lambda m: len(m.operators()) > 1,
+        settings=settings(phases=[Phase.generate, Phase.shrink]),
     )
     assert (len(found.operators()), len(found.functions), found.kernels) == (2, 1, ())
 
