@@ -7,6 +7,7 @@ from functools import partial
 from fuzzir.case import Case
 from fuzzir.generate.draw import Draw
 from fuzzir_compiler import ir
+from fuzzir_compiler.ir.module import with_kernel
 from fuzzir_oracles.judge import Expectation, expect
 
 _ATTEMPTS = 6
@@ -149,11 +150,6 @@ def _kernel_call(draw: Draw, module: ir.Module) -> ir.Module:
     return _change_binding(draw, module, change, (ir.CallTIR,))
 
 
-def _with_kernel(module: ir.Module, kernel: ir.Kernel) -> ir.Module:
-    kernels = (kernel if each.name == kernel.name else each for each in module.kernels)
-    return replace(module, kernels=tuple(kernels))
-
-
 def _index(draw: Draw, module: ir.Module) -> ir.Module:
     """Off by one."""
     kernel, step = draw.choice(module.kernels), draw.choice((1, -1))
@@ -163,7 +159,7 @@ def _index(draw: Draw, module: ir.Module) -> ir.Module:
         is_chosen = (buffer, at) == (access.buffer, access.indices)
         return buffer, _resized(draw, at, lambda index: (index + step,)) if is_chosen else at
 
-    return _with_kernel(module, replace(kernel, body=ir.map_accesses(kernel.body, change)))
+    return with_kernel(module, replace(kernel, body=ir.map_accesses(kernel.body, change)))
 
 
 def _buffer_size(draw: Draw, module: ir.Module) -> ir.Module:
@@ -175,4 +171,4 @@ def _buffer_size(draw: Draw, module: ir.Module) -> ir.Module:
         return tuple(replace(b, shape=shape) if b is chosen else b for b in buffers)
 
     changed = replace(kernel, params=resize(kernel.params), scratch=resize(kernel.scratch))
-    return _with_kernel(module, changed)
+    return with_kernel(module, changed)

@@ -14,6 +14,7 @@ from fuzzir.generate.scope import Scope
 from fuzzir.generate.single_calls import draw_single_call
 from fuzzir.generate.values import draw_tensors
 from fuzzir_compiler import ir
+from fuzzir_compiler.ir.graph import with_attrs
 from fuzzir_oracles.errors import NoResultError
 from fuzzir_oracles.judge import Expectation, expect
 from fuzzir_oracles.reference.graph import Reference
@@ -38,11 +39,11 @@ def draw_near_miss(draw: Draw, scope: Scope) -> tuple[Case, Expectation] | None:
         key, _ = draw.choice(call.attrs)
         wrongs: list[dict[str, ir.AttrValue]] = [{key: math.nan}, {key: "?"}, {"unheard_of": 1}]
         wrong = draw.choice(wrongs)
-        case = _ending_in(case, before, replace(last, value=_with_attrs(call, wrong)))
+        case = _ending_in(case, before, replace(last, value=with_attrs(call, wrong)))
         return replace(case, expect="refuse"), expect(case.module, case.arrays())
     if call.attrs and (not main.params or draw.chance(0.55)):
         key, value = draw.choice(call.attrs)
-        last = replace(last, value=_with_attrs(call, {key: _nudged(draw, value)}))
+        last = replace(last, value=with_attrs(call, {key: _nudged(draw, value)}))
     elif main.params:
         case = _with_other_input(draw, case, scope)
     case = _retyped(case, [*before, last])
@@ -50,10 +51,6 @@ def draw_near_miss(draw: Draw, scope: Scope) -> tuple[Case, Expectation] | None:
     if expectation.defect:
         return replace(case, expect="refuse"), expectation
     return None if expectation.problem else (case, expectation)
-
-
-def _with_attrs(call: ir.OpCall, changes: dict[str, ir.AttrValue]) -> ir.OpCall:
-    return replace(call, attrs=tuple({**dict(call.attrs), **changes}.items()))
 
 
 def _nudged(draw: Draw, value: ir.AttrValue) -> ir.AttrValue:

@@ -137,6 +137,10 @@ def with_args(value: Value, args: Iterable[str]) -> Value:
     return replace(value, args=tuple(args))  # type: ignore[arg-type]
 
 
+def with_attrs(call: OpCall, changes: Mapping[str, AttrValue]) -> OpCall:
+    return replace(call, attrs=tuple({**dict(call.attrs), **changes}.items()))
+
+
 def renamed(function: Function, names: Mapping[str, str]) -> Function:
     """Change names, where they are bound and where they are read."""
     return replace(

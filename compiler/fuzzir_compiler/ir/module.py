@@ -57,6 +57,12 @@ class Module:
         )
 
 
+def with_kernel(module: Module, kernel: Kernel) -> Module:
+    """In the place of the one of its name."""
+    kernels = (kernel if each.name == kernel.name else each for each in module.kernels)
+    return Module(module.functions, tuple(kernels))
+
+
 def callees(function: Function) -> list[str]:
     return [b.value.callee for b in function.body if isinstance(b.value, (Call, CallTIR))]
 

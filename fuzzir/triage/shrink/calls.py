@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fuzzir.case import Case
-from fuzzir.triage.shrink.edits import splice, swept, with_function, with_kernel
+from fuzzir.triage.shrink.edits import splice, swept, with_function
 from fuzzir_compiler import ir
+from fuzzir_compiler.ir.module import with_kernel
 
 
 def inline_call(case: Case) -> Iterator[Case | None]:

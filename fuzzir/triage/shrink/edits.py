@@ -13,12 +13,6 @@ def with_function(module: ir.Module, function: ir.Function) -> ir.Module:
     return replace(module, functions=functions)
 
 
-def with_kernel(module: ir.Module, kernel: ir.Kernel) -> ir.Module:
-    return replace(
-        module, kernels=tuple(kernel if k.name == kernel.name else k for k in module.kernels)
-    )
-
-
 def splice(function: ir.Function, name: str, bindings: Sequence[ir.Binding]) -> ir.Function:
     """Put these bindings in the place of the one of that name."""
     body = (new for old in function.body for new in (bindings if old.name == name else [old]))

@@ -6,9 +6,10 @@ from functools import partial
 
 from fuzzir.case import Case
 from fuzzir.triage.shrink.calls import map_calls
-from fuzzir.triage.shrink.edits import swept, with_kernel
+from fuzzir.triage.shrink.edits import swept
 from fuzzir.triage.shrink.retype import retyped
 from fuzzir_compiler import ir
+from fuzzir_compiler.ir.module import with_kernel
 
 
 def drop_output(case: Case) -> Iterator[Case | None]:

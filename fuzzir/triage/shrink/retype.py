@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from fuzzir.triage.shrink.edits import with_function
 from fuzzir_compiler import ir
+from fuzzir_compiler.ir.graph import with_attrs
 
 _MAX_DEPTH = 40
 
@@ -71,21 +72,17 @@ class _Retyper:
             yield value
             return
         if self._dropped_axis is not None:
-            yield _with_attrs(value, _without_axis(attrs, self._dropped_axis, operand.rank + 1))
+            yield with_attrs(value, _without_axis(attrs, self._dropped_axis, operand.rank + 1))
         yield value
         if isinstance(shape := attrs.get("shape"), tuple):
             for axis in range(len(shape)):
-                yield _with_attrs(value, {"shape": (*shape[:axis], -1, *shape[axis + 1 :])})
-            yield _with_attrs(value, {"shape": (1, ir.product(operand.shape))})
-            yield _with_attrs(value, {"shape": operand.shape})
+                yield with_attrs(value, {"shape": (*shape[:axis], -1, *shape[axis + 1 :])})
+            yield with_attrs(value, {"shape": (1, ir.product(operand.shape))})
+            yield with_attrs(value, {"shape": operand.shape})
         if "sections" in attrs:
-            yield _with_attrs(value, {"sections": (1,)})
+            yield with_attrs(value, {"sections": (1,)})
         if "axis" in attrs or "axes" in attrs:
-            yield _with_attrs(value, {"axis": -1} if "axis" in attrs else {"axes": (-1,)})
-
-
-def _with_attrs(call: ir.OpCall, changes: Mapping[str, ir.AttrValue]) -> ir.OpCall:
-    return replace(call, attrs=tuple({**dict(call.attrs), **changes}.items()))
+            yield with_attrs(value, {"axis": -1} if "axis" in attrs else {"axes": (-1,)})
 
 
 def _without_axis(
