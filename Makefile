@@ -23,5 +23,5 @@ install-targets: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[torch,dask,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[onnx,torch,dask,dev]'
 	touch $@

@@ -1,0 +1,1 @@
+"""Turns somebody's own model into a case."""

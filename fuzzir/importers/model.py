@@ -1,0 +1,170 @@
+"""What all importers share: from a model's signature and its translation to a case."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fuzzir.case import Case, Input
+from fuzzir.case_reader import MAX_INPUT_ELEMENTS
+from fuzzir.errors import UnsupportedError, UsageError
+from fuzzir.importers.builder import ModelBuilder, identifier
+from fuzzir.importers.values import drawn_input, fitted
+from fuzzir_compiler import ir
+
+# For symbolic sizes that nothing settles. The first that leaves no tensor empty is taken.
+_BATCH, _OTHER_SIZES = 2, (5, 8, 16, 32, 64, 224)
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    """A size is a number, or the name of a symbolic one."""
+
+    name: str
+    shape: tuple[int | str, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Model:
+    """`translate` is given a value for each input, by name, and returns the outputs.
+
+    It may be called several times. It raises `UnsupportedError`, with the place and the cause.
+    """
+
+    name: str
+    inputs: Sequence[ModelInput]
+    translate: Callable[[ModelBuilder, Mapping[str, str]], Sequence[str]]
+    # The sizes of the example that the model was traced with.
+    example_sizes: Mapping[str, int] = field(default_factory=dict)
+
+
+def case_of(model: Model, given: Mapping[str, ir.Array]) -> Case:
+    """Inputs that are not `given` are drawn. Raises `UsageError`."""
+    try:
+        arrays, sizes = _bound(model, given)
+        return _case_of(model, arrays, sizes)
+    except (UnsupportedError, ir.DiagnosticError) as error:
+        raise UsageError(f"{model.name}: {error}") from None
+
+
+def _bound(
+    model: Model, given: Mapping[str, ir.Array]
+) -> tuple[dict[str, ir.Array], dict[str, int]]:
+    """The given values in their inputs' dtypes, and the sizes that they settle."""
+    names = [each.name for each in model.inputs]
+    for name in (each for each in given if each not in names):
+        raise UnsupportedError(f"has no input {name!r}; it takes {', '.join(map(repr, names))}")
+    arrays: dict[str, ir.Array] = {}
+    sizes: dict[str, int] = {}
+    for each in model.inputs:
+        if each.dtype not in ir.DTYPES:
+            raise UnsupportedError(f"input {each.name!r}: dtype {each.dtype} is not supported")
+        if (array := given.get(each.name)) is None:
+            continue
+        wanted = [
+            sizes.setdefault(size, actual) if isinstance(size, str) else size
+            for size, actual in zip(each.shape, array.shape, strict=False)
+        ]
+        if array.ndim != len(each.shape) or wanted != list(array.shape):
+            shape = ", ".join(
+                f"{size}={sizes[size]}" if size in sizes else str(size) for size in each.shape
+            )
+            raise UnsupportedError(f"input {each.name!r} is [{shape}], not {list(array.shape)}")
+        arrays[each.name] = fitted(array, each.dtype, each.name)
+    return arrays, sizes
+
+
+def _case_of(model: Model, given: Mapping[str, ir.Array], settled: Mapping[str, int]) -> Case:
+    """Sizes stay symbolic if the IR can prove the model right for all of them."""
+    names = list(dict.fromkeys(s for x in model.inputs for s in x.shape if isinstance(s, str)))
+    namer = ir.Namer()
+    variables = {name: namer.fresh(identifier(name)) for name in names}
+    choices = list(_size_choices(model, names, settled))
+    note = f"imported from {model.name}"
+    try:
+        builder, main = _built(model, {n: ir.var(v) for n, v in variables.items()}, given)
+    except (UnsupportedError, ir.DiagnosticError) as error:
+        if not names:
+            raise
+        builder, main, sizes = _built_at_fixed_sizes(model, choices, given)
+        fixed = ", ".join(f"{name}={size}" for name, size in sizes.items())
+        note += f"\nits sizes are fixed at {fixed}, since {error}"
+    else:
+        full = (each for each in choices if not _has_empty(main, _renamed(each, variables)))
+        sizes = next(full, choices[0])
+    values = _renamed(sizes, variables)
+    return Case(ir.Module((main,)), (_input_set(builder, main, values),), note=note)
+
+
+def _renamed(sizes: Mapping[str, int], variables: Mapping[str, str]) -> dict[str, int]:
+    return {variables[name]: size for name, size in sizes.items()}
+
+
+def _size_choices(
+    model: Model, names: Sequence[str], settled: Mapping[str, int]
+) -> Iterator[dict[str, int]]:
+    known = {**model.example_sizes, **settled}
+    batches = {each.shape[0] for each in model.inputs if len(each.shape) > 1}
+    for other in _OTHER_SIZES:
+        yield {name: known.get(name, _BATCH if name in batches else other) for name in names}
+        if known.keys() | batches >= set(names):
+            break
+    if not known.keys() >= set(names):
+        yield {name: known.get(name, 1) for name in names}
+
+
+def _built(
+    model: Model, sizes: Mapping[str, ir.Index], given: Mapping[str, ir.Array]
+) -> tuple[ModelBuilder, ir.Function]:
+    builder, values = ModelBuilder(sizes, given), {}
+    for each in model.inputs:
+        shape = tuple(sizes[size] if isinstance(size, str) else size for size in each.shape)
+        values[each.name] = builder.input(each.name, ir.TensorType(shape, each.dtype))
+    if not (outputs := model.translate(builder, values)):
+        raise UnsupportedError("the model has no output")
+    main = builder.main(outputs)
+    ir.verify(ir.Module((main,)))
+    return builder, main
+
+
+def _built_at_fixed_sizes(
+    model: Model, choices: Sequence[dict[str, int]], given: Mapping[str, ir.Array]
+) -> tuple[ModelBuilder, ir.Function, dict[str, int]]:
+    for sizes in choices[:-1]:
+        with contextlib.suppress(UnsupportedError, ir.DiagnosticError):
+            builder, main = _built(model, sizes, given)
+            if not _has_empty(main, {}):
+                return builder, main, sizes
+    return *_built(model, choices[-1], given), choices[-1]
+
+
+def _tensors(main: ir.Function, sizes: Mapping[str, int]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    for name, type_ in main.types().items():
+        for tensor in ir.tensors_in(type_):
+            yield name, tuple(s if isinstance(s, int) else s.evaluate(sizes) for s in tensor.shape)
+
+
+def _has_empty(main: ir.Function, sizes: Mapping[str, int]) -> bool:
+    return any(0 in shape for _, shape in _tensors(main, sizes))
+
+
+def _input_set(
+    builder: ModelBuilder, main: ir.Function, sizes: Mapping[str, int]
+) -> tuple[Input, ...]:
+    shapes = dict(_tensors(main, sizes))
+    for name, shape in shapes.items():
+        if math.prod(max(size, 1) for size in shape) > ir.MAX_ELEMENTS:
+            limit = f"passes the limit of {ir.MAX_ELEMENTS} elements"
+            raise UnsupportedError(f"{name}, of shape {list(shape)}, {limit}")
+    if sum(math.prod(shapes[param.name]) for param in main.params) > MAX_INPUT_ELEMENTS:
+        raise UnsupportedError(f"its weights and inputs pass {MAX_INPUT_ELEMENTS} elements in all")
+
+    def value(number: int, name: str) -> Input:
+        if name in builder.weights:
+            return builder.weights[name]
+        if (array := builder.given.get(builder.inputs[name])) is not None:
+            return ir.TensorData.of(array)
+        return drawn_input(main, name, shapes, seed=number)
+
+    return tuple(value(number, param.name) for number, param in enumerate(main.params))
