@@ -252,7 +252,17 @@ def interrupted(reducer):
 Reducer.reduce_fully = interrupted
 main()
 """
-    flags = "run", "--jobs", "1", "--fault", "layernorm-has-no-lowering", "--out", tmp_path
+    flags = (
+        "run",
+        "--seed",
+        "1",
+        "--jobs",
+        "1",
+        "--fault",
+        "layernorm-has-no-lowering",
+        "--out",
+        tmp_path,
+    )
     assert subprocess.run([sys.executable, "-c", script, *flags], timeout=100).returncode == 1
     (finding,) = summary_of(tmp_path)["findings"]
     assert (finding["reduced"], (tmp_path / finding["path"] / "case.fzr").exists()) == (False, True)

@@ -16,6 +16,7 @@ from fuzzir.checker import Checker
 from fuzzir.program import flatten
 from fuzzir.sandbox import without_folders
 from fuzzir.targets import load_target
+from fuzzir.triage.grouping import triage_grouped
 from support import FOUNDING, ROOT, case_of, fuzzir, ramp
 
 EXAMPLE = "examples.numpy_target:NumPyTarget"
@@ -35,7 +36,8 @@ def campaign(folder, target, *flags):
 
 def test_the_example_conforms_and_has_no_finding(tmp_path):
     assert fuzzir("conform", EXAMPLE, cwd=ROOT).returncode == 0
-    result = fuzzir("run", "--target", EXAMPLE, "--cases", 150, "--out", tmp_path, cwd=ROOT)
+    flags = "--target", EXAMPLE, "--cases", 150, "--seed", 1
+    result = fuzzir("run", *flags, "--out", tmp_path, cwd=ROOT)
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (result.returncode, summary["verdicts"]["unsupported"]) == (0, 0)
     assert summary["operator_counts"].keys() >= {"add", "matmul", "sum"}
@@ -135,7 +137,7 @@ def test_triage_keeps_to_its_share_and_saves_what_it_leaves(tmp_path):
     # Without the head start that short campaigns get.
     code = "import fuzzir.campaign.backlog as d, fuzzir.cli as c; d._LEAST_BUDGETED = 0; c.main()"
     flags = "--target", "planted_targets:ThreeBugs", "--cases", "60", "--seed", "1", "--jobs", "1"
-    command = [sys.executable, "-c", code, "run", *flags, "--out", tmp_path]
+    command = [sys.executable, "-c", code, "run", *flags, "--seed", "1", "--out", tmp_path]
     assert subprocess.run(command, cwd=TESTS, capture_output=True).returncode == 1
     summary = json.loads((tmp_path / "summary.json").read_text())
     counted = sum(each["count"] for each in summary["findings"] + summary["doubts"])
@@ -221,3 +223,12 @@ def test_a_flat_program_has_no_functions_no_tuples_and_no_name_from_the_case():
 def test_reports_name_no_folder_of_the_machine():
     text = 'File "/home/me/env/lib/site-packages/tvm/relax/op.py", /home/me/src/a.cc:3 and x/y/z'
     assert without_folders(text) == 'File "tvm/relax/op.py", src/a.cc:3 and x/y/z'
+
+
+def test_an_empty_axis_that_the_bug_does_not_need_makes_no_second_cause(monkeypatch):
+    monkeypatch.chdir(TESTS)
+    text = RELU.replace("relu", "exp")
+    cases = [case_of(text.replace("4", str(size)), ramp(size)) for size in (0, 4)]
+    with Checker(load_target("planted_targets:ThreeBugs")) as checker:
+        found = [triage_grouped(checker, case, checker.check(case), []) for case in cases]
+    assert found[0][0].cause == found[1][0].cause

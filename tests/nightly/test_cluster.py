@@ -61,6 +61,7 @@ def test_a_killed_worker_costs_no_case(cluster, tmp_path):
 def test_a_compilers_crash_leaves_the_workers_standing(cluster):
     address, workers, _, out = cluster
     flags = "--target", "planted_targets:ThreeBugs", "--operators", "exp,add", "--cases", 30
-    assert fuzzir("run", *flags, "--scheduler", address, "--out", out).returncode == 1
+    result = fuzzir("run", *flags, "--seed", 1, "--scheduler", address, "--out", out)
+    assert result.returncode == 1
     assert [each["kind"] for each in summary_of(out)["findings"]] == ["crash"]
     assert [worker.poll() for worker in workers] == [None, None]

@@ -119,7 +119,9 @@ def test_a_folder_takes_one_campaign_and_keeps_its_settings(tmp_path):
 
 
 def test_a_driver_that_dies_is_replaced_and_no_case_is_skipped(tmp_path):
-    with start_fuzzir("run", "--cases", 300, "--jobs", 1, "--out", tmp_path) as process:
+    with start_fuzzir(
+        "run", "--cases", 300, "--seed", 1, "--jobs", 1, "--out", tmp_path
+    ) as process:
         children = ROOT / f"/proc/{process.pid}/task/{process.pid}/children"
         process.stdout.readline()
         os.kill(int(eventually(lambda: children.read_text().split())[0]), signal.SIGKILL)
@@ -140,13 +142,22 @@ def test_a_target_that_hangs_floods_or_exhausts_memory_gives_findings(tmp_path):
 
 
 def test_the_end_of_the_time_does_not_wait_for_a_target_that_hangs(tmp_path):
-    flags = "--target", "planted_targets:Unruly", "--operators", "exp", "--timeout", "1h"
+    flags = (
+        "--target",
+        "planted_targets:Unruly",
+        "--operators",
+        "exp",
+        "--timeout",
+        "1h",
+        "--seed",
+        1,
+    )
     result = fuzzir("run", *flags, "--time", "4s", "--out", tmp_path, cwd=ROOT / "tests")
     assert (result.returncode, summary_of(tmp_path)["cases"]) == (3, 0)
 
 
 def test_a_failure_that_does_not_repeat_is_marked_flaky(tmp_path):
-    flags = "--target", "planted_targets:Fickle", "--cases", 20, "--jobs", 1
+    flags = "--target", "planted_targets:Fickle", "--cases", 20, "--seed", 1, "--jobs", 1
     fuzzir("run", *flags, "--out", tmp_path, cwd=ROOT / "tests")
     summary = summary_of(tmp_path)
     assert {each["flaky"] for each in summary["findings"] + summary["doubts"]} == {True}

@@ -26,6 +26,7 @@ SHAPES: Sequence[Shrinker] = (
     shapes.fix_symbolic_sizes,
     shapes.shrink_size_everywhere,
     shapes.shrink_one_axis,
+    shapes.fill_empty_axes,
     shapes.drop_axis,
 )
 VALUES: Sequence[Shrinker] = (
@@ -57,7 +58,8 @@ def cost(case: Case) -> tuple[int, ...]:
         sum(len(kernel.buffers()) for kernel in module.kernels),
         sum(1 for store in stores for _ in ir.subexpressions(store.value)),
         len(ir.size_variables(*module.main.param_types)),
-        sum(sum(tensor.shape) + len(tensor.shape) for tensor in values.tensors_of(case)),
+        # An empty axis is odder than one of size 1.
+        sum((size or 2) + 1 for tensor in values.tensors_of(case) for size in tensor.shape),
         sum(size for t in ir.tensors_in(*types) for size in t.shape if isinstance(size, int)),
         sum(len(b.value.attrs) for b in bindings if isinstance(b.value, ir.OpCall)),
         sum(map(values.complexity, values.tensors_of(case))),

@@ -22,6 +22,19 @@ def fix_symbolic_sizes(case: Case) -> Iterator[Case]:
         )
 
 
+def fill_empty_axes(case: Case) -> Iterator[Case]:
+    """An empty axis that stays in a reduced case is taken to be part of the cause."""
+
+    def filled(tensor: Input) -> Input:
+        shape = [size or 1 for size in tensor.shape]
+        return ir.TensorData.of(np.ones(shape, tensor.dtype)) if 0 in tensor.shape else tensor
+
+    if case.expect != "refuse" and any(0 in tensor.shape for tensor in tensors_of(case)):
+        case = map_tensors(case, filled)
+        module = _resized(case.module, 0, 1)
+        yield replace(case, module=retyped(module) or module)
+
+
 def _smaller_parts(size: int) -> list[slice]:
     """The failing element may be anywhere, so try both ends."""
     lengths = dict.fromkeys(
