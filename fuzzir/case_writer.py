@@ -4,7 +4,7 @@ import io
 import math
 import os
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,8 @@ from fuzzir_compiler.ir.text.printer import format_string
 _WIDTH = 100
 _INDENT = "    "
 _LARGEST_LITERAL = 8192
+# Over all inputs, so that the text stays well within what may be read back.
+_MOST_LITERAL_ELEMENTS = 32_768
 
 
 def format_case(case: Case) -> str:
@@ -37,13 +39,22 @@ def save_case(case: Case, path: str | os.PathLike[str]) -> None:
 
 def case_files(case: Case, stem: str) -> dict[str, bytes]:
     """By name: the large tensors, and last the case."""
+    tensors = [x for inputs in case.inputs for x in inputs if isinstance(x, ir.TensorData)]
     names: dict[Input, str] = {}
     files = {}
-    for tensor in (tensor for tensors in case.inputs for tensor in tensors):
-        if isinstance(tensor, ir.TensorData) and math.prod(tensor.shape) > _LARGEST_LITERAL:
+    largest = _largest_literal([math.prod(tensor.shape) for tensor in tensors])
+    for tensor in dict.fromkeys(tensors):
+        if math.prod(tensor.shape) > largest:
             np.save(buffer := io.BytesIO(), tensor.array(), allow_pickle=False)
             files[names.setdefault(tensor, f"{stem}.{len(names)}.npy")] = buffer.getvalue()
     return {**files, f"{stem}.fzr": _format(case, names).encode()}
+
+
+def _largest_literal(counts: Sequence[int]) -> int:
+    largest = _LARGEST_LITERAL
+    while sum(count for count in counts if count <= largest) > _MOST_LITERAL_ELEMENTS:
+        largest //= 2
+    return largest
 
 
 def quoted(text: str) -> str:

@@ -9,12 +9,16 @@ from fuzzir.case import Case
 from fuzzir.sandbox import Limits, Sandbox
 from fuzzir.targets import check_named_by_case, load_target
 from fuzzir.targets.protocol import Adapter
+from fuzzir.windows import is_deep, windows
 from fuzzir_compiler import ir
 from fuzzir_oracles.contract import STRICT, Contract
-from fuzzir_oracles.judge import Expectation, Verdict, expect, judge
-from fuzzir_oracles.outcome import Failure, Kind, Outcome
+from fuzzir_oracles.errors import NoResultError
+from fuzzir_oracles.judge import Expectation, Status, Verdict, expect, judge
+from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned
 
 _BY_OPERATOR = "half_partials", "approximated", "loses_nan", "loses_overflow"
+# A larger module gets more time, in proportion, or a model's size alone would read as a hang.
+_BINDINGS_IN_TIME = 100
 
 
 class Checker:
@@ -48,7 +52,7 @@ class Checker:
 
     def run(self, case: Case) -> Outcome:
         self.target.check_settings(case)
-        outcome: Outcome = self.sandbox.call("run", case, seconds=self.seconds)
+        outcome: Outcome = self.sandbox.call("run", case, seconds=self._seconds_for(case))
         self._on_run()
         return outcome
 
@@ -86,9 +90,37 @@ class Checker:
         liberty = next(enough, "several") if naming_liberty else ""
         return replace(allowed, difference=replace(failure, kind=Kind.CONTRACT, signature=liberty))
 
+    def judge_in_depth(
+        self, case: Case, outcome: Outcome, strict: Expectation | None = None
+    ) -> tuple[Case, Verdict]:
+        """A deep case that does not fail whole is run in windows. Gives the one that fails."""
+        whole = self.judge(case, outcome, strict, naming_liberty=True)
+        if whole.failure or whole.defect or not isinstance(outcome, Returned) or not is_deep(case):
+            return case, whole
+        passed, difference = 0, whole.difference
+        try:
+            for window in windows(case):
+                verdict = self.judge(window, self.run(window), naming_liberty=True)
+                if failure := verdict.failure:
+                    placed = replace(failure, message=f"in {window.note}, {failure.message}")
+                    return window, replace(verdict, failure=placed)
+                passed += verdict.status == Status.PASS
+                difference = difference or verdict.difference
+        except NoResultError:
+            return case, whole
+        if not passed:
+            return case, whole
+        tight = f"{whole.tight:,} of its {whole.elements:,} output elements are tightly bounded"
+        reason = f"whole and in {passed} windows" + f"; {tight}" * (whole.tight < whole.elements)
+        return case, replace(whole, status=Status.PASS, reason=reason, difference=difference)
+
     def lower(self, case: Case) -> ir.Module | None:
-        lowered = self.sandbox.call("lower", case, seconds=self.seconds)
+        lowered = self.sandbox.call("lower", case, seconds=self._seconds_for(case))
         return lowered if isinstance(lowered, ir.Module) else None
+
+    def _seconds_for(self, case: Case) -> float:
+        bindings = sum(len(function.body) for function in case.module.functions)
+        return self.seconds * max(1, bindings / _BINDINGS_IN_TIME)
 
 
 def check_case(case: Case, *, target: str | None = None, faults: Sequence[str] = ()) -> Verdict:
@@ -96,4 +128,5 @@ def check_case(case: Case, *, target: str | None = None, faults: Sequence[str] =
     if target is None:
         check_named_by_case(case.target)
     with Checker(load_target(target or case.target, faults)) as checker:
-        return checker.check(case.for_target(target or case.target))
+        case = case.for_target(target or case.target)
+        return checker.judge_in_depth(case, checker.run(case))[1]

@@ -23,7 +23,7 @@ def promote(finding: Path, corpus: Path, overrides: Overrides) -> tuple[Path, Ca
         raise UsageError(f"{path}: exists already, and promote overwrites nothing")
     with Replayer(overrides) as replayer:
         case, checker = replayer.prepared(source, case)
-        verdict = replayer.judge(source, case, checker)
+        _, verdict = replayer.judge(source, case, checker)
     if verdict.status not in (Status.PASS, Status.FAIL):
         raise UsageError(f"{source}: it is {verdict.status}, so it tests nothing: {verdict.reason}")
     origin = {"finding": name, "version": checker.target.version, **dict(case.origin)}

@@ -88,7 +88,7 @@ class Replayer(contextlib.ExitStack):
         if is_optional and (command := install_command(case.target)):
             return Replayed(path, Word.SKIPPED, f"an open bug of a missing target: {command}")
         case, checker = self.prepared(path, case)
-        verdict = self.judge(path, case, checker)
+        _, verdict = self.judge(path, case, checker)
         if failure := verdict.failure:
             is_open = case.open_bug and is_same_kind(Kind(case.open_bug), failure.kind)
             reason = f"{failure.kind}: {failure.message}"
@@ -99,10 +99,8 @@ class Replayer(contextlib.ExitStack):
         if difference := verdict.difference:
             reason = f"contract: {difference.signature}: {difference.message}"
             return Replayed(path, Word.FAIL if self.overrides.strict else word, reason)
-        if word != Word.PASS:
-            return Replayed(path, word, verdict.reason)
         return Replayed(
-            path, word, f"refused, as expected: {verdict.reason}" * bool(verdict.defect)
+            path, word, "refused, as expected: " * bool(verdict.defect) + verdict.reason
         )
 
     def prepared(self, path: Path, case: Case) -> tuple[Case, Checker]:
@@ -120,7 +118,8 @@ class Replayer(contextlib.ExitStack):
         return case, self._checkers[case.target]
 
     @staticmethod
-    def judge(path: Path, case: Case, checker: Checker) -> Verdict:
+    def judge(path: Path, case: Case, checker: Checker) -> tuple[Case, Verdict]:
+        """The case that comes back is the window that fails, if only that does."""
         outcome, expectation = checker.run(case), checker.expectation(case, STRICT)
         # The reference sees only these inputs, so it cannot vouch for a module that is refused.
         if isinstance(outcome, Refused) and (
@@ -129,8 +128,10 @@ class Replayer(contextlib.ExitStack):
             raise CaseError(f"{path}: the module is invalid: {outcome.diagnostic}")
         if isinstance(expectation.problem, TooLargeError) and case.expect != "refuse":
             raise CaseError(f"{path}: too large to judge: {expectation.problem}")
-        verdict = checker.judge(case, outcome, expectation, naming_liberty=True)
-        return replace(verdict, status=Status.PASS) if verdict.is_clean else verdict
+        case, verdict = checker.judge_in_depth(case, outcome, expectation)
+        if verdict.is_clean and verdict.status != Status.PASS:
+            return case, replace(verdict, status=Status.PASS, reason="")
+        return case, verdict
 
 
 def case_paths(paths: Sequence[Path]) -> list[Path]:

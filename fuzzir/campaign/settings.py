@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from fuzzir import splitmix
+from fuzzir.campaign.starts import Start, draw_variation, read_starts
 from fuzzir.case import Case, OptionValue
+from fuzzir.errors import UsageError
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.scope import Scope, Selection
@@ -40,6 +42,8 @@ class Settings:
     # It takes the cases whose number leaves the first as the remainder of the second.
     shard: tuple[int, int] = (0, 1)
     known: tuple[Path, ...] = ()
+    # The absolute paths of the cases that all others are variations of, if any.
+    starts: tuple[str, ...] = ()
     scheduler: str | None = None
     # Learnt from the target: its version, and the calls that its probe left out.
     version: str = ""
@@ -52,18 +56,33 @@ class Settings:
     def scope(self) -> Scope:
         return self.selection.narrow(load_target(self.target).scope, self.declined)
 
+    @cached_property
+    def _starts(self) -> tuple[Start, ...]:
+        """Pickled with the rest, since a cluster's workers may not see the files."""
+        return read_starts([Path(each) for each in self.starts])
+
     def case(self, index: int, redraws: int = 0) -> tuple[Case, Expectation]:
         """Depends on no other case, and so not on which driver gets it."""
         seed = splitmix.mix(self.seed, index) >> 1
         seed = splitmix.mix(seed, redraws) >> 1 if redraws else seed
         flags = ["--target", self.target] * (self.target != "mini")
         flags += self.module_flags() + self.option_flags()
-        case, expectation = draw_case(SeededDraw(seed), ops=self.ops, scope=self.scope)
+        case, expectation = self.case_of_seed(seed)
         note = shlex.join(["fuzzir", "gen", "--seed", str(seed), *flags])
-        return replace(case, target=self.target, note=note).with_options(self.options), expectation
+        return replace(case, note=note), expectation
+
+    def case_of_seed(self, seed: int) -> tuple[Case, Expectation]:
+        if not self.starts:
+            case, expectation = draw_case(SeededDraw(seed), ops=self.ops, scope=self.scope)
+        elif self.ops is None:
+            case, expectation = draw_variation(SeededDraw(seed), self._starts, self.scope)
+        else:
+            raise UsageError("--ops cannot go with --from, whose cases have their own sizes")
+        return replace(case, target=self.target).with_options(self.options), expectation
 
     def module_flags(self) -> list[str]:
-        return ["--ops", str(self.ops)] * (self.ops is not None) + self.selection.flags()
+        starts = [word for path in self.starts for word in ("--from", path)]
+        return ["--ops", str(self.ops)] * (self.ops is not None) + starts + self.selection.flags()
 
     def option_flags(self) -> list[str]:
         return [word for k, v in self.options.items() for word in ("--option", f"{k}={v}")]
@@ -79,5 +98,6 @@ class Settings:
             "limits": Limits(**saved["limits"]),
             "selection": Selection(**{k: tuple(v) for k, v in saved["selection"].items()}),
             "shard": tuple(saved["shard"]),
+            "starts": tuple(saved.get("starts", ())),
         }
         return replace(self, **{**saved, **nested})

@@ -1,4 +1,4 @@
-"""The commands that work on single cases: `gen`, `replay`, `reduce` and `exec`."""
+"""The commands that work on single cases: `gen`, `import`, `replay`, `reduce` and `exec`."""
 
 from pathlib import Path
 from typing import Any
@@ -6,36 +6,82 @@ from typing import Any
 import click
 
 from fuzzir.cli import options as shared
+from fuzzir.cli.output import counted, say
 
 
 @click.command()
 @click.option("--seed", type=shared.SEED, required=True, metavar="S")
 @click.option("--target", default="mini", show_default=True, metavar="T", help="The compiler.")
 @shared.ops
+@shared.starts
 @shared.selection
 @shared.target_options
-def gen(seed: int, target: str, ops: int | None, options: dict[str, Any], **chosen: Any) -> None:
+def gen(
+    seed: int,
+    target: str,
+    ops: int | None,
+    starts: tuple[str, ...],
+    options: dict[str, Any],
+    **chosen: Any,
+) -> None:
     """Print the case that a seed gives.
 
     \b
     Example: fuzzir gen --seed 7 --ops 5 > case.fzr
     """
-    from dataclasses import replace
-
+    from fuzzir.campaign.settings import Settings
     from fuzzir.case_writer import format_case
-    from fuzzir.generate.cases import draw_case
-    from fuzzir.generate.draw import SeededDraw
     from fuzzir.generate.scope import Selection
     from fuzzir.targets import load_target
     from fuzzir.targets.probe import scope_of
 
     adapter = load_target(target)
-    case, _ = draw_case(
-        SeededDraw(seed), ops=ops, scope=Selection(**chosen).narrow(scope_of(adapter))
-    )
-    case = replace(case, target=target).with_options(options)
+    case, _ = Settings(
+        Path(),
+        seed,
+        target=target,
+        ops=ops,
+        starts=starts,
+        options=options,
+        selection=Selection(**chosen),
+        declined=adapter.scope.calls - scope_of(adapter).calls,
+    ).case_of_seed(seed)
     adapter.check_settings(case)
     click.echo(format_case(case), nl=False)
+
+
+@click.command("import")
+@click.argument("model", type=shared.PATH, metavar="MODEL")
+@click.option(
+    "--inputs",
+    type=shared.PATH,
+    metavar="IN.npz",
+    help="Arrays keyed by input name. [default: drawn values]",
+)
+@click.option("-o", "--output", type=shared.PATH, required=True, metavar="CASE")
+@click.option("--target", default="mini", show_default=True, metavar="T", help="The case's own.")
+def import_(model: Path, inputs: Path | None, output: Path, target: str) -> None:
+    """Turn a .onnx or .pt2 model into a case.
+
+    Loading a .pt2 file can run code, so import only one that you trust.
+
+    \b
+    Example: fuzzir import model.onnx --inputs batch.npz -o model.fzr
+    """
+    from dataclasses import replace
+
+    from fuzzir.case_writer import save_case
+    from fuzzir.importers.files import import_model
+    from fuzzir.targets import check_named_by_case, load_target
+
+    check_named_by_case(target)
+    load_target(target)
+    shared.check_writable(output, sources=(model, inputs))
+    case = replace(import_model(model, inputs), target=target)
+    save_case(case, output)
+    say(f"{output}: {counted(len(case.module.operators()), 'operator')}")
+    for remark in case.note.splitlines()[1:]:
+        say(remark)
 
 
 @click.command()
@@ -112,4 +158,4 @@ def execute(path: Path, save: Path | None, dump_after: str | None, **given: Any)
         return workbench.execute(path, save, dump_after)
 
 
-COMMANDS = gen, replay, reduce, execute
+COMMANDS = gen, import_, replay, reduce, execute

@@ -18,6 +18,7 @@ _KEYS = {
     "target": "target",
     "targets": "target",
     "time": "seconds",
+    "from": "starts",
     **{
         name.replace("_", "-"): name
         for name in (
@@ -111,7 +112,7 @@ class _Reader:
         items = value if takes_list and isinstance(value, list) else [value]
         if not all(isinstance(item, str | int | float) for item in items):
             self._refuse(key, f"{key} must be {'a list of names' if takes_list else 'one value'}")
-        if name in ("out", "known"):
+        if name in ("out", "known", "starts"):
             items = [self._path.parent / str(item) for item in items]
         words = list(map(str, items))
         return words if self._parameters[name].multiple else ",".join(words)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from fuzzir.errors import UsageError
+
 if TYPE_CHECKING:
     from fuzzir.replay import Overrides
 
@@ -79,6 +81,14 @@ def overrides(timeout: float, memory: int, **given: Any) -> "Overrides":
     return Overrides(limits=Limits(timeout, memory), **given)
 
 
+def check_writable(path: Path, sources: Sequence[Path | None] = ()) -> None:
+    """Before the work, so that none of it is lost."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise UsageError(f"{path}: cannot write a file there")
+    if path.resolve() in (source.resolve() for source in sources if source):
+        raise UsageError(f"{path}: it is read, and would be overwritten")
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -106,6 +116,15 @@ ops = click.option(
     type=click.IntRange(1),
     metavar="N",
     help="Operators in a module. [default: mostly 1 to 17]",
+)
+starts = click.option(
+    "--from",
+    "starts",
+    type=click.Path(),
+    metavar="PATH",
+    multiple=True,
+    callback=lambda context, parameter, paths: tuple(map(os.path.abspath, paths)),
+    help="Vary this case, such as an imported model, or those in this folder. Repeatable.",
 )
 strict = click.option(
     "--strict", is_flag=True, help="Also fail on results that only the target's contract allows."

@@ -51,6 +51,7 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str) -> tup
 @click.option("--seed", type=shared.SEED, metavar="S", help="[default: a random one]")
 @shared.jobs
 @shared.ops
+@shared.starts
 @click.option("--out", type=shared.PATH, metavar="DIR", help="[default: reports/runs/<time>]")
 @click.option("--resume", is_flag=True, help="Go on with the campaign in --out, or begin it.")
 @click.option(

@@ -13,6 +13,7 @@ from fuzzir.case import Case
 from fuzzir.case_reader import load_case
 from fuzzir.case_writer import format_case, save_case
 from fuzzir.checker import Checker
+from fuzzir.cli.options import check_writable
 from fuzzir.cli.output import CLEAN, FOUND, complain, counted, printable
 from fuzzir.errors import CaseError, UsageError
 from fuzzir.files import write_folder, write_whole
@@ -20,7 +21,7 @@ from fuzzir.replay import Replayer
 from fuzzir.report.finding_folder import finding_files
 from fuzzir.triage.cause import Cause
 from fuzzir.triage.finding import make_finding
-from fuzzir.triage.reducer import Reducer
+from fuzzir.triage.reducer import Reducer, narrowed
 from fuzzir.triage.vetting import second_opinion, vetted
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.source import unknown
@@ -35,20 +36,29 @@ class Workbench(Replayer):
     def reduce(self, path: Path, output: Path | None, report: Path | None, seconds: float) -> int:
         if report is not None and report.exists():
             raise UsageError(f"{report}: exists already, and a report overwrites nothing")
-        if output is not None and (output.is_dir() or not output.parent.is_dir()):
-            raise UsageError(f"{output}: cannot write a file there")
+        if output is not None:
+            check_writable(output)
         case, checker = self.prepared(path, load_case(path))
-        verdict = self.judge(path, case, checker)
+        failing, verdict = self.judge(path, case, checker)
         if verdict.failure is None:
             raise UsageError(f"{path}: there is nothing to reduce; the verdict is {verdict.status}")
         if verdict.defect and not checker.expectation(case).defect:
             raise UsageError(f"{path}: cannot reduce it, since these inputs do not show it invalid")
         deadline = time.monotonic() + seconds
-        reducer = Reducer(checker, case, verdict, lambda: time.monotonic() >= deadline)
+
+        def is_late() -> bool:
+            return time.monotonic() >= deadline
+
+        if failing is case:
+            failing, verdict = narrowed(checker, case, verdict, is_late)
+        reducer = Reducer(checker, failing, verdict, is_late)
         with contextlib.suppress(KeyboardInterrupt):
             reducer.reduce_fully()
-        failure = reducer.verdict.failure or verdict.failure
-        reduced = replace(reducer.case, note=f"{failure.kind} in {reducer.blame}")
+        failure = reducer.verdict.failure
+        assert failure
+        summary = f"{failure.kind} in {reducer.blame}"
+        place = f"\nreduced from {failing.note} of {path.name}" * (failing is not case)
+        reduced = replace(reducer.case, note=summary + place)
         if output is None:
             click.echo(format_case(reduced), nl=False)
         else:
@@ -57,7 +67,7 @@ class Workbench(Replayer):
             self._report(checker, reducer, case, report)
         sizes = len(case.module.operators()), len(reduced.module.operators())
         early = ", stopped early" * (not reducer.finished)
-        line = f"{reduced.note}, from {counted(sizes[0], 'operator')} to {sizes[1]}{early}"
+        line = f"{summary}, from {counted(sizes[0], 'operator')} to {sizes[1]}{early}"
         click.echo(printable(f"{line}: {failure.message}"), err=output is None)
         return CLEAN
 

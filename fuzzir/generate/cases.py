@@ -45,7 +45,7 @@ def draw_case(
     case, results = draw_module(draw, ops, scope)
     case = scope.with_settings(draw, case)
     for _ in range(scope.more_input_sets):
-        tensors = _other_values(draw, draw.choice(case.inputs))
+        tensors = other_values(draw, draw.choice(case.inputs))
         # Unlike the first ones, these were not chosen to keep the program defined.
         with contextlib.suppress(NoResultError):
             results = [*results, Reference(case.module)(*(x.array() for x in tensors))]
@@ -57,7 +57,7 @@ def draw_case(
     return broken or (case, Expectation(tuple(map(tuple, case.arrays())), tuple(results), STRICT))
 
 
-def _other_values(draw: Draw, tensors: Sequence[Input]) -> tuple[Input, ...]:
+def other_values(draw: Draw, tensors: Sequence[Input]) -> tuple[Input, ...]:
     """Of the same shapes, and mostly of one class. Some stay, such as indices and divisors."""
     classes = list(VALUE_CLASSES)
     shared = draw.choice(classes)

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fuzzir.case import Case
+from fuzzir.excerpts import traces_of
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.scope import Scope
 from fuzzir.generate.single_calls import draw_call_on
 from fuzzir.triage.shrink.edits import splice, with_function
-from fuzzir.triage.shrink.excerpts import traces_of
 from fuzzir.triage.shrink.retype import retyped
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded

@@ -1,18 +1,21 @@
 """Greedy reduction: take any smaller case that fails in the same way, until there is none."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from fuzzir.case import Case
 from fuzzir.checker import Checker
+from fuzzir.excerpts import halves
 from fuzzir.triage.cause import is_hang, is_same_failure
 from fuzzir.triage.shrink import GRAPH, SHAPES, VALUES, Shrinker, cost, input_elements
-from fuzzir.triage.shrink.excerpts import halves
 from fuzzir.triage.shrink.graph import return_earlier_value
 from fuzzir.triage.shrink.names import with_plain_names
 from fuzzir.triage.shrink.values import exaggerations
+from fuzzir.windows import is_deep, windows
 from fuzzir_oracles.contract import STRICT
+from fuzzir_oracles.errors import NoResultError
 from fuzzir_oracles.judge import Verdict
 from fuzzir_oracles.outcome import Kind
 
@@ -174,6 +177,27 @@ class Reducer:
         return self._checker.target.blame(
             case, verdict.failure, self._checker, lambda other: is_same_failure(verdict, other)
         )
+
+
+def narrowed(
+    checker: Checker, case: Case, verdict: Verdict, must_stop: Callable[[], bool]
+) -> tuple[Case, Verdict]:
+    """A window or a part of a deep case that fails alike, before dearer trials begin."""
+    if not is_deep(case) or verdict.defect or is_hang(verdict):
+        return case, verdict
+
+    def first_alike(parts: Iterable[Case | None]) -> tuple[Case, Verdict] | None:
+        with contextlib.suppress(NoResultError):
+            for part in itertools.takewhile(lambda _: not must_stop(), filter(None, parts)):
+                if is_same_failure(verdict, again := checker.check(part)):
+                    return part, again
+        return None
+
+    if found := first_alike(windows(case)):
+        return found
+    while is_deep(case) and (found := first_alike(halves(case))):
+        case, verdict = replace(found[0], note="a part"), found[1]
+    return case, verdict
 
 
 def _is_non_finite(verdict: Verdict) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fuzzir.case import Case
+from fuzzir.excerpts import traces_of
 from fuzzir.triage.shrink.edits import (
     splice,
     swept,
@@ -13,7 +14,6 @@ from fuzzir.triage.shrink.edits import (
     with_function,
     without_unused_inputs,
 )
-from fuzzir.triage.shrink.excerpts import traces_of
 from fuzzir.triage.shrink.retype import retyped
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, Tree

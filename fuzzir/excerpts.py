@@ -15,6 +15,11 @@ from fuzzir_oracles.reference.graph import Reference
 Trace = Mapping[tuple[str, str], Tree]
 
 
+def is_call(binding: ir.Binding) -> bool:
+    """The rest is plumbing: constants, tuples and aliases."""
+    return not isinstance(binding.value, ir.Constant | ir.MakeTuple | ir.GetItem | ir.Alias)
+
+
 def traces_of(case: Case) -> list[Trace]:
     """For each input set, as far as the reference gets."""
     traces: list[Trace] = []
@@ -29,7 +34,7 @@ def traces_of(case: Case) -> list[Trace]:
 def halves(case: Case) -> Iterator[Case | None]:
     """Most bugs need one operator, and bisection finds it in the fewest compilations."""
     main = case.module.main
-    calls = [b.name for b in main.body if isinstance(b.value, ir.OpCall | ir.CallTIR | ir.Call)]
+    calls = [binding.name for binding in main.body if is_call(binding)]
     if len(calls) > 1:
         traces, middle = traces_of(case), len(calls) // 2
         for names in (calls[middle:], calls[:middle]):
@@ -68,7 +73,8 @@ def excerpt(
         for trace in traces
     ]
     read = {arg for binding in body for arg in binding.value.args}
-    results = [b.name for b in body if b.name not in read or b.name in _escaping(function, names)]
+    escaping = _escaping(function, names)
+    results = [b.name for b in body if b.name not in read or b.name in escaping]
     if len(results) > 1:
         type_ = ir.TupleType(tuple(types[name] for name in results))
         body.append(ir.Binding(namer.fresh("v"), type_, ir.MakeTuple(tuple(results))))
@@ -92,15 +98,11 @@ def excerpt(
 def _with_plumbing(function: ir.Function, names: Collection[str]) -> list[ir.Binding]:
     """With the constants and the tuples that they read, which may be what matters."""
     kept = set(names)
+    plumbing = {binding.name for binding in function.body if not is_call(binding)}
     for binding in reversed(function.body):
         if binding.name in kept:
-            kept.update(arg for arg in binding.value.args if _is_plumbing(function, arg))
+            kept.update(plumbing.intersection(binding.value.args))
     return [binding for binding in function.body if binding.name in kept]
-
-
-def _is_plumbing(function: ir.Function, name: str) -> bool:
-    kinds = ir.Constant, ir.MakeTuple, ir.GetItem, ir.Alias
-    return any(b.name == name and isinstance(b.value, kinds) for b in function.body)
 
 
 def _escaping(function: ir.Function, names: Collection[str]) -> set[str]:
