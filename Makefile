@@ -1,27 +1,34 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
-READY := .venv/ready
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: fuzz test lint install install-targets
+.PHONY: fuzz test test-installs lint install install-targets
 
-fuzz: $(READY)
+fuzz: .venv/has-fuzzir
 	$(BIN)/fuzzir run --time 1m
 
-test: $(READY)
+test: .venv/has-tools
 	$(BIN)/pytest -n auto --dist worksteal
 
-lint: $(READY)
+test-installs:
+	PYTHON=$(PYTHON) tests/installs.sh
+
+lint: .venv/has-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-install: $(READY)
+install: .venv/has-tools
 
-install-targets: $(READY)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[tvm,onnxruntime,inductor,iree]'
+install-targets: .venv/has-tools
+	$(INSTALL) '.[tvm,onnxruntime,inductor,iree]'
 
-$(READY): pyproject.toml constraints.txt
+.venv/has-fuzzir: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[onnx,torch,dask,dev]'
+	$(INSTALL) .
+	touch $@
+
+.venv/has-tools: .venv/has-fuzzir
+	$(INSTALL) '.[onnx,torch,dask,dev]'
 	touch $@

@@ -12,13 +12,16 @@ from fuzzir.cli.output import BAD_USAGE, HARNESS_FAILED, complain
 from fuzzir.errors import HarnessError, UsageError
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="fuzzir")
 def fuzzir() -> None:
     """Fuzz tensor compilers, and judge their results by error bounds.
 
     Exit status: 0 clean, 1 findings or a case not as expected, 2 wrong usage or a bad file,
     3 fuzzir itself failed.
+
+    \b
+    Example: fuzzir run --target tvm --time 20m
     """
 
 
