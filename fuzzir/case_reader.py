@@ -1,30 +1,27 @@
 """Reads `.fzr` files. They are parsed, and never executed."""
 
 import ast
-import math
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from fuzzir.case import Case, Input, OptionValue, Uniform
+from fuzzir.case import Case, OptionValue
+from fuzzir.case_inputs import read_inputs
+from fuzzir.case_size import OversizeError, check_size
+from fuzzir.effort import Exhausted, bounded_effort
 from fuzzir.errors import CaseError, UsageError
 from fuzzir.files import read_text
 from fuzzir_compiler import Step, ir
 from fuzzir_compiler.ir.text import literals, source
 from fuzzir_compiler.ir.text.parser import read_module
 from fuzzir_compiler.ir.text.source import fail
-from fuzzir_oracles.bounded import Bounded, format_of
-from fuzzir_oracles.errors import InvalidModuleError
 from fuzzir_oracles.outcome import Kind
-from fuzzir_oracles.reference.sizes import bind_call
 
 FORMAT = 1
 MAX_INPUT_SETS = 64
 # Over all the inputs of a case, since each recipe is a few bytes of text.
 MAX_INPUT_ELEMENTS = 2 * ir.MAX_ELEMENTS
+_MAX_PASSES_OR_STEPS = 256
 
 _SETTINGS = ("format", "target", "expect", "open_bug", "passes", "options", "origin", "schedule")
 
@@ -52,6 +49,8 @@ def _parse(text: str, name: str, folder: Path | None) -> Case:
         return _read_case(statements, note, folder)
     except ir.ParseError as error:
         raise CaseError(f"{name}:{error}") from None
+    except Exhausted as error:
+        raise CaseError(f"{name}:1:1: {error}") from None
 
 
 def _read_case(statements: list[ast.stmt], note: str, folder: Path | None) -> Case:
@@ -71,7 +70,8 @@ def _read_case(statements: list[ast.stmt], note: str, folder: Path | None) -> Ca
             case _:
                 fail(node, "expected a setting, a function or inputs(...)")
     del settings["format"]
-    module = read_module(functions)
+    with bounded_effort():
+        module = read_module(functions)
     main = module.function.get(ir.ENTRY)
     if main is None or main.private:
         fail(statements[-1], f"the case has no public function {ir.ENTRY}")
@@ -80,8 +80,25 @@ def _read_case(statements: list[ast.stmt], note: str, folder: Path | None) -> Ca
         fail(place, f"{ir.ENTRY} may take only tensors")
     if not 1 <= len(input_calls) <= MAX_INPUT_SETS:
         fail(statements[-1], f"a case needs from 1 to {MAX_INPUT_SETS} calls of inputs(...)")
-    reader = _InputReader(main, folder)
-    return Case(module, tuple(map(reader.read, input_calls)), note=note, **settings)
+    inputs = read_inputs(input_calls, main, folder, MAX_INPUT_ELEMENTS)
+    case = Case(module, inputs, note=note, **settings)
+    with bounded_effort():
+        _check_cost(case, functions)
+    return case
+
+
+def _check_cost(case: Case, functions: list[ast.FunctionDef]) -> None:
+    try:
+        check_size(case)
+    except OversizeError as error:
+        fail(next(node for node in functions if node.name == error.owner), str(error))
+    # What the proofs cost must not be charged to a target. What they show is for it to say.
+    try:
+        ir.verify(case.module)
+    except OverflowError:
+        fail(functions[0], "the bounds of a size or an index are too large to work out")
+    except Exception:
+        return
 
 
 def _check_format(statements: list[ast.stmt]) -> None:
@@ -110,9 +127,9 @@ def _read_setting(key: str, node: ast.expr, statement: ast.stmt) -> object:
                 fail(node, source.unknown("kind of failure", kind, kinds))
             return kind
         case "passes":
-            return tuple(map(source.read_string, source.read_items(node)))
+            return tuple(map(source.read_string, _few_items(node)))
         case "schedule":
-            return tuple(map(_read_step, source.read_items(node)))
+            return tuple(map(_read_step, _few_items(node)))
         case "options" | "origin":
             if not isinstance(node, ast.Dict):
                 fail(node, 'expected a dict such as {"llvm_opt": 0}')
@@ -121,6 +138,12 @@ def _read_setting(key: str, node: ast.expr, statement: ast.stmt) -> object:
                 fail(node, "an option is set twice")
             return tuple(sorted(zip(names, map(_read_option, node.values), strict=True)))
     fail(statement, source.unknown("setting", key, _SETTINGS))
+
+
+def _few_items(node: ast.expr) -> list[ast.expr]:
+    if len(items := source.read_items(node)) > _MAX_PASSES_OR_STEPS:
+        fail(node, f"a case may have {_MAX_PASSES_OR_STEPS} passes, and as many steps")
+    return items
 
 
 def _read_step(node: ast.expr) -> Step:
@@ -133,68 +156,3 @@ def _read_step(node: ast.expr) -> Step:
 def _read_option(node: ast.expr) -> OptionValue:
     number = literals.read_number(node)
     return source.read_string(node) if number is None else number
-
-
-class _InputReader:
-    def __init__(self, main: ir.Function, folder: Path | None) -> None:
-        self._main, self._folder = main, folder
-        self._elements = 0
-
-    def read(self, call: ast.Call) -> tuple[Input, ...]:
-        names = [param.name for param in self._main.params]
-        given = source.call_arguments(call, names)
-        tensors = tuple(self._tensor(given[name]) for name in names)
-        stand_ins = [Bounded(np.broadcast_to(0, t.shape), 0, t.dtype) for t in tensors]
-        try:
-            bind_call(self._main, stand_ins, ())
-        except InvalidModuleError as error:
-            fail(call, f"these inputs do not fit: {error}")
-        return tensors
-
-    def _tensor(self, node: ast.expr) -> Input:
-        readers: dict[str, Callable[[ast.Call], Input]] = {
-            "tensor": literals.read_tensor,
-            "uniform": _read_uniform,
-            "file": self._file,
-        }
-        if not isinstance(node, ast.Call) or source.dotted(node.func) not in readers:
-            fail(node, "expected tensor(...), uniform(...) or file(...)")
-        tensor = readers[source.dotted(node.func)](node)
-        self._elements += math.prod(tensor.shape)
-        if self._elements > MAX_INPUT_ELEMENTS:
-            fail(node, f"the inputs pass the limit of {MAX_INPUT_ELEMENTS} elements in all")
-        return tensor
-
-    def _file(self, call: ast.Call) -> ir.TensorData:
-        name = source.read_string(source.call_arguments(call, ["name"])["name"])
-        if self._folder is None:
-            fail(call, "only a case that is read from a file can have files beside it")
-        if Path(name).name != name or not name.endswith(".npy") or not name.isprintable():
-            fail(call, f"{name!r} must be the name of a .npy file beside the case")
-        path = self._folder / name
-        if not path.is_file() or path.resolve().parent != self._folder.resolve():
-            fail(call, f"there is no file {name} beside the case")
-        try:
-            # Mapped, so that the header's claims are checked before anything is allocated.
-            array: ir.Array = np.lib.format.open_memmap(path, "r")
-        except Exception as error:  # NumPy lets its tokenizer's errors through.
-            fail(call, f"cannot read {name}: {str(error).splitlines()[0]}")
-        if array.dtype == "V2":  # How NumPy writes a dtype that is not its own.
-            array = array.view("bfloat16")
-        if array.dtype.name not in ir.DTYPES or array.size > ir.MAX_ELEMENTS:
-            fail(call, f"{name} must hold up to {ir.MAX_ELEMENTS} of {', '.join(ir.DTYPES)}")
-        return ir.TensorData.of(array)
-
-
-def _read_uniform(call: ast.Call) -> Uniform:
-    given = source.call_arguments(call, ("shape", "dtype", "low", "high", "seed"))
-    dtype = source.read_dtype(given["dtype"])
-    low, high = (float(literals.read_scalar(given[end], "float64")) for end in ("low", "high"))
-    if ir.is_float(dtype):
-        least, most = -format_of(dtype).largest, format_of(dtype).largest
-    else:
-        least, most = max(ir.extremes(dtype)[0], -(2**53)), min(ir.extremes(dtype)[1] + 1, 2**53)
-    if not least <= low < high <= most or math.isinf(high - low):
-        fail(call, f"needs low < high, both in the range of {dtype}")
-    shape = literals.read_static_shape(given["shape"])
-    return Uniform(shape, dtype, low, high, source.read_int(given["seed"]))

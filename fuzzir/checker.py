@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Self
 
 from fuzzir.case import Case
+from fuzzir.case_size import check_size
 from fuzzir.sandbox import Limits, Sandbox
 from fuzzir.targets import check_named_by_case, load_target
 from fuzzir.targets.protocol import Adapter
@@ -125,6 +126,7 @@ class Checker:
 
 def check_case(case: Case, *, target: str | None = None, faults: Sequence[str] = ()) -> Verdict:
     """Run one case in a worker process, and judge it. `target=None` is the case's own."""
+    check_size(case)
     if target is None:
         check_named_by_case(case.target)
     with Checker(load_target(target or case.target, faults)) as checker:

@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import os
 import shutil
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeAlias
@@ -55,16 +56,17 @@ def remove_whole(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
-def read_folder(folder: Path) -> Files:
-    """Its plain files. A link could lead to anything on the machine."""
-    paths = (path for path in sorted(folder.iterdir()) if path.is_file() and not path.is_symlink())
-    return {path.name: path.read_bytes() for path in paths}
-
-
 def read_text(path: Path, largest: int) -> str:
     """UTF-8, or UTF-16 with its mark, and any kind of line end."""
-    with path.open("rb") as file:
+    # Without waiting, or a pipe that has no writer would never open.
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        mode = os.fstat(file.fileno()).st_mode
+        if not stat.S_ISREG(mode) and not stat.S_ISFIFO(mode):
+            raise UsageError(f"{path}: it is a device, and not a file")
+        os.set_blocking(file.fileno(), True)
         data = file.read(largest + 1)
+    if not data and stat.S_ISFIFO(mode):
+        raise UsageError(f"{path}: it is a pipe that nothing writes to")
     if len(data) > largest:
         raise UsageError(f"{path}: larger than the limit of {largest} bytes")
     is_marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

@@ -120,14 +120,15 @@ class Replayer(contextlib.ExitStack):
     @staticmethod
     def judge(path: Path, case: Case, checker: Checker) -> tuple[Case, Verdict]:
         """The case that comes back is the window that fails, if only that does."""
-        outcome, expectation = checker.run(case), checker.expectation(case, STRICT)
+        expectation = checker.expectation(case, STRICT)
+        if isinstance(expectation.problem, TooLargeError) and case.expect != "refuse":
+            raise CaseError(f"{path}: too large to judge: {expectation.problem}")
+        outcome = checker.run(case)
         # The reference sees only these inputs, so it cannot vouch for a module that is refused.
         if isinstance(outcome, Refused) and (
             case.expect == "pass" or (case.expect == "accept" and expectation.defect)
         ):
             raise CaseError(f"{path}: the module is invalid: {outcome.diagnostic}")
-        if isinstance(expectation.problem, TooLargeError) and case.expect != "refuse":
-            raise CaseError(f"{path}: too large to judge: {expectation.problem}")
         case, verdict = checker.judge_in_depth(case, outcome, expectation)
         if verdict.is_clean and verdict.status != Status.PASS:
             return case, replace(verdict, status=Status.PASS, reason="")

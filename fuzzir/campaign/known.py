@@ -11,6 +11,8 @@ from fuzzir.case import Case
 from fuzzir.case_reader import load_case
 from fuzzir.errors import UsageError
 
+_DEEPEST = 64
+
 
 def read_known(paths: Sequence[Path], target: str) -> list[tuple[Earlier, Case]]:
     """Those of that target. Of two with one id, the first stands."""
@@ -24,13 +26,15 @@ def read_known(paths: Sequence[Path], target: str) -> list[tuple[Earlier, Case]]
     return list(known.values())
 
 
-def _under(path: Path) -> Iterator[tuple[Earlier, Case]]:
+def _under(path: Path, depth: int = 0) -> Iterator[tuple[Earlier, Case]]:
+    if depth > _DEEPEST:
+        raise UsageError(f"{path}: folders nest deeper than the limit of {_DEEPEST}")
     if (path / summary.FILE).exists():
         yield from _in_campaign(path)
     elif path.is_dir():
         for inner in sorted(path.iterdir()):
             if inner.suffix == ".fzr" or (inner.is_dir() and not inner.is_symlink()):
-                yield from _under(inner)
+                yield from _under(inner, depth + 1)
     else:
         yield _in_corpus(path)
 

@@ -1,6 +1,7 @@
 """Joins the folders of several campaigns, such as the shards of one night."""
 
 import shutil
+import stat
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +10,12 @@ from fuzzir.campaign import summary
 from fuzzir.campaign.leftovers import example_path
 from fuzzir.campaign.summary import STATUSES, Earlier, Entry, Summary, Totals
 from fuzzir.errors import UsageError
-from fuzzir.files import read_folder, write_folder, write_whole
+from fuzzir.files import write_whole
 from fuzzir.report.morning import write_report
+from fuzzir_compiler import ir
+
+# A tensor of the most elements and the widest dtype, with its header.
+_LARGEST_FILE = 8 * ir.MAX_ELEMENTS + 2**16
 
 _Part = tuple[Path, Summary]
 
@@ -92,7 +97,7 @@ def _merged_entries(parts: Sequence[_Part], out: Path) -> dict[str, Entry]:
     merged = {}
     for name, found in by_id.items():
         folder, best = min(found, key=lambda pair: pair[1].rank)
-        write_folder(out / best.path, read_folder(folder / best.path))
+        _copy_folder(folder / best.path, out / best.path)
         statuses = {entry.status for _, entry in found}
         merged[name] = replace(
             best,
@@ -109,7 +114,7 @@ def _merged_earlier(parts: Sequence[_Part], entries: dict[str, Entry], out: Path
     best = {e.id: (folder, e) for folder, e in sorted(found, key=lambda pair: pair[1].passes)}
     left = [pair for name, pair in best.items() if name not in entries]
     for folder, each in left:
-        write_folder(out / each.path, read_folder(folder / each.path))
+        _copy_folder(folder / each.path, out / each.path)
     return [each for _, each in left]
 
 
@@ -126,7 +131,16 @@ def _merged_differences(parts: Sequence[_Part], out: Path) -> list[Summary]:
     return sorted(merged, key=lambda each: -each["count"])
 
 
+def _copy_folder(source: Path, destination: Path) -> None:
+    destination.mkdir(parents=True, exist_ok=True)
+    for path in source.iterdir():
+        _copy(path, destination / path.name)
+
+
 def _copy(source: Path, destination: Path) -> None:
-    if not source.is_symlink():
+    """Only a plain file. A link could lead to anything on the machine."""
+    if stat.S_ISREG((status := source.lstat()).st_mode):
+        if status.st_size > _LARGEST_FILE:
+            raise UsageError(f"{source}: larger than the limit of {_LARGEST_FILE} bytes")
         destination.parent.mkdir(exist_ok=True)
-        shutil.copyfile(source, destination)
+        write_whole(destination, source.read_bytes())

@@ -14,6 +14,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from fuzzir.campaign.json_shapes import LARGEST, parse_json
+from fuzzir.campaign.saved_state import checked_state
 from fuzzir.errors import HarnessError, UsageError
 from fuzzir.files import Files, remove_whole, write_folder, write_whole
 
@@ -23,6 +25,8 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS state (key TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS unwritten (path TEXT NOT NULL, name TEXT NOT NULL, data BLOB);
 """
+# It holds the summary, and the text of the cases whose neighbours are still to run.
+_LARGEST_STATE = 2 * LARGEST
 # For a path that is one file, and not a folder.
 _ITSELF = ""
 
@@ -43,10 +47,7 @@ class Store(contextlib.ExitStack):
             self._database = sqlite3.connect(self.folder / DATABASE)
             self.callback(self._database.close)
             self._database.executescript(_SCHEMA)
-            rows = self._database.execute("SELECT key, json FROM state")
-            self.state = {key: json.loads(text) for key, text in rows}
-            if self.state.get("format", FORMAT) != FORMAT:
-                raise UsageError(f"{self.folder / DATABASE}: it is of a later fuzzir's format")
+            self.state = self._saved_state()
             self._write_out(self._unwritten())
             undo.pop_all()
         return self
@@ -78,6 +79,9 @@ class Store(contextlib.ExitStack):
                 raise UsageError(f"{folder}: it has no {DATABASE}, so there is nothing to resume")
             if not self._resume:
                 raise UsageError(f"{folder}: exists already, and a campaign overwrites nothing")
+        for path in (folder / _LOCK, folder / DATABASE):
+            if path.exists() and not path.is_file():
+                raise UsageError(f"{path}: it is not a plain file")
         folder.mkdir(parents=True, exist_ok=True)
         # A lock of this kind is not inherited, so it ends with the coordinator.
         lock = self.enter_context((folder / _LOCK).open("ab"))
@@ -90,11 +94,25 @@ class Store(contextlib.ExitStack):
                 f"{folder}: exists already, and a campaign overwrites nothing; --resume goes on"
             )
 
+    def _saved_state(self) -> dict[str, Any]:
+        place, query = str(self.folder / DATABASE), self._database.execute
+        if query("SELECT 1 FROM sqlite_master WHERE type IN ('view', 'trigger')").fetchone():
+            raise UsageError(f"{place}: it is not a campaign's database")
+        if query("SELECT total(length(json)) FROM state").fetchone()[0] > _LARGEST_STATE:
+            raise UsageError(f"{place}: its state passes the limit of {_LARGEST_STATE} characters")
+        rows = query("SELECT key, CAST(json AS TEXT) FROM state WHERE json NOT NULL")
+        state = {key: parse_json(text, f"{place}: {key}") for key, text in rows}
+        if state.get("format", FORMAT) != FORMAT:
+            raise UsageError(f"{place}: it is of a later fuzzir's format")
+        return checked_state(state, place) if state else {}
+
     def _unwritten(self) -> dict[str, Files | None]:
         changes: dict[str, dict[str, bytes]] = {}
         for path, name, data in self._database.execute("SELECT path, name, data FROM unwritten"):
-            if any(Path(part).is_absolute() or ".." in Path(part).parts for part in (path, name)):
+            if not _is_inside(path) or not (name == _ITSELF or _is_inside(name)):
                 raise UsageError(f"{self.folder / DATABASE}: it names a file outside the folder")
+            if not isinstance(data, bytes | None):
+                raise UsageError(f"{self.folder / DATABASE}: what it holds for {path} is damaged")
             changes.setdefault(path, {}).update({} if data is None else {name: data})
         return {path: files or None for path, files in changes.items()}
 
@@ -121,11 +139,19 @@ class Store(contextlib.ExitStack):
         advice = "what was announced is safe, and --resume goes on"
         try:
             yield
-        except sqlite3.OperationalError as error:
-            raise HarnessError(f"{self.folder / DATABASE}: {error}; {advice}") from None
-        except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
+        except sqlite3.DatabaseError as error:
+            # Without a code, it is text that is not UTF-8. The plain one is for a strange table.
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+            if isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
+                raise HarnessError(f"{self.folder / DATABASE}: {error}; {advice}") from None
             raise UsageError(f"{self.folder / DATABASE}: {error}") from None
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
                 raise
             raise HarnessError(f"{self.folder}: {error.strerror}; {advice}") from None
+
+
+def _is_inside(name: object) -> bool:
+    if not isinstance(name, str) or "\0" in name:
+        return False
+    return bool(parts := Path(name).parts) and not Path(name).is_absolute() and ".." not in parts

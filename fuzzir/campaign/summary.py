@@ -4,11 +4,11 @@ import dataclasses
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fuzzir.campaign.json_shapes import LARGEST, NUMBER, check_shape, parse_json
 from fuzzir.errors import UsageError
 from fuzzir.files import read_text
 from fuzzir.triage.cause import gravity
@@ -21,7 +21,6 @@ ID = re.compile(r"[a-z0-9][a-z0-9-]{0,199}")
 ACCOUNTS = "total", "startup", "generate", "target", "judge", "triage", "recheck"
 # The order in which people want to read them.
 STATUSES = "new", "regressed", "known"
-_LARGEST = 2**26
 _ERRORS_KEPT, _REASONS_KEPT = 10, 50
 
 Summary = dict[str, Any]
@@ -186,7 +185,7 @@ _COUNTS = (
     *("untriaged_count", "harness_error_count"),
 )
 
-_NUMBER = int, float
+OPTION = str, bool, *NUMBER
 _FINDING = {
     "id": ID,
     "kind": re.compile("|".join(Kind)),
@@ -194,7 +193,7 @@ _FINDING = {
     "message": str,
     "operators": [str],
     "count": int,
-    "first_cpu_seconds": _NUMBER,
+    "first_cpu_seconds": NUMBER,
     "seeded": bool,
     "reduced": bool,
     "flaky": bool,
@@ -205,26 +204,25 @@ _EARLIER = {key: _FINDING[key] for key in ("id", "blame", "message")} | {
     "passes": bool,
 }
 _STATUS = {"status": re.compile("|".join(STATUSES))}
-# A list holds the shape of its items, and the key `str` that of every value.
 _SHAPE = {
     "target": str,
     "version": str,
     "seed": int,
     "faults": [str],
-    "options": {str: (str, *_NUMBER)},
+    "options": {str: OPTION},
     "strict": bool,
     "parts": [str],
     "cases": int,
-    "tight_share": _NUMBER,
-    "wall_seconds": _NUMBER,
-    "cpu_seconds": {str: _NUMBER},
+    "tight_share": NUMBER,
+    "wall_seconds": NUMBER,
+    "cpu_seconds": {str: NUMBER},
     "verdicts": {str: int},
-    "findings": [_FINDING | _STATUS],
-    "doubts": [_FINDING | _STATUS | {"reason": re.compile(".+")}],
+    "findings": [_FINDING | _STATUS | {"reason": re.compile("")}],
+    "doubts": [_FINDING | _STATUS | {"reason": re.compile(".+", re.DOTALL)}],
     "fixed": [_EARLIER],
     "unchecked": [_EARLIER],
     "contract_differences": [
-        {"field": re.compile(r"\w+"), "count": int, "message": str, "operators": [str]}
+        {"field": re.compile(r"\w{1,200}"), "count": int, "message": str, "operators": [str]}
     ],
     "unsupported_reasons": {str: int},
     "operator_counts": {str: int},
@@ -249,40 +247,24 @@ def read_summary(folder: Path) -> Summary:
     path = folder / FILE
     if not path.is_file():
         raise UsageError(f"{folder}: it is not a campaign's folder, since it has no {FILE}")
-    try:
-        given = json.loads(read_text(path, _LARGEST), parse_constant=str)
-    except json.JSONDecodeError as error:
-        raise UsageError(f"{path}:{error.lineno}:{error.colno}: {error.msg}") from None
-    except (RecursionError, ValueError):
-        raise UsageError(f"{path}: it is nested too deeply, or a number is too long") from None
+    return checked_summary(parse_json(read_text(path, LARGEST), str(path)), str(path))
+
+
+def checked_summary(given: Any, place: str) -> Summary:
     if not isinstance(given, dict) or given.get("format") != FORMAT:
-        raise UsageError(f"{path}: it is not a summary of format {FORMAT}")
+        raise UsageError(f"{place}: it is not a summary of format {FORMAT}")
     summary = {**_ADDED, **given}
     for key in ("findings", "doubts"):
         for each in summary[key] if isinstance(summary[key], list) else ():
             if isinstance(each, dict):
                 each.setdefault("status", "new")
-    _check(summary, _SHAPE, f"{path}: ")
+                each.setdefault("reason", "")
+    check_shape(summary, _SHAPE, f"{place}: ")
     if "elements" not in given:
         # Cases stand in for the elements, as weights of the share.
         summary["elements"] = 1000 * summary["cases"]
         summary["tight_elements"] = round(summary["elements"] * summary["tight_share"])
     return summary | describe_entries(entries_in(summary), earlier_in(summary))
-
-
-def _check(value: Any, shape: Any, place: str) -> None:
-    if isinstance(shape, list) and isinstance(value, list):
-        for number, item in enumerate(value):
-            _check(item, shape[0], f"{place}[{number}]")
-    elif isinstance(shape, Mapping) and isinstance(value, dict):
-        for key in value if str in shape else shape:
-            inner = f"{place}{'.' * (not place.endswith(' '))}{key}"
-            _check(value.get(key), shape[str if str in shape else key], inner)
-    elif isinstance(shape, re.Pattern):
-        if not isinstance(value, str) or not shape.fullmatch(value):
-            raise UsageError(f"{place} cannot be {str(value)[:60]!r}")
-    elif isinstance(shape, list | Mapping) or not isinstance(value, shape):
-        raise UsageError(f"{place} is missing, or of the wrong type")
 
 
 def summary_text(summary: Summary) -> str:

@@ -13,6 +13,10 @@ from fuzzir.errors import UsageError
 from fuzzir.files import read_text
 
 _LARGEST = 2**20
+# tomllib takes time and memory with the square of a key's parts.
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
+_OUR_TABLE = re.compile(r"(?m)^[^\w\n]*+tool\W++fuzzir")
+_LONGEST_VALUE = 4096
 # By key, the parameter of `run` that it sets.
 _KEYS = {
     "target": "target",
@@ -45,10 +49,10 @@ class Config:
 def read_config(given: Path | None, context: click.Context) -> Config:
     """Values go through the same checks as their flags."""
     for path in [given] if given else [Path("fuzzir.toml"), Path("pyproject.toml")]:
-        if given or path.is_file():
+        if given or path.exists():
             text = read_text(path, _LARGEST)
             # Another tool's mistakes in a shared file are not ours to refuse.
-            if given or path.name != "pyproject.toml" or re.search(r"(?m)^\W*tool\W+fuzzir", text):
+            if given or path.name != "pyproject.toml" or _OUR_TABLE.search(text):
                 return _Reader(path, text, context).read()
     return Config()
 
@@ -61,6 +65,8 @@ class _Reader:
     def read(self) -> Config:
         from fuzzir.targets import TARGETS, plug_ins
 
+        if key := _LONG_KEY.search(self._text):
+            raise UsageError(f"{self._place(key.start())}: a key may have 32 parts")
         try:
             table = tomllib.loads(self._text)
         except (tomllib.TOMLDecodeError, RecursionError, ValueError) as error:
@@ -95,11 +101,9 @@ class _Reader:
                 self._refuse(key, _unknown("setting", key, list(keys)))
             if name in values:
                 self._refuse(key, f"{key} is set twice")
-            parameter = self._parameters[name]
+            typed = self._as_flag(key, name, value)
             try:
-                values[name] = parameter.process_value(
-                    self._context, self._as_flag(key, name, value)
-                )
+                values[name] = self._parameters[name].process_value(self._context, typed)
             except (click.BadParameter, UsageError) as error:
                 self._refuse(key, f"{key}: {getattr(error, 'message', error)}")
         return values
@@ -107,24 +111,40 @@ class _Reader:
     def _as_flag(self, key: str, name: str, value: Any) -> Any:
         """As it would have been typed."""
         if name == "options":
-            return [f"{option}={each}" for option, each in self._table(key, value).items()]
+            return [
+                f"{option}={self._word(option, each, 'one value')}"
+                for option, each in self._table(key, value).items()
+            ]
         takes_list = self._parameters[name].multiple or name == "target"
         items = value if takes_list and isinstance(value, list) else [value]
-        if not all(isinstance(item, str | int | float) for item in items):
-            self._refuse(key, f"{key} must be {'a list of names' if takes_list else 'one value'}")
+        words = [
+            self._word(key, item, "a list of names" if takes_list else "one value")
+            for item in items
+        ]
         if name in ("out", "known", "starts"):
-            items = [self._path.parent / str(item) for item in items]
-        words = list(map(str, items))
+            words = [str(self._path.parent / word) for word in words]
         return words if self._parameters[name].multiple else ",".join(words)
 
+    def _word(self, key: str, value: Any, expected: str) -> str:
+        if not isinstance(value, str | int | float):
+            self._refuse(key, f"{key} must be {expected}")
+        if isinstance(value, int) and abs(value) > 2**64:
+            self._refuse(key, f"{key} does not fit in 64 bits")
+        if len(word := str(value)) > _LONGEST_VALUE or "\0" in word:
+            self._refuse(key, f"{key} may have {_LONGEST_VALUE} characters, and no NUL")
+        return word
+
     def _refuse(self, key: str, cause: str) -> NoReturn:
-        spelling = re.escape(key).replace(r"\-", "[-_]")
+        spelling = re.escape(key[:100]).replace(r"\-", "[-_]")
         start = max(self._text.find("tool.fuzzir"), 0)
         found = re.compile(rf"(?m)^[^#\n]*?(?<![\w-]){spelling}(?![\w-])").search(
             self._text, self._text.rfind("\n", 0, start) + 1
         )
-        line = f":{self._text.count(chr(10), 0, found.end()) + 1}" if found else ""
-        raise UsageError(f"{self._path}{line}: {cause}")
+        raise UsageError(f"{self._place(found.end()) if found else self._path}: {cause}")
+
+    def _place(self, offset: int) -> str:
+        line = self._text.count("\n", 0, offset) + 1
+        return f"{self._path}:{line}"
 
 
 def _unknown(what: str, name: str, known: list[str]) -> str:

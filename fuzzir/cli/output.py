@@ -2,12 +2,9 @@
 
 import click
 
+from fuzzir.errors import printable as printable
+
 CLEAN, FOUND, BAD_USAGE, HARNESS_FAILED = range(4)
-
-
-def printable(line: str) -> str:
-    """File names and compilers' messages must not break the line or drive the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
 
 
 def say(line: str) -> None:

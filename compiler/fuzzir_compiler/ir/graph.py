@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TypeAlias
@@ -120,6 +121,12 @@ class Function:
     @property
     def param_types(self) -> tuple[Type, ...]:
         return tuple(param.type for param in self.params)
+
+    @property
+    def result_type(self) -> Type | None:
+        """None if the result is not defined."""
+        named: Iterable[Binding | Param] = itertools.chain(reversed(self.body), self.params[::-1])
+        return next((each.type for each in named if each.name == self.result), None)
 
     def types(self) -> dict[str, Type]:
         """The type of every name."""

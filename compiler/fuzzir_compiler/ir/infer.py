@@ -78,7 +78,7 @@ def infer_type(
             if name not in module.function:
                 raise DiagnosticError(f"there is no function {name!r} (callees come first)")
             callee = module.function[name]
-            result = callee.types().get(callee.result)
+            result = callee.result_type
             if result is None:
                 raise DiagnosticError(f"{name} returns {callee.result!r}, which is not defined")
             if value.gradient:

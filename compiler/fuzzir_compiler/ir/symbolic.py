@@ -14,6 +14,10 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
+from fuzzir_compiler.ir.errors import DiagnosticError
+
+_MAX_PRODUCT = 2**14
+
 
 class Atom(NamedTuple):
     """A variable (`op == "var"`) or an operation. Atoms sort by their text."""
@@ -126,6 +130,8 @@ def _sum(a: Sym, b: Index) -> Index:
 def _product(a: Sym, b: Index) -> Index:
     if isinstance(b, int):
         return Sym(tuple([(m, c * b) for m, c in a.terms])) if b else 0
+    if len(a.terms) * len(b.terms) > _MAX_PRODUCT:
+        raise DiagnosticError(f"a product of sizes expands past {_MAX_PRODUCT} terms")
     return from_terms((tuple(sorted(m + n)), c * d) for m, c in a.terms for n, d in b.terms)
 
 

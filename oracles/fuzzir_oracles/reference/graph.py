@@ -9,6 +9,7 @@ from fuzzir_oracles.bounded import Bounded, Tree, leaves
 from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.errors import InvalidModuleError, NoResultError, TooLargeError, UndefinedError
 from fuzzir_oracles.reference.backward import Entry, pull_back
+from fuzzir_oracles.reference.footprints import can_grow, check_footprint
 from fuzzir_oracles.reference.kernel import run_kernel
 from fuzzir_oracles.reference.liberties import apply_rule
 from fuzzir_oracles.reference.rules import RULES
@@ -83,6 +84,7 @@ class Reference:
                 raise InvalidModuleError("scope", f"{used} is not defined in {name}")
             return values[used]
 
+        last_reader = {arg: binding for binding in function.body for arg in binding.value.args}
         self._depth += 1
         try:
             for binding in function.body:
@@ -90,6 +92,9 @@ class Reference:
                     raise InvalidModuleError("scope", f"{binding.name} is defined twice in {name}")
                 operands = [value_of(arg) for arg in binding.value.args]
                 values[binding.name] = self.binding(binding, operands, sizes)
+                for arg in () if self._tracing else binding.value.args:
+                    if last_reader[arg] is binding and arg != function.result:
+                        values[arg] = ()  # Frees its memory, and keeps its name taken.
         finally:
             self._depth -= 1
             if self._tracing:
@@ -163,6 +168,8 @@ class Reference:
         named |= {key: _attribute_value(attr, sizes) for key, attr in call.attrs}
         if call.op == "reshape" and isinstance(declared, ir.TensorType):
             named["shape"] = _resolved(named["shape"], shape_value(declared.shape, sizes))
+        if can_grow(call.op):
+            check_footprint(call.op, list(map(_shape_of, operands)), named)
 
         def rule(*given: Tree) -> Tree:
             return apply_rule(call.op, RULES[call.op], self._contract, given, named)
@@ -178,6 +185,10 @@ class Reference:
             result = result.moved(np.asarray) if isinstance(result, Bounded) else result
             self._tape.append((call.op, operands, named, result))
         return result
+
+
+def _shape_of(tree: Tree) -> Sequence[object]:
+    return tree.shape if isinstance(tree, Bounded) else list(map(_shape_of, tree))
 
 
 def _attribute_value(attr: ir.AttrValue, sizes: Variables) -> ir.AttrValue:

@@ -120,9 +120,10 @@ class _Machine:
         elif fits and (updates := as_fold(loop)) is not None:
             self._fold(*nested[0], updates, grid)
         else:
+            self._steps += extent
             for value in range(extent):
-                self._steps += 1
-                if self._steps > _MAX_STEPS:
+                # After the first turn, which shows most defects.
+                if value and self._steps > _MAX_STEPS:
                     raise TooLargeError(f"a kernel takes more than {_MAX_STEPS} steps in sequence")
                 self.run(loop.body, grid.at(loop.variable, value), inside)
 

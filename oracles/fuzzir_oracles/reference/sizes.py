@@ -51,9 +51,16 @@ def allocatable_shape(type_: ir.TensorType, sizes: Variables, name: str) -> tupl
         raise InvalidModuleError("dtype", f"{name} has no dtype")
     if min(shape, default=0) < 0:
         raise InvalidModuleError("shape", f"{name} has the shape {shape}")
-    if math.prod(filter(None, shape)) > ir.MAX_ELEMENTS:
-        raise TooLargeError(f"{name} has more than the limit of {ir.MAX_ELEMENTS} elements")
+    check_allocatable(shape, name)
     return shape
+
+
+def check_allocatable(shape: Sequence[int], name: str) -> None:
+    """An empty axis excuses nothing, since a sum over it gives all the others."""
+    if math.prod(filter(None, shape)) > ir.MAX_ELEMENTS:
+        raise TooLargeError(
+            f"{name} needs the shape {tuple(shape)}, past the limit of {ir.MAX_ELEMENTS} elements"
+        )
 
 
 def check_type(tree: Tree, type_: ir.Type, sizes: Variables, name: str) -> None:

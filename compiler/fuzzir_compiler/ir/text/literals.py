@@ -14,7 +14,8 @@ from fuzzir_compiler.ir.text.source import (
     read_int,
     read_items,
 )
-from fuzzir_compiler.ir.types import MAX_RANK, TensorData
+from fuzzir_compiler.ir.text.tokens import Run
+from fuzzir_compiler.ir.types import MAX_RANK, Array, TensorData
 
 MAX_ELEMENTS = 2**26
 
@@ -69,11 +70,15 @@ def read_scalar(node: ast.expr, dtype: str) -> bool | int | float:
 
 def read_static_shape(node: ast.expr) -> tuple[int, ...]:
     shape = tuple(map(read_int, read_items(node)))
+    check_static_shape(shape, node)
+    return shape
+
+
+def check_static_shape(shape: tuple[int, ...], node: ast.AST) -> None:
     if min(shape, default=0) < 0:
         fail(node, "a size may not be negative")
     if len(shape) > MAX_RANK or math.prod(filter(None, shape)) > MAX_ELEMENTS:
         fail(node, f"a tensor may have {MAX_RANK} axes and {MAX_ELEMENTS} elements")
-    return shape
 
 
 def read_tensor(call: ast.Call) -> TensorData:
@@ -81,23 +86,51 @@ def read_tensor(call: ast.Call) -> TensorData:
     given = call_arguments(call, ("shape", "dtype", "values"))
     shape, dtype = read_static_shape(given["shape"]), read_dtype(given["dtype"])
     nodes = _flattened(given["values"])
-    if len(nodes) != math.prod(shape):
-        fail(call, f"shape {shape} needs {math.prod(shape)} values, got {len(nodes)}")
+    if (count := _count(nodes)) != math.prod(shape):
+        fail(call, f"shape {shape} needs {math.prod(shape)} values, got {count}")
     _check_nesting(given["values"], shape)
-    flat = np.empty(len(nodes), dtype)
-    with np.errstate(over="ignore"):
-        for position, node in enumerate(nodes):
-            match node:
-                case ast.Call(func=ast.Name(id="bits"), args=[ast.Constant(value=int(bits))]):
-                    if not is_float(dtype) or bits >> 8 * flat.itemsize:
-                        fail(node, f"these are not the bits of a {dtype}")
-                    flat.view(f"u{flat.itemsize}")[position] = bits
-                case _:
-                    number = read_scalar(node, dtype)
-                    flat[position] = float(number) if is_float(dtype) else number
-                    if math.isfinite(number) and not math.isfinite(flat[position]):
-                        fail(node, f"{number} is too large for {dtype}")
+    flat, position = np.empty(count, dtype), 0
+    with np.errstate(over="ignore", invalid="ignore"):
+        for node in nodes:
+            if isinstance(node, Run):
+                _store_run(node, flat[position:], dtype)
+                position += node.count()
+            else:
+                _store(node, flat, position, dtype)
+                position += 1
     return TensorData.of(flat.reshape(shape))
+
+
+def _store(node: ast.expr, flat: Array, position: int, dtype: str) -> None:
+    match node:
+        case ast.Call(func=ast.Name(id="bits"), args=[ast.Constant(value=int(bits))], keywords=[]):
+            if not is_float(dtype) or bits >> 8 * flat.itemsize:
+                fail(node, f"these are not the bits of a {dtype}")
+            flat.view(f"u{flat.itemsize}")[position] = bits
+        case _:
+            number = read_scalar(node, dtype)
+            flat[position] = float(number) if is_float(dtype) else number
+            if math.isfinite(number) and not math.isfinite(flat[position]):
+                fail(node, f"{number} is too large for {dtype}")
+
+
+def _store_run(run: Run, flat: Array, dtype: str) -> None:
+    """All at once. The first number that does not fit goes to `_store`, which says why."""
+    numbers = run.numbers()
+    if is_float(dtype):
+        flat[: len(numbers)] = wide = np.array(numbers, np.float64)
+        misfits = np.isfinite(wide) & ~np.isfinite(flat[: len(numbers)])
+    else:
+        low, high = extremes(dtype)
+        misfits = np.array([isinstance(n, float) or not low <= n <= high for n in numbers])
+        if not misfits.any():
+            flat[: len(numbers)] = numbers
+    if misfits.any():
+        _store(run.item(first := int(misfits.argmax())), flat, first, dtype)
+
+
+def _count(nodes: list[ast.expr]) -> int:
+    return sum(node.count() if isinstance(node, Run) else 1 for node in nodes)
 
 
 def _flattened(node: ast.expr) -> list[ast.expr]:
@@ -111,6 +144,6 @@ def _check_nesting(node: ast.expr, shape: tuple[int, ...]) -> None:
     rows = node.elts if isinstance(node, ast.List | ast.Tuple) else []
     if any(isinstance(row, ast.List | ast.Tuple) for row in rows):
         for row in rows:
-            if shape[:1] != (len(rows),) or len(_flattened(row)) != math.prod(shape[1:]):
+            if shape[:1] != (len(rows),) or _count(_flattened(row)) != math.prod(shape[1:]):
                 fail(row, f"these rows do not have the shape {shape}")
             _check_nesting(row, shape[1:])

@@ -1,7 +1,7 @@
 """Reads a `@R.function`. Nested expressions become bindings, and missing types are inferred."""
 
 import ast
-import dataclasses
+from collections.abc import Mapping
 
 from fuzzir_compiler.ir import graph
 from fuzzir_compiler.ir.dtypes import NO_DTYPE
@@ -14,12 +14,14 @@ from fuzzir_compiler.ir.symbolic import Shape
 from fuzzir_compiler.ir.text import source
 from fuzzir_compiler.ir.text.literals import read_number, read_tensor
 from fuzzir_compiler.ir.text.source import call_arguments, dotted, fail
-from fuzzir_compiler.ir.types import TensorType, TupleType, Type
+from fuzzir_compiler.ir.types import TensorType, TupleType, Type, tensors_in
 
 _BUILTINS = ("const", "view", "call_tir", "grad")
 
 
-def parse_function(node: ast.FunctionDef, decorator: ast.expr, earlier: Module) -> Function:
+def parse_function(
+    node: ast.FunctionDef, decorator: ast.expr, earlier: Mapping[str, Function]
+) -> Function:
     """A call without a type annotation must be to a function of `earlier`."""
     flags = {}
     if isinstance(decorator, ast.Call):
@@ -55,7 +57,8 @@ def _is_none(node: ast.expr) -> bool:
 
 def _read_attr(node: ast.expr) -> AttrValue:
     if isinstance(node, ast.List | ast.Tuple):
-        return tuple(None if _is_none(item) else source.read_index(item) for item in node.elts)
+        items = source.read_items(node)
+        return tuple(None if _is_none(item) else source.read_index(item) for item in items)
     if isinstance(node, ast.Constant) and isinstance(node.value, str | None):
         return node.value
     if (number := read_number(node)) is None:
@@ -64,7 +67,9 @@ def _read_attr(node: ast.expr) -> AttrValue:
 
 
 class _BodyReader:
-    def __init__(self, node: ast.FunctionDef, params: tuple[Param, ...], earlier: Module) -> None:
+    def __init__(
+        self, node: ast.FunctionDef, params: tuple[Param, ...], earlier: Mapping[str, Function]
+    ) -> None:
         self.body: list[Binding] = []
         self._types = {param.name: param.type for param in params}
         self._earlier = earlier
@@ -95,15 +100,24 @@ class _BodyReader:
     def bind(self, name: str | None, value: Value, type_: Type | None, node: ast.AST) -> str:
         if type_ is None and isinstance(value, graph.CallTIR):
             type_ = value.out
-        if type_ is None:
-            try:
-                type_ = infer_type(value, self._types, self._earlier)
-            except DiagnosticError as error:
-                fail(node, str(error))
+        type_ = type_ or self._inferred(value, node)
         name = name or self._temporary()
         self.body.append(Binding(name, type_, value))
         self._types[name] = type_
         return name
+
+    def _inferred(self, value: Value, node: ast.AST) -> Type:
+        callee = self._earlier.get(value.callee) if isinstance(value, graph.Call) else None
+        try:
+            type_ = infer_type(value, self._types, Module((callee,) if callee else ()))
+        except DiagnosticError as error:
+            fail(node, str(error))
+        if isinstance(value, graph.OpCall | graph.Call):
+            for tensor in tensors_in(type_):
+                source.check_expansion(tensor.shape, node)
+                for size in tensor.shape:
+                    source.check_index(size, node)
+        return type_
 
     def _temporary(self) -> str:
         if self._namer is None:
@@ -151,17 +165,17 @@ class _BodyReader:
             return graph.Call(callee, args, _read_sizes(given), gradient=True)
         if name not in OPERATORS:
             fail(node, source.unknown("operator", name, [*OPERATORS, *_BUILTINS]))
-        call = graph.OpCall(name, self._operands(node.args))
+        args, attrs, keywords = self._operands(node.args), [], []
         for keyword in node.keywords:
             key = keyword.arg or fail(keyword, "expected name=value")
             if key not in OPERATORS[name].optional:
-                call = dataclasses.replace(
-                    call, attrs=(*call.attrs, (key, _read_attr(keyword.value)))
-                )
+                attrs.append((key, _read_attr(keyword.value)))
+            elif key in keywords:
+                fail(keyword, f"{key} is given twice")
             elif not _is_none(keyword.value):
-                args = (*call.args, self.operand(keyword.value))
-                call = dataclasses.replace(call, args=args, keywords=(*call.keywords, key))
-        return call
+                args += (self.operand(keyword.value),)
+                keywords.append(key)
+        return graph.OpCall(name, args, tuple(attrs), tuple(keywords))
 
 
 def _read_sizes(given: dict[str, ast.expr]) -> Shape:

@@ -17,6 +17,7 @@ def parse_module(text: str) -> Module:
 
 def read_module(nodes: Iterable[ast.stmt]) -> Module:
     functions: list[Function] = []
+    earlier: dict[str, Function] = {}
     kernels = []
     for node in nodes:
         if not isinstance(node, ast.FunctionDef) or len(node.decorator_list) != 1:
@@ -24,7 +25,8 @@ def read_module(nodes: Iterable[ast.stmt]) -> Module:
         decorator = node.decorator_list[0]
         kind = dotted(decorator.func if isinstance(decorator, ast.Call) else decorator)
         if kind == "R.function":
-            functions.append(parse_function(node, decorator, Module(tuple(functions))))
+            functions.append(parse_function(node, decorator, earlier))
+            earlier[node.name] = functions[-1]
         elif kind == "T.prim_func":
             kernels.append(parse_kernel(node, decorator))
         else:

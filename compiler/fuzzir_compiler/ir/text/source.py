@@ -2,37 +2,50 @@
 
 import ast
 import difflib
+import math
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from fuzzir_compiler.ir import symbolic
 from fuzzir_compiler.ir.dtypes import DTYPES
-from fuzzir_compiler.ir.errors import ParseError
+from fuzzir_compiler.ir.errors import DiagnosticError, ParseError
 from fuzzir_compiler.ir.symbolic import Index, Shape
+from fuzzir_compiler.ir.text.tokens import Run, restore_runs, without_runs
 
 MAX_CHARACTERS = 4 * 2**20
 MAX_NESTING = 150
-_MAX_TERMS = 256
-_MAX_INDEX_TEXT = 20_000
+_MAX_INDEX_TEXT, _MAX_INDEX_NESTING = 20_000, 128
+_MAX_SHAPE_TERMS = 1024
+_MAX_ITEMS = 4096
+_LONGEST_NAME = 80
 
 
 def parse_source(text: str) -> list[ast.stmt]:
-    return parse_documented_source(text)[0]
+    return without_docstrings(_parse(_plain(text)).body)
 
 
 def parse_documented_source(text: str) -> tuple[list[ast.stmt], str]:
-    """The statements, and the docstring before them."""
+    """The statements of a file, and the docstring before them, in bounded memory."""
+    text, runs = without_runs(_plain(text).replace("\r\n", "\n").replace("\r", "\n"))
+    restore_runs(tree := _parse(text), runs)
+    return without_docstrings(tree.body), (ast.get_docstring(tree, clean=False) or "").strip()
+
+
+def _plain(text: str) -> str:
     if len(text) > MAX_CHARACTERS:
         raise ParseError(f"the text is longer than the limit of {MAX_CHARACTERS} characters")
-    text = text.removeprefix("\ufeff")
     if "\0" in text:
         raise ParseError("a NUL character", text.count("\n", 0, text.index("\0")) + 1)
+    return text.removeprefix("\ufeff")
+
+
+def _parse(text: str) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
     except SyntaxError as error:
-        raise ParseError(error.msg, error.lineno or 1, error.offset or 1) from None
+        raise ParseError(error.msg, error.lineno or 1, max(error.offset or 1, 1)) from None
     except (RecursionError, MemoryError):
         raise ParseError(f"nested deeper than the limit of {MAX_NESTING}") from None
     except ValueError as error:
@@ -47,7 +60,7 @@ def parse_documented_source(text: str) -> tuple[list[ast.stmt], str]:
         ]
     if deep := [node for node in level if isinstance(node, ast.expr | ast.stmt)]:
         fail(deep[0], f"nested deeper than the limit of {MAX_NESTING}")
-    return without_docstrings(tree.body), (ast.get_docstring(tree, clean=False) or "").strip()
+    return tree
 
 
 def _is_shallow(node: ast.AST, levels: int) -> bool:
@@ -74,6 +87,7 @@ def fail(node: ast.AST, cause: str) -> NoReturn:
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """A message for a name that is not known, with the nearest one that is."""
     names = list(known)
+    name = name[:_LONGEST_NAME] + "..." * (len(name) > _LONGEST_NAME)
     if close := difflib.get_close_matches(name, names, n=1):
         return f"unknown {what} {name!r}; did you mean {close[0]!r}?"
     return f"unknown {what} {name!r}" + f"; there are {', '.join(names)}" * (0 < len(names) < 10)
@@ -90,7 +104,7 @@ def call_arguments(
     call: ast.Call, required: Sequence[str], optional: Sequence[str] = ()
 ) -> dict[str, ast.expr]:
     """Match a call to parameter names, as Python would."""
-    names = [*required, *optional]
+    names = dict.fromkeys([*required, *optional])
     usage = f"{dotted(call.func)}({', '.join(names)})"
     if len(call.args) > len(names):
         fail(call, f"too many arguments for {usage}")
@@ -108,7 +122,15 @@ def call_arguments(
 def read_items(node: ast.expr) -> list[ast.expr]:
     if not isinstance(node, ast.Tuple | ast.List):
         fail(node, "expected a tuple or a list")
-    return node.elts
+    items: list[ast.expr] = []
+    for item in node.elts:
+        if not isinstance(item, Run):
+            items.append(item)
+        elif len(items) + item.count() <= _MAX_ITEMS:
+            items += (ast.copy_location(ast.Constant(number), item) for number in item.numbers())
+        else:
+            fail(node, f"only the values of a tensor may be more than {_MAX_ITEMS} numbers")
+    return items
 
 
 def read_name(node: ast.expr) -> str:
@@ -142,19 +164,42 @@ def read_int(node: ast.expr) -> int:
 
 
 def read_shape(node: ast.expr) -> Shape:
-    return tuple(map(read_index, read_items(node)))
+    shape = tuple(map(read_index, read_items(node)))
+    check_expansion(shape, node)
+    return shape
+
+
+def check_expansion(shape: Shape, node: ast.AST) -> None:
+    """The product of the sizes is worked out at every step of compiling."""
+    terms = [len(size.terms) for size in shape if not isinstance(size, int)]
+    if math.prod(terms) > _MAX_SHAPE_TERMS:
+        fail(node, f"the product of these sizes expands past {_MAX_SHAPE_TERMS} terms")
 
 
 def read_index(node: ast.expr) -> Index:
-    index = _read_index(node)
-    terms = symbolic.terms_of(index)
-    if any(not -(2**63) <= coefficient < 2**63 for _, coefficient in terms):
-        fail(node, "the number does not fit in 64 bits")
-    if len(terms) > _MAX_TERMS or len(str(index)) > _MAX_INDEX_TEXT:
-        fail(
-            node, f"the expression expands past {_MAX_TERMS} terms or {_MAX_INDEX_TEXT} characters"
-        )
+    check_index(index := _read_index(node), node)
     return index
+
+
+def check_index(index: Index, node: ast.AST) -> None:
+    """Whether written or inferred, it must be cheap to work with, and read back once printed."""
+    if any(not -(2**63) <= coefficient < 2**63 for _, coefficient in symbolic.terms_of(index)):
+        fail(node, "a number here does not fit in 64 bits")
+    if (length := len(str(index))) > _MAX_INDEX_TEXT:
+        fail(node, f"a size or an index expands past {_MAX_INDEX_TEXT} characters")
+    if length > _MAX_INDEX_NESTING and _nesting(index) > _MAX_INDEX_NESTING:
+        fail(node, f"a size or an index expands past {_MAX_INDEX_NESTING} operations in a chain")
+
+
+def _nesting(index: Index) -> int:
+    """About that of its text, in which sums and products lean to the left."""
+    if isinstance(index, int) or index.name:
+        return 0
+    return len(index.terms) + max(
+        len(monomial) - 1 + max(_nesting(atom.left), _nesting(atom.right))
+        for monomial, _ in index.terms
+        for atom in monomial
+    )
 
 
 def _read_index(node: ast.expr) -> Index:
@@ -170,7 +215,10 @@ def _read_index(node: ast.expr) -> Index:
         case ast.BinOp(left=left, op=ast.Sub(), right=right):
             return read_index(left) - read_index(right)
         case ast.BinOp(left=left, op=ast.Mult(), right=right):
-            return read_index(left) * read_index(right)
+            try:
+                return read_index(left) * read_index(right)
+            except DiagnosticError as error:
+                fail(node, str(error))
         case ast.BinOp(left=left, op=ast.FloorDiv(), right=right):
             return symbolic.floordiv(read_index(left), read_index(right))
         case ast.BinOp(left=left, op=ast.Mod(), right=right):

@@ -1,0 +1,119 @@
+"""A damaged summary or database gets one line from every command that reads it."""
+
+import contextlib
+import json
+import os
+import shutil
+import sqlite3
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fuzzir import UsageError
+from fuzzir.campaign.known import read_known
+from fuzzir.campaign.merge import merge
+from fuzzir.campaign.store import Store
+from fuzzir.campaign.summary import read_summary
+from fuzzir.report.markdown import job_summary
+from support import ROOT, fuzzir
+
+SAMPLE = ROOT / "tests" / "formats" / "campaign-1-database"
+STRANGERS = [None, True, -1, 0, 0.5, 2**64, 10**400, "", "\ud800\n", "../..", [], [[]], {}, {"": 0}]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(SAMPLE, tmp_path / "night")
+
+
+def run_sql(folder, script):
+    with contextlib.closing(sqlite3.connect(folder / "campaign.db")) as database:
+        database.executescript(script)
+
+
+@st.composite
+def retyped(draw, value):
+    if not value or not isinstance(value, dict | list):
+        return draw(st.sampled_from(STRANGERS))
+    copy = value.copy()
+    key = draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value))))
+    copy[key] = draw(retyped(value[key]) | st.sampled_from(STRANGERS))
+    return copy
+
+
+@settings(max_examples=40)
+@given(retyped(json.loads((SAMPLE / "summary.json").read_text())))
+def test_a_retyped_summary_is_refused_or_can_be_used(tmp_path_factory, summary):
+    folder = shutil.copytree(SAMPLE, tmp_path_factory.mktemp("retyped") / "night")
+    (folder / "summary.json").write_text(json.dumps(summary))
+    try:
+        job_summary(read_summary(folder)).encode()
+        read_known([folder], "mini")
+        merged = merge([folder], folder.with_name("merged"))
+    except UsageError as error:
+        assert str(error).startswith(str(folder.parent))
+    else:
+        assert merged["target"] == summary["target"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{"format": 1, "target', "summary.json:1:15: Unterminated string"),
+        ("[" * 10**5, "nested too deeply"),
+        (" " * (2**23 + 1), "larger than the limit"),
+        ('{"format": 1, "target": "mini", "seed": 1e999}', "seed is missing, or of the wrong type"),
+    ],
+    ids=["truncated", "deep", "enormous", "infinite"],
+)
+def test_a_bad_summary(tmp_path, text, words):
+    (tmp_path / "summary.json").write_text(text)
+    with pytest.raises(UsageError, match=words):
+        read_summary(tmp_path)
+
+
+def set_state(key, path, value):
+    return f"UPDATE state SET json = json_set(json, '${path}', json('{value}')) WHERE key = '{key}'"
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        (set_state("cursor", ".next", '"7"'), "cursor.next is missing, or of the wrong type"),
+        (set_state("settings", ".shard", "[0, 0]"), "its settings are damaged"),
+        (set_state("summary", ".verdicts", "[]"), "summary: verdicts is missing"),
+        (set_state("sightings", "", "[[1]]"), r"sightings\[0\] is missing"),
+        (set_state("causes", "", '[[["", "", "", true], "lost"]]'), "its summary lacks"),
+        ("DELETE FROM state WHERE key = 'causes'", "causes is missing"),
+        ("UPDATE state SET json = printf('%.99999c', '[')", "nested too deeply"),
+        ("UPDATE state SET json = x'ff'", "UTF-8"),
+        ("ALTER TABLE state RENAME json TO other", "no such column"),
+        ("CREATE VIEW endless AS SELECT 1", "not a campaign's database"),
+        ("INSERT INTO unwritten VALUES ('.', '', NULL)", "outside the folder"),
+        ("INSERT INTO unwritten VALUES ('a', '', 7)", "damaged"),
+    ],
+)
+def test_a_damaged_database(folder, script, words):
+    run_sql(folder, script)
+    with pytest.raises(UsageError, match=rf"campaign\.db: .*{words}"), Store(folder, resume=True):
+        pass
+
+
+def test_a_truncated_database_is_wrong_usage(folder):
+    os.truncate(folder / "campaign.db", 5000)
+    result = fuzzir("run", "--resume", "--out", folder)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+
+
+def test_pipes_in_a_folder_are_not_waited_for(folder):
+    finding = next((folder / "findings").iterdir())
+    for path in (finding / "issue.md", finding / "evidence.json", folder / "campaign.db"):
+        path.unlink(missing_ok=True)
+        os.mkfifo(path)
+    merge([folder], out := folder.with_name("merged"))
+    assert {"case.fzr", "issue.md"} & set(os.listdir(out / "findings" / finding.name)) == {
+        "case.fzr"
+    }
+    with pytest.raises(UsageError, match="not a plain file"), Store(folder, resume=True):
+        pass
