@@ -1,7 +1,7 @@
 """Pickles what holds IR at a fraction of the usual cost. `pickle.loads` reads it back.
 
 A frozen dataclass with slots looks its fields up anew for each object, both ways. Here each node
-travels as a call of its class.
+travels as a call of its class. So does an array, whose dtype would otherwise travel as an object.
 """
 
 import copyreg
@@ -11,6 +11,8 @@ import operator
 import pickle
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from fuzzir_compiler import ir
 
@@ -30,7 +32,15 @@ def _reducer(kind: type) -> Callable[[Any], Any]:
     return lambda node: (kind, read(node))
 
 
+def _reduce_array(array: ir.Array) -> Any:
+    name = ir.dtype_name(array.dtype)
+    if name not in ir.DTYPES or not array.dtype.isnative:
+        return array.__reduce__()
+    return np.ndarray, (array.shape, name, bytearray(array.tobytes()))
+
+
 _REDUCERS = {kind: _reducer(kind) for kind in vars(ir).values() if _is_plain_node(kind)}
+_REDUCERS[np.ndarray] = _reduce_array
 
 
 def dumps(value: object) -> bytes:

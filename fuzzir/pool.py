@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Protocol, Self
 
+from fuzzir import pickling
 from fuzzir.errors import HarnessError, UsageError
 
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -76,7 +77,7 @@ def serve(handler: Handler, connection: Connection, idle_seconds: float | None =
             with handler(lambda: bool(interrupts)) as handle:
                 while connection.poll(idle_seconds):
                     for answer in handle(connection.recv()):
-                        connection.send(answer)
+                        connection.send_bytes(pickling.dumps(answer))
                     connection.send(End.DONE)
         except (UsageError, HarnessError) as error:
             connection.send(error)

@@ -6,22 +6,20 @@ from typing import Any, TypeAlias
 
 from fuzzir.errors import UnsupportedError
 from fuzzir_compiler import ir
+from fuzzir_compiler.ir.node import frozen
 
 _MAX_STEPS = 100_000
 _MAX_DEPTH = 40
 _NO_MODULE = ir.Module()
 
 
-@dataclass(frozen=True)
+@frozen
 class Tensor:
     """`name` is an identifier of fuzzir's making, never text from a case file."""
 
     name: str
-    shape: ir.Shape
-    dtype: str
-
-    def __hash__(self) -> int:
-        return hash(self.name)
+    shape: ir.Shape = field(hash=False)
+    dtype: str = field(hash=False)
 
     @property
     def rank(self) -> int:
@@ -32,7 +30,7 @@ class Tensor:
         return ir.TensorType(self.shape, self.dtype)
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     """`attributes` has every attribute, and each optional operand as a `Tensor` or None.
 

@@ -258,7 +258,8 @@ class Sandbox:
                     result = self._raised(error)
                 for timer in _TIMERS:
                     signal.setitimer(timer, 0)
-                connection.send((_public(result), time.process_time() + children_cpu_seconds()))
+                cpu_seconds = time.process_time() + children_cpu_seconds()
+                connection.send_bytes(pickling.dumps((_public(result), cpu_seconds)))
         except EOFError:
             os._exit(0)
         except BaseException:

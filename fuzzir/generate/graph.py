@@ -94,7 +94,7 @@ class Graph:
     def element_count(self, shape: ir.Shape) -> int:
         """At most, and with an empty axis counted as 1, since a reduction makes it so."""
         if shape not in self._counts:
-            self._counts[shape] = max(math.prod(filter(None, s)) for s in self.shapes(shape))
+            self._counts[shape] = max([math.prod(filter(None, s)) for s in self.shapes(shape)])
         return self._counts[shape]
 
     def add_input(self, type_: ir.TensorType, tensors: list[ir.TensorData]) -> str:
@@ -163,13 +163,12 @@ class Graph:
     def _check_scope(self, binding: ir.Binding) -> None:
         call, scope = binding.value, self.scope
         assert isinstance(call, ir.OpCall)
-        dtype = ir.OPERATORS[call.op].dtype_in(call, [self.types[arg] for arg in call.args])
-        if (call.op, dtype) not in scope.calls:
+        step = step_of(binding, self.types, {})
+        if (call.op, step.dtype) not in scope.calls:
             raise RejectedError
         if call.op == "cast" and dict(call.attrs)["dtype"] not in scope.dtypes:
             raise RejectedError
         if scope.declines:
-            step = step_of(binding, self.types, {})
             fixed = [each for each in map(step.at_sizes, self.sizes) if each is not step]
             if any(map(scope.declines, [step, *fixed])):
                 raise RejectedError
@@ -196,13 +195,14 @@ class Graph:
         except NoResultError:
             raise RejectedError from None
         if isinstance(value, ir.OpCall | ir.CallTIR | ir.Call):
-            self._check_quality(results, [tree for trees in operands for tree in trees])
+            self._check_quality(results, operands)
         return results
 
     def _publish(self, name: str, type_: ir.Type, values: list[Tree]) -> None:
         self.types[name], self.values[name] = type_, values
-        self._leaves[name] = list(_leaves_of(name, (), type_))
-        self.state.pool.update(dict.fromkeys(self._leaves[name], False))
+        self._leaves[name] = _leaves_of(name, (), type_)
+        for leaf in self._leaves[name]:
+            self.state.pool[leaf] = False
 
     def _mark_read(self, value: ir.Value) -> None:
         for arg in value.args:
@@ -210,17 +210,18 @@ class Graph:
                 if not isinstance(value, ir.GetItem) or leaf.path[0] == value.index:
                     self.state.pool[leaf] = True
 
-    def _check_quality(self, results: list[Tree], operands: list[Tree]) -> None:
-        made = list(leaves(tuple(results)))
-        count = sum([tensor.lo.size for tensor in made])
-        if sum(tensor.tight_count for tensor in made) < 0.9 * count:
+    def _check_quality(self, results: list[Tree], operands: list[list[Tree]]) -> None:
+        made, count, tight = leaves(*results), 0, 0
+        for tensor in made:
+            count, tight = count + tensor.lo.size, tight + tensor.tight_count
+        if tight < 0.9 * count:
             # Ill-conditioned values are where bugs hide, so keep some whose bound still tells.
             telling = sum(np.count_nonzero(tensor.within(0.25)) for tensor in made)
             if telling < 0.7 * count or not self.draw.chance(0.4):
                 raise RejectedError
         # NaN spreads, and then hides whatever else goes wrong.
         lost = _share_not_finite(made)
-        if lost > 0.45 and lost > _share_not_finite(list(leaves(tuple(operands)))) + 0.05:
+        if lost > 0.45 and lost > _share_not_finite(leaves(*map(tuple, operands))) + 0.05:
             if not self.draw.chance(0.15):
                 raise RejectedError
         elif lost > 0.7 and not self.draw.chance(0.1):
@@ -236,9 +237,8 @@ def _share_not_finite(tensors: list[Bounded]) -> float:
     return lost / count if count else 0
 
 
-def _leaves_of(name: str, path: tuple[int, ...], type_: ir.Type) -> Iterator[Leaf]:
+def _leaves_of(name: str, path: tuple[int, ...], type_: ir.Type) -> list[Leaf]:
     if isinstance(type_, ir.TensorType):
-        yield Leaf(name, path, type_)
-    else:
-        for index, each in enumerate(type_.fields):
-            yield from _leaves_of(name, (*path, index), each)
+        return [Leaf(name, path, type_)]
+    fields = enumerate(type_.fields)
+    return [leaf for index, each in fields for leaf in _leaves_of(name, (*path, index), each)]

@@ -146,10 +146,10 @@ VALUE_CLASSES: Mapping[str, Callable[[Draw, str], Sampler]] = {
 }
 
 
+@np.errstate(all="ignore")
 def _stored(values: Array, dtype: str) -> Array:
     # By way of int64, since a float that is out of an integer's range converts to anything.
-    with np.errstate(all="ignore"):
-        return (values if ir.is_float(dtype) else values.astype(np.int64)).astype(dtype)
+    return (values if ir.is_float(dtype) else values.astype(np.int64)).astype(dtype)
 
 
 def _fractions(seed: int, count: int) -> Array:
@@ -172,6 +172,7 @@ def draw_tensors(
     seed, tensors = draw.seed(), []
     for number, shape in enumerate(shapes):
         count = math.prod(shape)
-        rows = _fractions(splitmix.mix(seed, number), 2 * count).reshape(2, count)
-        tensors.append(ir.TensorData.of(_stored(sampler(*rows), dtype).reshape(shape)))
+        both = _fractions(splitmix.mix(seed, number), 2 * count)
+        values = _stored(sampler(both[:count], both[count:]), dtype)
+        tensors.append(ir.TensorData(shape, dtype, values.tobytes()))
     return tensors

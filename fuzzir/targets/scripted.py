@@ -97,14 +97,19 @@ def define(source: str, shared_from: str = "") -> dict[str, Any]:
     split = source.rindex(shared_from)
     exec(compile(source[:split], SCRIPT_NAME, "exec"), names)
     if shared_from:
-        # The blank lines keep the line numbers of tracebacks.
-        exec(_compiled("\n" * source.count("\n", 0, split) + source[split:]), names)
+        exec(_moved_down(_compiled(source[split:]), source.count("\n", 0, split)), names)
     return names
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=64)
 def _compiled(source: str) -> CodeType:
     return compile(source, SCRIPT_NAME, "exec")
+
+
+def _moved_down(code: CodeType, lines: int) -> CodeType:
+    """So that tracebacks have the line numbers of the whole script."""
+    inner = (_moved_down(c, lines) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_firstlineno=code.co_firstlineno + lines, co_consts=tuple(inner))
 
 
 def build(source: str, progress: Progress, shared_from: str) -> Executable:

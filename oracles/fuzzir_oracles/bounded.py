@@ -8,7 +8,7 @@ interval has an infinite end, but for an exact infinity. Integer and bool ends a
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import ml_dtypes
@@ -35,42 +35,38 @@ def format_of(dtype: str) -> Format:
     return Format(*map(float, limits))
 
 
+def everywhere(mask: Array) -> bool:
+    """Counting is several times as fast as `all` on small arrays."""
+    return bool(np.count_nonzero(mask) == mask.size)
+
+
 class Bounded:
     """Immutable. `lo is hi` marks a tensor that is exact throughout, for the fast paths."""
 
-    __slots__ = ("dtype", "hi", "is_known", "lo")
+    __slots__ = ("_tight", "dtype", "hi", "is_exact", "is_float", "is_known", "lo", "shape")
 
     def __init__(self, lo: ArrayLike, hi: ArrayLike, dtype: str, *, is_known: bool = False) -> None:
         self.lo: Array = np.asarray(lo)
         self.hi: Array = self.lo if hi is lo else np.asarray(hi)
-        self.dtype = dtype
+        self.dtype, self.shape = dtype, self.lo.shape
+        self.is_exact, self.is_float = hi is lo, dtype in ir.FLOATS
         # True only if no element is unknown, which saves looking.
         self.is_known = is_known or hi is lo
+        self._tight: int | None = None
 
     @classmethod
     def exactly(cls, values: ArrayLike, dtype: str | None = None) -> Bounded:
         """With a `dtype`, the values are first rounded or wrapped to it."""
         array = np.asarray(values)
-        dtype = dtype or ir.dtype_name(array.dtype)
-        wide = array.astype(dtype, copy=False).astype(
-            np.float64 if ir.is_float(dtype) else np.int64, copy=False
-        )
+        if dtype:
+            array = np.asarray(array, dtype)
+        else:
+            dtype = ir.dtype_name(array.dtype)
+        wide = np.asarray(array, float if dtype in ir.FLOATS else int)
         return cls(wide, wide, dtype)
 
     def __repr__(self) -> str:
         return f"Bounded({self.lo!r}, {self.hi!r}, {self.dtype!r})"
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.lo.shape
-
-    @property
-    def is_exact(self) -> bool:
-        return self.lo is self.hi
-
-    @property
-    def is_float(self) -> bool:
-        return ir.is_float(self.dtype)
 
     @property
     def unknown(self) -> Array:
@@ -91,6 +87,8 @@ class Bounded:
     @property
     def radius(self) -> Array:
         """0 for an exact NaN or infinity, and infinite for an unknown float."""
+        if self.is_exact:
+            return np.zeros(self.shape)
         with np.errstate(all="ignore"):
             return np.where(self.lo < self.hi, self.hi / 2 - self.lo / 2, 0.0)
 
@@ -116,19 +114,27 @@ class Bounded:
         """How many elements are exact, or bounded within 1%."""
         if self.is_exact:
             return self.lo.size
-        if self.is_float:
-            # Most are far tighter, which is quicker to see.
-            with np.errstate(invalid="ignore", over="ignore"):
-                narrow = self.hi - self.lo < np.maximum(np.abs(self.lo) / 100, 2e-4)
-            if np.count_nonzero(narrow) == narrow.size:
-                return self.lo.size
-        return int(np.count_nonzero(self.within(0.01)))
+        if self._tight is None:
+            is_plain = self._is_plainly_tight()
+            self._tight = self.lo.size if is_plain else int(np.count_nonzero(self.within(0.01)))
+        return self._tight
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def _is_plainly_tight(self) -> bool:
+        """Most are far tighter than 1%, which is quicker to see. An exact NaN has no width."""
+        if not self.is_float:
+            return everywhere(self.lo == self.hi)
+        widths = self.hi - self.lo
+        if not np.count_nonzero(wide := widths > 2e-4):
+            return True
+        return not np.count_nonzero(wide & (widths >= np.abs(self.lo) / 100))
 
     def contains(self, values: Array, *, signed_zeros: bool = True) -> Array:
         with np.errstate(invalid="ignore"):  # Widening a signalling NaN warns.
             actual = Bounded.exactly(values).lo
         inside = (self.lo <= actual) & (actual <= self.hi)
-        if not self.is_float:
+        # Only for a zero does the sign say more than the order.
+        if not self.is_float or (everywhere(inside) and everywhere(actual)):
             return np.asarray(inside)
         if signed_zeros:
             sign = np.signbit(actual)
@@ -153,9 +159,11 @@ class Bounded:
 Tree: TypeAlias = Bounded | tuple["Tree", ...]
 
 
-def leaves(tree: Tree) -> Iterator[Bounded]:
-    if isinstance(tree, Bounded):
-        yield tree
-    else:
-        for branch in tree:
-            yield from leaves(branch)
+def leaves(*trees: Tree) -> list[Bounded]:
+    found = []
+    for tree in trees:
+        if isinstance(tree, Bounded):
+            found.append(tree)
+        else:
+            found += leaves(*tree)
+    return found

@@ -1,6 +1,7 @@
 """Holds a target's outcome against what the reference expects."""
 
 import enum
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import numpy as np
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Array
-from fuzzir_oracles.bounded import Bounded, Tree, leaves
+from fuzzir_oracles.bounded import Bounded, Tree, everywhere, leaves
 from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.errors import InvalidModuleError, NoResultError
 from fuzzir_oracles.outcome import (
@@ -110,11 +111,11 @@ def judge(expectation: Expectation, outcome: Outcome, *, must_refuse: bool = Fal
         if isinstance(outcome, Returned) and (failure := _failure(expectation, outcome)):
             return Verdict(Status.FAIL, failure)
         return Verdict(Status.INCONCLUSIVE, reason=str(expectation.problem))
-    tensors = list(leaves(expectation.results))
+    tensors = leaves(expectation.results)
     counts = sum(t.lo.size for t in tensors), sum(t.tight_count for t in tensors)
     if failure := _failure(expectation, outcome):
         return Verdict(Status.FAIL, failure, "", *counts)
-    if all(tensor.unknown.all() for tensor in tensors):
+    if all(everywhere(tensor.unknown) for tensor in tensors):
         return Verdict(Status.INCONCLUSIVE, None, _UNBOUNDED, *counts)
     return Verdict(Status.PASS, None, "", *counts)
 
@@ -153,16 +154,22 @@ def _check_run(
     for number, (bounds, actual) in enumerate(
         zip(leaves(expected), arrays_in(run.result), strict=True)
     ):
-        wrong = ~bounds.contains(actual, signed_zeros=contract.signed_zeros)
-        if wrong.any():
-            return _mismatch(bounds, actual, wrong, f"output {number}{place}")
+        right = bounds.contains(actual, signed_zeros=contract.signed_zeros)
+        if not everywhere(right):
+            return _mismatch(bounds, actual, ~right, f"output {number}{place}")
     return None
 
 
 def _type_of(value: Tree | Result) -> ir.Type:
     if isinstance(value, tuple):
         return ir.TupleType(tuple(map(_type_of, value)))
-    return ir.TensorType(value.shape, str(value.dtype))
+    return ir.TensorType(value.shape, _spelled(value.dtype))
+
+
+@functools.cache
+def _spelled(dtype: object) -> str:
+    """NumPy works it out in Python each time."""
+    return str(dtype)
 
 
 def _mismatch(bounds: Bounded, actual: Array, wrong: Array, label: str) -> Failure:

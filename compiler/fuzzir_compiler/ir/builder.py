@@ -12,6 +12,8 @@ from fuzzir_compiler.ir.types import Type, bound_variables, size_variables
 
 def op_call(op: str, args: Sequence[str], named: Mapping[str, Any]) -> OpCall:
     """`named` holds attributes, and optional operands (None for one that is left out)."""
+    if not named:
+        return OpCall(op, tuple(args))
     optional = OPERATORS[op].optional if op in OPERATORS else ()
     keywords = tuple(key for key in optional if named.get(key) is not None)
     attrs = tuple(

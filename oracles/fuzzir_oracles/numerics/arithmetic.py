@@ -22,11 +22,11 @@ def _ends(x: Bounded) -> tuple[Array, ...]:
 def by_corners(function: Callable[..., Array], *operands: Bounded) -> Bounded:
     """For a function that is monotone in each operand while the others are held."""
     dtype = operands[0].dtype
-    if all(x.is_exact for x in operands):
-        return Bounded.exactly(function(*(x.lo for x in operands)), dtype)
     corners = list(itertools.product(*map(_ends, operands)))
-    if ir.is_float(dtype):
-        return settle(*hull(*(function(*corner) for corner in corners)), dtype, *operands)
+    if len(corners) == 1:
+        return Bounded.exactly(function(*corners[0]), dtype)
+    if operands[0].is_float:
+        return settle(*hull(*itertools.starmap(function, corners)), dtype, *operands)
     lo, hi = hull(*(function(*(end.astype(np.float64) for end in corner)) for corner in corners))
     least, greatest = ir.extremes(dtype)
     safe = (lo >= max(least, -_EXACT_INTEGERS)) & (hi <= min(greatest, _EXACT_INTEGERS))
@@ -39,6 +39,8 @@ def by_corners(function: Callable[..., Array], *operands: Bounded) -> Bounded:
 def at_points(function: Callable[..., Array], elsewhere: Bounded, *operands: Bounded) -> Bounded:
     """An integer function, wrapped, where every operand has one value."""
     exact = Bounded.exactly(function(*(x.lo for x in operands)), elsewhere.dtype)
+    if all(x.is_exact for x in operands):
+        return exact
     points = np.ones(exact.shape, bool)
     for x in operands:
         points &= x.lo == x.hi
@@ -47,7 +49,8 @@ def at_points(function: Callable[..., Array], elsewhere: Bounded, *operands: Bou
 
 def pick(mask: Array, x: Bounded, y: Bounded) -> Bounded:
     lo = np.where(mask, x.lo, y.lo)
-    return Bounded(lo, lo if x.is_exact and y.is_exact else np.where(mask, x.hi, y.hi), x.dtype)
+    hi = lo if x.is_exact and y.is_exact else np.where(mask, x.hi, y.hi)
+    return Bounded(lo, hi, x.dtype, is_known=x.is_known and y.is_known)
 
 
 def either(x: Bounded, y: Bounded) -> Bounded:
@@ -95,7 +98,7 @@ def absolute(x: Bounded) -> Bounded:
         return x if ir.extremes(x.dtype)[0] == 0 else maximum(x, negative(x))
     if x.is_exact:
         return x.moved(np.abs)
-    nearest = np.where((x.lo < 0) & (x.hi > 0), 0.0, np.minimum(np.abs(x.lo), np.abs(x.hi)))
+    nearest = np.abs(np.maximum(np.maximum(x.lo, -x.hi), 0.0))
     return settle(nearest, x.magnitude, x.dtype, x)
 
 
@@ -178,7 +181,7 @@ def _truth(surely: Array, possibly: Array, *operands: Bounded) -> Bounded:
         return Bounded.exactly(surely)
     truth = Bounded(np.asarray(surely, np.int64), np.asarray(possibly, np.int64), "bool")
     for x in operands:
-        truth = forget(truth, x.unknown) if x.is_float else truth
+        truth = forget(truth, x.unknown) if x.is_float and not x.is_known else truth
     return truth
 
 

@@ -11,23 +11,33 @@ import numpy as np
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Array
-from fuzzir_oracles.bounded import Bounded, format_of
+from fuzzir_oracles.bounded import Bounded, everywhere, format_of
 from fuzzir_oracles.errors import TooLargeError, UndefinedError
 from fuzzir_oracles.numerics import arithmetic
-from fuzzir_oracles.numerics.rounding import either_zero, forget, has_zero, settle, widen
+from fuzzir_oracles.numerics.rounding import (
+    either_zero,
+    forget,
+    has_zero,
+    settle,
+    surely_finite,
+    widen,
+)
 
 _OWN_ROUNDOFF = format_of("float64").roundoff
 
 
 def rows_of(x: Bounded, axes: Sequence[int]) -> Bounded:
     """Move those axes last, and merge them into one."""
+    if len(axes) == 1 and axes[0] == len(x.shape) - 1:
+        return x
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     shape = (*(x.shape[axis] for axis in kept), math.prod(x.shape[axis] for axis in axes))
     return x.moved(lambda ends: ends.transpose([*kept, *axes]).reshape(shape))
 
 
 def _whole(x: Bounded) -> Array:
-    return np.asarray((x.lo == x.hi) & (x.lo == np.rint(x.lo)))
+    is_integer = x.lo == np.rint(x.lo)
+    return np.asarray(is_integer if x.is_exact else is_integer & (x.lo == x.hi))
 
 
 def _fold_integers(
@@ -45,28 +55,33 @@ def _fold_integers(
 def total(x: Bounded) -> Bounded:
     if not x.is_float:
         return _fold_integers(arithmetic.add, np.add, x)
-    return _sum_by(lambda terms: terms.sum(-1), x)
+    if x.shape[-1] == 1:
+        return settle(*either_zero(x.lo[..., 0], x.hi[..., 0]), x.dtype)
+    return _sum_by(lambda terms: np.add.reduce(terms, -1), x)
 
 
 def _sum_by(add_up: Callable[[Array], Array], x: Bounded) -> Bounded:
     """`add_up` says which terms make each sum."""
     limits = format_of(x.dtype)
-    size = np.where(np.isfinite(x.lo), x.magnitude, 0.0)
+    is_finite = surely_finite(x.lo, x.hi)
+    size = x.magnitude if is_finite else np.where(np.isfinite(x.lo), x.magnitude, 0.0)
     reach = add_up(size)
     roundings = np.maximum(add_up(size != 0) - 1, 0)
     exact = (add_up(~_whole(x)) == 0) & (reach < 1 / limits.roundoff)
     relative = np.where(exact, 0.0, roundings * (limits.roundoff + 2 * _OWN_ROUNDOFF))
 
-    def end(terms: Array, sign: int) -> Array:
+    def end(terms: Array, move: np.ufunc) -> Array:
         # A rounded sum rises with each term, so the ends can be summed apart.
         plain = add_up(terms)
-        error = relative * (reach if x.is_exact else add_up(np.abs(terms)))
-        return np.asarray(np.where(np.isfinite(plain), plain + sign * error, plain))
+        moved = move(plain, relative * (reach if x.is_exact else add_up(np.abs(terms))))
+        if surely_finite(plain, plain):
+            return np.asarray(moved)
+        return np.where(np.isfinite(plain), moved, plain)
 
     lost = (reach * (1 + relative) > limits.largest) & (roundings > 0)
-    if not x.is_known:
+    if not (x.is_known or is_finite):
         lost |= add_up(x.unknown) > 0
-    return settle(*either_zero(end(x.lo, -1), end(x.hi, 1)), x.dtype, unknown=lost)
+    return settle(*either_zero(end(x.lo, np.subtract), end(x.hi, np.add)), x.dtype, unknown=lost)
 
 
 def running_total(x: Bounded) -> Bounded:
@@ -112,7 +127,7 @@ def _extreme(ufunc: np.ufunc, start: int, x: Bounded) -> Bounded:
         return Bounded(lo, hi, x.dtype)
     if has_zero(lo, hi):
         lo, hi = either_zero(lo, hi)
-    return settle(lo, hi, x.dtype, unknown=x.unknown.any(-1))
+    return settle(lo, hi, x.dtype, unknown=not x.is_known and x.unknown.any(-1))
 
 
 def greatest(x: Bounded) -> Bounded:
@@ -158,17 +173,18 @@ def dot(x: Bounded, y: Bounded, *, extra_roundings: int = 0) -> Bounded:
         if x.is_exact and y.is_exact:
             return Bounded.exactly(x.lo @ y.lo, x.dtype)
         return _dot_by_terms(x, y, 0)
-    if not (np.isfinite(x.lo).all() and np.isfinite(y.lo).all()):
+    if not (everywhere(np.isfinite(x.lo)) and everywhere(np.isfinite(y.lo))):
         return _dot_by_terms(x, y, extra_roundings)
     limits, count = format_of(x.dtype), x.shape[-1]
-    reach = x.magnitude @ y.magnitude
+    x_size, y_size = x.magnitude, y.magnitude
+    reach = x_size @ y_size
     centre = x.centre @ y.centre
     relative = (count + extra_roundings) * limits.roundoff + 2 * (count + 2) * _OWN_ROUNDOFF
     radius = relative * reach + count * limits.smallest
     if not (x.is_exact and y.is_exact):
-        radius = radius + (x.radius @ y.magnitude + x.magnitude @ y.radius) * (1 + relative)
-    if not extra_roundings:
-        whole = _whole(x).all(-1, keepdims=True) & _whole(y).all(-2, keepdims=True)
+        radius = radius + (x.radius @ y_size + x_size @ y.radius) * (1 + relative)
+    if not extra_roundings and np.count_nonzero(rows := _whole(x).all(-1, keepdims=True)):
+        whole = rows & _whole(y).all(-2, keepdims=True)
         radius = np.where(whole & (reach < 1 / limits.roundoff), 0.0, radius)
     lost = ~(reach * (1 + relative) <= limits.largest)
     return settle(*either_zero(centre - radius, centre + radius), x.dtype, unknown=lost)

@@ -14,9 +14,17 @@ from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Array
 from fuzzir_oracles.bounded import Bounded, format_of
 
+# NumPy would otherwise make an array of the number for each call, at half the call's cost.
+_MINUS_ZERO, _ZERO, _ONE = map(np.array, (-0.0, 0.0, 1.0))
+
 
 def rounded(values: ArrayLike, dtype: str) -> Array:
-    return np.asarray(values, dtype).astype(np.float64, copy=False)
+    return np.asarray(np.asarray(values, dtype), float)
+
+
+def surely_finite(a: Array, b: Array) -> bool:
+    """A quick test of two arrays of one size, which huge numbers may fail too."""
+    return math.isfinite(np.vdot(a, b))
 
 
 def has_zero(lo: Array, hi: Array) -> bool:
@@ -30,14 +38,15 @@ def settle(
     """Round float ends. What may or may not be finite is unknown, as is what came from unknowns."""
     low = rounded(lo, dtype)
     high = low if hi is lo else rounded(hi, dtype)
-    masks = [source.unknown for source in sources if not source.is_known]
-    if high is not low and not math.isfinite(np.add.reduce(high - low, None)):
+    masks = [] if unknown is False else [unknown]
+    for source in sources:
+        if not source.is_known:
+            masks.append(source.unknown)
+    if high is not low and not surely_finite(low, high):
         exact = (low == high) | (np.isnan(low) & np.isnan(high))
         masks.append(~(exact | (np.isfinite(low) & np.isfinite(high))))
-    if masks or unknown is not False:
-        lost = functools.reduce(np.logical_or, masks, np.asarray(unknown))
-        if np.count_nonzero(lost):
-            return Bounded(np.where(lost, -np.inf, low), np.where(lost, np.inf, high), dtype)
+    if masks and np.count_nonzero(lost := functools.reduce(np.logical_or, masks)):
+        return Bounded(np.where(lost, -np.inf, low), np.where(lost, np.inf, high), dtype)
     return Bounded(low, high, dtype, is_known=True)
 
 
@@ -45,9 +54,9 @@ def hull(*candidates: Array) -> tuple[Array, Array]:
     """The least and the greatest. NaN among numbers gives ends that `settle` makes unknown."""
     lo, hi = functools.reduce(np.minimum, candidates), functools.reduce(np.fmax, candidates)
     if lo.dtype.kind == "f" and has_zero(lo, hi):
-        signs = [np.signbit(candidate) for candidate in candidates]
-        lo = np.where(lo == 0, np.where(functools.reduce(np.logical_or, signs), -0.0, 0.0), lo)
-        hi = np.where(hi == 0, np.where(functools.reduce(np.logical_and, signs), -0.0, 0.0), hi)
+        signs = [np.copysign(_ONE, candidate) for candidate in candidates]
+        lo = np.where(lo, lo, functools.reduce(np.minimum, signs) * _ZERO)
+        hi = np.where(hi, hi, functools.reduce(np.maximum, signs) * _ZERO)
     return lo, hi
 
 
@@ -55,18 +64,22 @@ def either_zero(lo: Array, hi: Array) -> tuple[Array, Array]:
     """Let an end that is zero have either sign."""
     if lo is not hi and not has_zero(lo, hi):
         return lo, hi
-    return np.where(lo == 0, -0.0, lo), np.where(hi == 0, 0.0, hi)
+    return np.where(lo, lo, _MINUS_ZERO), np.where(hi, hi, _ZERO)
+
+
+@functools.cache
+def _margins(ulps: float, dtype: str) -> tuple[Array, ...]:
+    limits = format_of(dtype)
+    relative = 2 * ulps * limits.roundoff
+    return tuple(map(np.array, (1 + relative, 1 - relative, ulps * limits.smallest)))
 
 
 def loosened(lo: Array, hi: Array, ulps: float, dtype: str) -> tuple[Array, Array]:
     """Allow a relative error, which never changes a sign. The ends are not rounded."""
-    limits = format_of(dtype)
-    relative, absolute = 2 * ulps * limits.roundoff, ulps * limits.smallest
-
-    grown, shrunk = 1 + relative, 1 - relative
-    low = np.where(np.signbit(lo), lo * grown - absolute, np.maximum(lo * shrunk - absolute, 0.0))
+    grown, shrunk, absolute = _margins(ulps, dtype)
+    low = np.where(np.signbit(lo), lo * grown - absolute, np.maximum(lo * shrunk - absolute, _ZERO))
     high = np.where(
-        np.signbit(hi), -np.maximum(hi * -shrunk - absolute, 0.0), hi * grown + absolute
+        np.signbit(hi), -np.maximum(hi * -shrunk - absolute, _ZERO), hi * grown + absolute
     )
     return low, high
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fuzzir_compiler import ir
-from fuzzir_oracles.bounded import Bounded, Tree, format_of, leaves
+from fuzzir_oracles.bounded import Bounded, Tree, everywhere, format_of, leaves
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import folds
 from fuzzir_oracles.numerics.rounding import forget, settle
@@ -34,16 +34,16 @@ def pull_back(
 
     def gradient(x: Bounded) -> Bounded:
         """Its parts may be added in any order."""
-        found = parts.get(id(x), [Bounded.exactly(np.zeros(x.shape), x.dtype)])
+        found = parts.get(id(x)) or [Bounded.exactly(np.zeros(x.shape), x.dtype)]
         return folds.total(
             concatenate([part.moved(lambda ends: ends[..., None]) for part in found], -1)
         )
 
     for op, operands, named, made in reversed(tape):
-        outputs = list(leaves(made))
+        outputs = leaves(made)
         given = {**dict(zip(ir.OPERATORS[op].operands, operands, strict=True)), **named}
         sources = {
-            role: list(leaves(x))
+            role: leaves(x)
             for role, x in given.items()
             if role in (*ir.OPERATORS[op].operands, *ir.OPERATORS[op].optional) and x is not None
         }
@@ -71,7 +71,7 @@ def _limit(dtype: str) -> float:
 
 
 def _is_moderate(x: Bounded) -> bool:
-    return bool((x.magnitude <= _limit(x.dtype)).all())
+    return everywhere(x.magnitude <= _limit(x.dtype))
 
 
 def _guarded(part: Bounded, is_safe: bool) -> Bounded:

@@ -49,6 +49,7 @@ class Reference:
             args = [Bounded.exactly(array) for array in inputs]
         return self._call(ir.ENTRY, args, ())
 
+    @np.errstate(all="ignore")
     def binding(self, binding: ir.Binding, args: Sequence[Tree], sizes: Variables) -> Tree:
         for tensor in ir.tensors_in(binding.type):
             allocatable_shape(tensor, sizes, binding.name)
@@ -56,8 +57,7 @@ class Reference:
         if self._steps > _MAX_BINDINGS:
             raise TooLargeError(f"the program evaluates more than {_MAX_BINDINGS} bindings")
         try:
-            with np.errstate(all="ignore"):
-                result = self._value(binding, args, sizes)
+            result = self._value(binding, args, sizes)
         except OverflowError:
             raise UndefinedError(f"a size or an index of {binding.name} passes 64 bits") from None
         except MemoryError:
@@ -165,7 +165,9 @@ class Reference:
         except ir.DiagnosticError as error:
             raise InvalidModuleError("arity", f"{call.op}: {error}") from None
         _check_operands(operator, call, args)
-        named |= {key: _attribute_value(attr, sizes) for key, attr in call.attrs}
+        for key, attr in call.attrs:
+            if isinstance(attr, tuple) and ir.Sym in map(type, attr):
+                named[key] = tuple(_size_value(each, sizes) for each in attr)
         if call.op == "reshape" and isinstance(declared, ir.TensorType):
             named["shape"] = _resolved(named["shape"], shape_value(declared.shape, sizes))
         if can_grow(call.op):
@@ -191,10 +193,8 @@ def _shape_of(tree: Tree) -> Sequence[object]:
     return tree.shape if isinstance(tree, Bounded) else list(map(_shape_of, tree))
 
 
-def _attribute_value(attr: ir.AttrValue, sizes: Variables) -> ir.AttrValue:
-    if not isinstance(attr, tuple):
-        return attr
-    return tuple(shape_value((s,), sizes)[0] if isinstance(s, ir.Sym) else s for s in attr)
+def _size_value(size: ir.Index | None, sizes: Variables) -> int | None:
+    return shape_value((size,), sizes)[0] if isinstance(size, ir.Sym) else size
 
 
 def _resolved(shape: tuple[int, ...], declared: tuple[int, ...]) -> tuple[int, ...]:
@@ -206,7 +206,8 @@ def _resolved(shape: tuple[int, ...], declared: tuple[int, ...]) -> tuple[int, .
 
 def _check_operands(operator: ir.Operator, call: ir.OpCall, args: Sequence[Tree]) -> None:
     dtypes = set()
-    for role, arg in zip(operator.operands + call.keywords, args, strict=True):
+    for position, role in enumerate(operator.operands + call.keywords):
+        arg = args[position]
         if isinstance(arg, Bounded) and role != "tensors" and role not in operator.operand_dtypes:
             dtypes.add(arg.dtype)
             continue

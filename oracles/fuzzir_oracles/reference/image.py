@@ -14,7 +14,7 @@ from fuzzir_oracles.errors import TooLargeError
 from fuzzir_oracles.numerics import arithmetic, folds
 from fuzzir_oracles.numerics.rounding import forget, only_finite, settle, widen
 from fuzzir_oracles.reference.reduction import finished, working
-from fuzzir_oracles.reference.shape import places_in
+from fuzzir_oracles.reference.shape import padded, places_in
 
 _MOST_WEIGHTS = 2**22
 
@@ -37,19 +37,16 @@ def window_places(
         > ir.MAX_ELEMENTS
     ):
         raise TooLargeError("the windows have too many elements")
-    places = np.pad(
-        places_in(shape), [(0, 0), (0, 0), *((pad, pad) for pad in padding)], constant_values=-1
-    )
+    places = padded(places_in(shape), [(0, 0), (0, 0), *((pad, pad) for pad in padding)], -1)
     for axis, (size, width, step, pad, gap) in enumerate(axes, 2):
         starts = np.arange(0, size + 2 * pad - gap * (width - 1), step)
-        places = np.moveaxis(
-            places.take(starts[:, None] + gap * np.arange(width), axis), axis + 1, -1
-        )
+        places = places.take(starts[:, None] + gap * np.arange(width), axis)
+        places = places.transpose(*range(axis + 1), *range(axis + 2, places.ndim), axis + 1)
     return places.reshape(*places.shape[: len(shape)], math.prod(window))
 
 
 def gathered(x: Bounded, places: Array, outside: float = 0) -> Bounded:
-    return x.moved(lambda ends: np.append(ends, np.array(outside, ends.dtype))[places])
+    return x.moved(lambda ends: np.concatenate((ends, np.array(outside, ends.dtype)), None)[places])
 
 
 def convolution_places(

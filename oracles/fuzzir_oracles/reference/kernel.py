@@ -175,7 +175,7 @@ class _Machine:
             raise InvalidModuleError("dtype", f"buffer {name} holds {buffer.dtype}, not {dtype}")
         point = tuple(np.asarray(index_value(index, grid.variables)) for index in access.indices)
         for axis, (index, size) in enumerate(zip(point, buffer.shape, strict=True)):
-            if index.min() < 0 or index.max() >= size:
+            if np.count_nonzero((index < 0) | (index >= size)):
                 raise InvalidModuleError(
                     "out of bounds",
                     f"axis {axis} of buffer {name} has size {size}, "

@@ -42,7 +42,7 @@ def aligned(parameter: Array, shape: Sequence[int], axes: Sequence[int]) -> Arra
     if not axes or parameter.shape != tuple(shape[axis] for axis in axes):
         raise ValueError(f"shape {parameter.shape} is not that of axes {axes} of {shape}")
     sizes = [size if axis in axes else 1 for axis, size in enumerate(shape)]
-    return parameter.transpose(np.argsort(axes)).reshape(sizes)
+    return parameter.transpose([axes.index(axis) for axis in sorted(axes)]).reshape(sizes)
 
 
 def _by_moments(x: Bounded, rows: Rows, axes: tuple[int, ...]) -> Standardized:

@@ -51,7 +51,7 @@ def _moving(
     op: str, g: Number, y: Tree, x: Tree, *others: Bounded, **attributes: Any
 ) -> _Gradients:
     """Move each element's number as the operator would, and send the gradient back along it."""
-    parts = list(leaves(x))
+    parts = leaves(x)
     ends = np.cumsum([0, *(part.lo.size for part in parts)])
     numbers = [
         Bounded.exactly(places_in(p.shape) + 1 + start, "int64")

@@ -37,16 +37,18 @@ class Rows:
         self._order = [*(a for a in range(len(self._view)) if a not in self.axes), *self.axes]
 
     def of(self, x: Bounded) -> Bounded:
-        return folds.rows_of(x.moved(lambda ends: ends.reshape(self._view)), self.axes)
+        viewed = x if x.shape == self._view else x.moved(lambda ends: ends.reshape(self._view))
+        return folds.rows_of(viewed, self.axes)
 
     def back(self, rows: Bounded) -> Bounded:
         """A value for each row is repeated along it."""
         sizes = [self._view[axis] for axis in self._order]
         length = math.prod(self._view[axis] for axis in self.axes)
+        inverse = [self._order.index(axis) for axis in range(len(sizes))]
 
         def move(ends: Array) -> Array:
-            full = np.broadcast_to(ends, (*ends.shape[:-1], length))
-            return full.reshape(sizes).transpose(np.argsort(self._order)).reshape(self._shape)
+            full = ends if ends.shape[-1] == length else ends.repeat(length, -1)
+            return full.reshape(sizes).transpose(inverse).reshape(self._shape)
 
         return rows.moved(move)
 

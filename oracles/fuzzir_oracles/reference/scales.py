@@ -31,7 +31,7 @@ class LateScales:
         self, op: str, args: Sequence[Tree], result: Tree, rule: Callable[..., Tree]
     ) -> Tree:
         """`result`, and what the regrouped form gives. `rule` is the call on other operands."""
-        tensors = list(leaves(tuple(args)))
+        tensors = leaves(*args)
         if self.constants.issuperset(tensors):
             self.constants.update(leaves(result))
             return result
@@ -52,7 +52,7 @@ class LateScales:
             return self._scaled.get(x) or _Scaled(x, Bounded.exactly(1, x.dtype))
 
         def on(*bases: Bounded) -> Bounded:
-            return next(leaves(rule(*bases)))
+            return leaves(rule(*bases))[0]
 
         if op == "matmul":
             left, right = map(parts, tensors)

@@ -49,14 +49,16 @@ def _split(contract: Contract, x: Bounded, *, sections: int | Sequence[int], axi
         raise ValueError(f"cannot split size {x.shape[axis]} at {list(sections)}")
     lows = np.split(x.lo, sections, axis)
     highs = lows if x.is_exact else np.split(x.hi, sections, axis)
-    return tuple(Bounded(lo, hi, x.dtype) for lo, hi in zip(lows, highs, strict=True))
+    return tuple(
+        Bounded(lo, hi, x.dtype, is_known=x.is_known) for lo, hi in zip(lows, highs, strict=True)
+    )
 
 
 def concatenate(parts: Sequence[Bounded], axis: int) -> Bounded:
     lo = np.concatenate([part.lo for part in parts], axis)
     exact = all(part.is_exact for part in parts)
     hi = lo if exact else np.concatenate([part.hi for part in parts], axis)
-    return Bounded(lo, hi, parts[0].dtype)
+    return Bounded(lo, hi, parts[0].dtype, is_known=all(part.is_known for part in parts))
 
 
 def places_in(shape: Sequence[int]) -> Array:
@@ -71,6 +73,16 @@ def _scalar(value: float, dtype: str) -> Bounded:
     return Bounded.exactly(float(value) if ir.is_float(dtype) else value, dtype)
 
 
+def padded(x: Array, pairs: Sequence[tuple[int, int]], fill: Array | int) -> Array:
+    """As `np.pad`, which takes ten times as long on a small array."""
+    if min(map(min, pairs)) < 0:
+        raise ValueError("padding may not be negative")
+    axes = list(zip(x.shape, pairs, strict=True))
+    result = np.full([before + size + after for size, (before, after) in axes], fill, x.dtype)
+    result[tuple([slice(before, before + size) for size, (before, _) in axes])] = x
+    return result
+
+
 def _pad(
     contract: Contract, x: Bounded, *, widths: Sequence[int], mode: str, value: float
 ) -> Bounded:
@@ -83,7 +95,7 @@ def _pad(
     if not pairs:
         return x
     if mode == "constant":
-        return x.moved(lambda each: np.pad(each, pairs, constant_values=fill))
+        return x.moved(lambda each: padded(each, pairs, fill))
     return x.moved(lambda each: np.pad(each, pairs, "edge" if mode == "replicate" else "reflect"))
 
 

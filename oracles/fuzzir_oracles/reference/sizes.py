@@ -24,13 +24,15 @@ _OPERATIONS: Mapping[str, Callable[[Any, Any], Any]] = {
 def index_value(index: ir.Index, variables: Variables) -> Any:
     if isinstance(index, int):
         return index
+    if index.name and index.name in variables:
+        return variables[index.name]
     total: Any = 0
     for monomial, coefficient in index.terms:
         term: Any = coefficient
         for atom in monomial:
             if atom.op != "var":
                 left, right = index_value(atom.left, variables), index_value(atom.right, variables)
-                if atom.op.startswith("floor") and np.any(right <= 0):
+                if atom.op.startswith("floor") and np.count_nonzero(right <= 0):
                     raise InvalidModuleError("divisor", f"{atom.text} divides by less than 1")
                 term = term * _OPERATIONS[atom.op](left, right)
             elif atom.text in variables:
@@ -42,6 +44,8 @@ def index_value(index: ir.Index, variables: Variables) -> Any:
 
 
 def shape_value(shape: ir.Shape, sizes: Variables) -> tuple[int, ...]:
+    if ir.Sym not in map(type, shape):
+        return shape  # type: ignore[return-value]
     return tuple([s if isinstance(s, int) else int(index_value(s, sizes)) for s in shape])
 
 
@@ -49,7 +53,7 @@ def allocatable_shape(type_: ir.TensorType, sizes: Variables, name: str) -> tupl
     shape = shape_value(type_.shape, sizes)
     if type_.dtype not in ir.DTYPES:
         raise InvalidModuleError("dtype", f"{name} has no dtype")
-    if min(shape, default=0) < 0:
+    if shape and min(shape) < 0:
         raise InvalidModuleError("shape", f"{name} has the shape {shape}")
     check_allocatable(shape, name)
     return shape

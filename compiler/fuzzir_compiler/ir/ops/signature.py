@@ -27,7 +27,8 @@ class Attr:
 
 
 def _list_of(*kinds: type) -> Callable[[AttrValue], bool]:
-    return lambda value: isinstance(value, tuple) and all(type(item) in kinds for item in value)
+    allowed = frozenset(kinds)
+    return lambda value: isinstance(value, tuple) and allowed.issuperset(map(type, value))
 
 
 INT = Attr("an integer", lambda value: type(value) is int)
@@ -74,11 +75,13 @@ class Operator:
         count = len(values) - len(call.keywords)
         if count != len(self.operands):
             raise DiagnosticError(f"takes {len(self.operands)} operands, got {count}")
+        if not (self.attrs or self.optional or call.attrs or call.keywords):
+            return list(values), {}
         named: dict[str, Any] = dict.fromkeys(self.optional)
-        for keyword, value in zip(call.keywords, values[count:], strict=True):
+        for position, keyword in enumerate(call.keywords, count):
             if keyword not in self.optional or named[keyword] is not None:
                 raise DiagnosticError(f"has no optional operand {keyword!r}")
-            named[keyword] = value
+            named[keyword] = values[position]
         given = dict(call.attrs)
         for key, attr in self.attrs.items():
             if attr.required and key not in given:
@@ -94,7 +97,7 @@ class Operator:
         """Which of `dtypes` a valid call is at."""
         for role, type_ in zip(self.operands, types, strict=False):
             if role not in self.operand_dtypes:
-                return tensors_in(type_)[0].dtype
+                return (type_ if isinstance(type_, TensorType) else tensors_in(type_)[0]).dtype
         return str(dict(call.attrs)["dtype"])
 
     def result_type(self, call: OpCall, types: Sequence[Type]) -> Type:

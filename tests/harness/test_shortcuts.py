@@ -1,0 +1,40 @@
+"""What is done by hand for speed gives what the library's way would."""
+
+import pickle
+import traceback
+
+import numpy as np
+import pytest
+
+from fuzzir import pickling
+from fuzzir.targets.scripted import define
+from fuzzir_compiler import ir
+from fuzzir_oracles.reference.shape import padded
+
+
+@pytest.mark.parametrize("dtype", [*ir.DTYPES, "uint16", ">f4", "U2", "object"])
+def test_an_array_of_any_layout_survives_pickling(dtype):
+    grid = np.arange(6).reshape(2, 3).astype(dtype)
+    for array in (grid, grid.T, grid[:, ::-2], grid[:0], grid[1, 1, ...]):
+        back = pickle.loads(pickling.dumps(array))
+        assert (back.dtype.name, back.shape) == (array.dtype.name, array.shape)
+        assert back.tolist() == array.tolist()
+        assert back.flags.writeable
+
+
+@pytest.mark.parametrize("blank_lines", [0, 3, 300])
+def test_the_shared_part_of_a_script_keeps_its_line_numbers(blank_lines):
+    shared = "def build():\n    def run():\n        raise ValueError\n    run()\n"
+    with pytest.raises(ValueError) as raised:
+        define("x = 1\n" + "\n" * blank_lines + shared, "def build(")["build"]()
+    frames = traceback.extract_tb(raised.tb)[-2:]
+    assert [frame.lineno - blank_lines for frame in frames] == [5, 4]
+    assert [frame.line for frame in frames] == ["run()", "raise ValueError"]
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (0, 1)])
+def test_padding_is_numpys(shape):
+    x, pairs = np.arange(np.prod(shape)).reshape(shape), [(2, 0), (1, 3)]
+    assert np.array_equal(padded(x, pairs, -1), np.pad(x, pairs, constant_values=-1))
+    with pytest.raises(ValueError, match="negative"):
+        padded(x, [(1, -1), (0, 0)], 0)
