@@ -17,7 +17,6 @@ from fuzzir_oracles.errors import NoResultError
 from fuzzir_oracles.judge import Expectation, Status, Verdict, expect, judge
 from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned
 
-_BY_OPERATOR = "half_partials", "approximated", "loses_nan", "loses_overflow"
 # A larger module gets more time, in proportion, or a model's size alone would read as a hang.
 _BINDINGS_IN_TIME = 100
 
@@ -74,19 +73,15 @@ class Checker:
             return judge(expectation, outcome, must_refuse=case.expect == "refuse")
 
         verdict = under(strict or self.expectation(case, STRICT))
-        failure, liberties = verdict.failure, self.target.contract.liberties()
-        if failure is None or failure.stage or verdict.defect or not liberties:
+        failure = verdict.failure
+        if failure is None or failure.stage or verdict.defect or self.target.contract == STRICT:
             return verdict
         allowed = under(self.expectation(case))
         if allowed.failure or isinstance(outcome, Failure):
             return allowed
-        # Each try costs an evaluation, and most liberties name the operators that they are for.
+        # Each try costs an evaluation.
         used = {*case.module.operators(), *(ir.PRIMITIVES if case.module.kernels else ())}
-        alone = (
-            (name, replace(STRICT, **{name: value}))
-            for name, value in liberties.items()
-            if name not in _BY_OPERATOR or not used.isdisjoint(value)
-        )
+        alone = self.target.contract.one_by_one(used)
         enough = (name for name, each in alone if not under(self.expectation(case, each)).failure)
         liberty = next(enough, "several") if naming_liberty else ""
         return replace(allowed, difference=replace(failure, kind=Kind.CONTRACT, signature=liberty))

@@ -119,11 +119,9 @@ class Sandbox:
     def call(self, method: str, case: Case, *, seconds: float | None = None) -> Any:
         """What the target's method returns, or the `Failure` that it meets.
 
-        `seconds` lowers the limit on CPU time for this call. The limit on idle time stays.
+        `seconds` is another limit on CPU time for this call. That on idle time is never lowered.
         """
-        limit = self._limits.seconds
-        if seconds is not None:
-            limit = min(limit, max(seconds, _SHORTEST_TIMER))
+        limit = self._limits.seconds if seconds is None else max(seconds, _SHORTEST_TIMER)
         result = self._call(method, case, limit)
         # The clock also runs out when the machine sleeps or the job is suspended.
         if isinstance(result, Failure) and result.signature == _ASLEEP:
@@ -136,7 +134,7 @@ class Sandbox:
         worker.printed = b""
         try:
             worker.connection.send_bytes(pickling.dumps((method, case, seconds)))
-            result, worker.cpu_seconds = worker.answer((_WALL_FACTOR + 1) * self._limits.seconds)
+            result, worker.cpu_seconds = worker.answer(1.25 * self._idle_limit(seconds))
         except _GONE:
             worker.read_output()
             return self._death(self._reap(worker), worker.printed, seconds)
@@ -150,6 +148,9 @@ class Sandbox:
         if worker.cases >= self._target.cases_per_worker or _may_have_corrupted(result):
             self.close()
         return result
+
+    def _idle_limit(self, cpu_seconds: float) -> float:
+        return _WALL_FACTOR * max(cpu_seconds, self._limits.seconds)
 
     def close(self) -> None:
         """End the worker. The next call starts a fresh one."""
@@ -224,9 +225,7 @@ class Sandbox:
         stage, place = self._breadcrumb.read()
         details = without_folders(output.decode(errors="replace")).strip()
         if -code == signal.SIGALRM:
-            message = (
-                f"no result after {_WALL_FACTOR * self._limits.seconds:g} idle seconds, {place}"
-            )
+            message = f"no result after {self._idle_limit(seconds):g} idle seconds, {place}"
             return Failure(Kind.TIMEOUT, message, stage, _ASLEEP, details)
         if -code == signal.SIGPROF:
             message = f"no result within {seconds:g} CPU seconds, {place}"
@@ -251,7 +250,7 @@ class Sandbox:
             while True:
                 method, case, seconds = connection.recv()
                 signal.setitimer(signal.ITIMER_PROF, seconds)
-                signal.setitimer(signal.ITIMER_REAL, self._limits.seconds * _WALL_FACTOR)
+                signal.setitimer(signal.ITIMER_REAL, self._idle_limit(seconds))
                 try:
                     result = getattr(self._target, method)(case, self._breadcrumb)
                 except Exception as error:

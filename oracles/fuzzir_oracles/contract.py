@@ -1,7 +1,7 @@
 """The freedoms that a target takes with floating point, and that the bounds must allow for."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,5 +71,12 @@ class Contract:
         values = ((each.name, getattr(self, each.name), each.default) for each in compared)
         return {name: value for name, value, strict in values if value != strict}
 
+    def one_by_one(self, operators: Set[str]) -> Iterator[tuple[str, "Contract"]]:
+        """A contract for each liberty alone, but for those that name only other operators."""
+        for name, value in self.liberties().items():
+            if name not in _BY_OPERATOR or not operators.isdisjoint(value):
+                yield name, Contract(**{name: value})
 
+
+_BY_OPERATOR = "half_partials", "approximated", "loses_nan", "loses_overflow"
 STRICT = Contract()

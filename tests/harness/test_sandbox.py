@@ -100,3 +100,11 @@ def test_a_failed_round_trip_is_a_finding(monkeypatch):
     failure = check_case(CASE.with_options({"round_trip": True})).failure
     assert (failure.kind, failure.stage) == (Kind.ROUND_TRIP, "RoundTrip")
     assert "LegalizeOps" in failure.message
+
+
+def test_a_large_module_gets_time_in_proportion():
+    body = "".join(f"    x{n + 1} = R.relu(x{n})\n" for n in range(300))
+    text = f'@R.function\ndef main(x0: R.Tensor((1,), "float32")):\n{body}    return x300'
+    with Checker(Troubled(), Limits(seconds=0.1)) as checker:
+        failure = checker.run(case_of(text, ramp(1), note="spin"))
+    assert "within 0.3 CPU seconds" in failure.message
