@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fuzzir.case import Case, Input
 from fuzzir.case_reader import MAX_INPUT_ELEMENTS
@@ -37,10 +37,14 @@ class Model:
     translate: Callable[[ModelBuilder, Mapping[str, str]], Sequence[str]]
     # The sizes of the example that the model was traced with.
     example_sizes: Mapping[str, int] = field(default_factory=dict)
+    # Weights that become inputs if they are given.
+    overridable: Sequence[ModelInput] = ()
 
 
 def case_of(model: Model, given: Mapping[str, ir.Array]) -> Case:
     """Inputs that are not `given` are drawn. Raises `UsageError`."""
+    overridden = [each for each in model.overridable if each.name in given]
+    model = replace(model, inputs=[*model.inputs, *overridden])
     try:
         arrays, sizes = _bound(model, given)
         return _case_of(model, arrays, sizes)

@@ -97,16 +97,18 @@ def padded(
     b: ModelBuilder, x: str, widths: Sequence[int], mode: str = "constant", value: float = 0
 ) -> str:
     """As the IR's `pad`, but a negative width crops first, and `mode` may be "wrap"."""
+    added = tuple(max(width, 0) for width in widths)
+    if mode == "constant" and any(added):  # So that a crop may reach into the other end's padding.
+        x = b.op("pad", x, widths=added, mode=mode, value=value)
     for axis, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True)):
         x = sliced(b, x, axis, max(-before, 0), after if after < 0 else None)
         if mode == "wrap" and max(before, after) > 0:
             size = b.tensor(x).shape[axis]
             around = arange(b, -max(before, 0), size + max(after, 0))
             x = b.op("take", x, b.op("floor_mod", around, size_tensor(b, size)), axis=axis)
-    added = tuple(max(width, 0) for width in widths)
-    if mode == "wrap" or not any(added):
+    if mode in ("constant", "wrap") or not any(added):
         return x
-    return b.op("pad", x, widths=added, mode=mode, value=value)
+    return b.op("pad", x, widths=added, mode=mode)
 
 
 def gather_along(b: ModelBuilder, x: str, indices: str, axis: int) -> str:

@@ -1,0 +1,166 @@
+"""Rules for the elementwise operators."""
+
+import functools
+import math
+from collections.abc import Mapping
+
+from fuzzir.errors import UnsupportedError
+from fuzzir.importers.composites import elementwise
+from fuzzir.importers.composites.elementwise import apply, widened
+from fuzzir.importers.onnx.node import Node, Rule, check_choice
+from fuzzir.importers.onnx.tensors import dtype_of
+from fuzzir_compiler import ir
+
+_LOWERED = (
+    *("Abs", "Sign", "Relu", "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf", "Sigmoid", "Softplus"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh"),
+    *("Atanh", "Floor", "Ceil", "Round", "IsNaN", "Add", "Equal", "Less", "Greater", "Where"),
+)
+_RENAMED = {
+    "Neg": "negative",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "LessOrEqual": "less_equal",
+    "GreaterOrEqual": "greater_equal",
+    **{name: f"logical_{name.lower()}" for name in ("Not", "And", "Or", "Xor")},
+    **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("Not", "And", "Or", "Xor")},
+}
+
+
+def _same(op: str, n: Node, *operands: str) -> str:
+    return n.b.op(op, *operands)
+
+
+def _chain(op: str, n: Node, *operands: str) -> str:
+    return functools.reduce(functools.partial(n.b.op, op), operands)
+
+
+def _mean(n: Node, *operands: str) -> str:
+    total = _chain("add", n, *(widened(n.b, x) for x in operands))
+    return n.b.cast(apply(n.b, "divide", total, len(operands)), n.dtype(operands[0]))
+
+
+def _divide(n: Node, x: str, y: str) -> str:
+    return n.b.op("divide" if ir.is_float(n.dtype(x)) else "trunc_divide", x, y)
+
+
+def _remainder(n: Node, x: str, y: str, *, fmod: int) -> str:
+    check_choice("fmod", fmod, 0, 1)
+    _check_same_dtype(n, x, y)
+    return elementwise.remainder(n.b, x, y, floored=not fmod)
+
+
+def _power(n: Node, x: str, y: str) -> str:
+    """Mixed dtypes and integers go through float64, as they do in ONNX Runtime."""
+    b, dtype = n.b, n.dtype(x)
+    if ir.is_float(dtype) and n.dtype(y) == dtype:
+        return b.op("power", x, y)
+    power = b.op("power", b.cast(x, "float64"), b.cast(y, "float64"))
+    if ir.is_integer(dtype) and ir.is_integer(n.dtype(y)):
+        power = b.op("where", apply(b, "less", y, 0), power, b.op("round", power))
+    return b.cast(power, dtype)
+
+
+def _shift(n: Node, x: str, y: str, *, direction: str) -> str:
+    """ONNX defines a shift by any amount, and the IR only by less than the width."""
+    check_choice("direction", direction, "LEFT", "RIGHT")
+    b, last, op = n.b, ir.bit_width(n.dtype(x)) - 1, f"{direction.lower()}_shift"
+    amount = apply(b, "clip", y, 0, last)
+    beyond = apply(b, op, apply(b, op, x, last), 1)
+    return b.op("where", b.op("equal", amount, y), b.op(op, x, amount), beyond)
+
+
+def _is_infinite(n: Node, x: str, *, detect_negative: int, detect_positive: int) -> str:
+    if detect_negative and detect_positive:
+        return n.b.op("isinf", x)
+    if detect_negative or detect_positive:
+        return apply(n.b, "equal", x, math.inf if detect_positive else -math.inf)
+    return n.b.op("full", shape=n.shape(x), value=False, dtype="bool")
+
+
+def _clip(n: Node, x: str, low: str | None = None, high: str | None = None) -> str:
+    low, high = (bound and n.b.reshape(bound, ()) for bound in (low, high))
+    if low and high:
+        return n.b.op("clip", x, low, high)
+    return n.b.op("maximum", x, low) if low else n.b.op("minimum", x, high) if high else x
+
+
+def _gelu(n: Node, x: str, *, approximate: str) -> str:
+    check_choice("approximate", approximate, "none", "tanh")
+    return n.b.op("gelu", x) if approximate == "none" else elementwise.tanh_gelu(n.b, x)
+
+
+def _dropout(
+    n: Node, x: str, ratio: str | None = None, training: str | None = None, *, seed: int = 0
+) -> list[str]:
+    if training and n.number(training, "training_mode") and (not ratio or n.number(ratio, "ratio")):
+        raise UnsupportedError("training_mode, which is random, is not supported")
+    return [x, n.b.op("full", shape=n.shape(x), value=True, dtype="bool")]
+
+
+def _along(n: Node, parameter: str, axis: int, x: str) -> str:
+    """A scale or zero point: one for all of `x`, or one for each place along `axis`."""
+    if ir.product(n.shape(parameter)) == 1:
+        return n.b.reshape(parameter, ())
+    axis = n.axis(axis, x)
+    return n.b.reshape(parameter, [n.shape(x)[axis]] + [1] * (n.rank(x) - axis - 1))
+
+
+def _quantize(
+    n: Node, x: str, scale: str, zero: str | None = None, *, axis: int, output_dtype: int = 0
+) -> str:
+    b, dtype = n.b, n.dtype(zero) if zero else dtype_of(output_dtype) if output_dtype else "uint8"
+    steps = b.op("round", b.op("divide", b.cast(x, n.dtype(scale)), _along(n, scale, axis, x)))
+    steps = widened(b, steps)
+    if zero:
+        steps = b.op("add", steps, b.cast(_along(n, zero, axis, x), n.dtype(steps)))
+    return b.cast(apply(b, "clip", steps, *ir.extremes(dtype)), dtype)
+
+
+def _dequantize(
+    n: Node, x: str, scale: str, zero: str | None = None, *, axis: int, output_dtype: int = 0
+) -> str:
+    b, steps = n.b, n.b.cast(x, "float32")
+    if zero:
+        _check_same_dtype(n, x, zero)
+        steps = b.op("subtract", steps, b.cast(_along(n, zero, axis, x), "float32"))
+    product = b.op("multiply", steps, widened(b, _along(n, scale, axis, x)))
+    return b.cast(product, dtype_of(output_dtype) if output_dtype else n.dtype(scale))
+
+
+def _check_same_dtype(n: Node, x: str, y: str) -> None:
+    if n.dtype(x) != n.dtype(y):
+        raise UnsupportedError(f"operands differ in dtype: {n.dtype(x)} and {n.dtype(y)}")
+
+
+RULES: Mapping[str, Rule] = {
+    **{name: functools.partial(_same, name.lower()) for name in _LOWERED},
+    **{name: functools.partial(_same, op) for name, op in _RENAMED.items()},
+    "Sum": functools.partial(_chain, "add"),
+    "Max": functools.partial(_chain, "maximum"),
+    "Min": functools.partial(_chain, "minimum"),
+    "Mean": _mean,
+    "Div": _divide,
+    "Mod": _remainder,
+    "Pow": _power,
+    "BitShift": _shift,
+    "IsInf": _is_infinite,
+    "Clip": _clip,
+    "Reciprocal": lambda n, x: apply(n.b, "divide", 1, x),
+    # Both attributes are about 8-bit floats only.
+    "Cast": lambda n, x, *, to, saturate=1, round_mode="": n.b.cast(x, dtype_of(to)),
+    "CastLike": lambda n, x, like, *, saturate=1, round_mode="": n.b.cast(x, n.dtype(like)),
+    "Gelu": _gelu,
+    "LeakyRelu": lambda n, x, *, alpha: n.b.op("leaky_relu", x, alpha=alpha),
+    "PRelu": lambda n, x, slope: n.b.op("prelu", x, slope),
+    "Elu": lambda n, x, *, alpha: elementwise.elu(n.b, x, alpha),
+    "Selu": lambda n, x, *, alpha, gamma: elementwise.elu(n.b, x, alpha, gamma),
+    "Celu": lambda n, x, *, alpha: elementwise.celu(n.b, x, alpha),
+    "HardSigmoid": lambda n, x, *, alpha, beta: elementwise.hard_sigmoid(n.b, x, alpha, beta),
+    "HardSwish": lambda n, x: elementwise.hard_swish(n.b, x),
+    "Mish": lambda n, x: elementwise.mish(n.b, x),
+    "Swish": lambda n, x: n.b.op("silu", x),
+    "Dropout": _dropout,
+    "QuantizeLinear": _quantize,
+    "DequantizeLinear": _dequantize,
+}
