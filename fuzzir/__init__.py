@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fuzzir.conformance import check_target
     from fuzzir.errors import CaseError, UnsupportedError, UsageError
     from fuzzir.generate.cases import generate_case
+    from fuzzir.importers.torch.load import from_torch
     from fuzzir.program import Program, Step, Tensor
     from fuzzir.targets.custom import Target
 
@@ -26,6 +27,7 @@ __all__ = [
     "check_case",
     "check_target",
     "format_case",
+    "from_torch",
     "generate_case",
     "load_case",
     "parse_case",
@@ -43,6 +45,7 @@ _HOMES = (
     "checker",
     "targets.custom",
     "conformance",
+    "importers.torch.load",
 )
 
 

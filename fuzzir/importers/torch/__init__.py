@@ -1,0 +1,1 @@
+"""Imports a torch module or an exported program. Only `load` and `archive` work without torch."""

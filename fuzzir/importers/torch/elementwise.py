@@ -1,0 +1,228 @@
+"""Elementwise operators. Operands are promoted to the dtype that torch gives the result."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from fuzzir.errors import UnsupportedError
+from fuzzir.importers.composites import elementwise as formulas
+from fuzzir.importers.composites.elementwise import apply, scaled
+from fuzzir.importers.composites.shape import broadcast
+from fuzzir.importers.torch.call import Call, Operand, Rule
+from fuzzir_compiler import ir
+
+_SAME_NAME = """abs square relu exp expm1 log log1p sqrt rsqrt erf sin cos tan asin acos atan sinh
+cosh tanh asinh acosh atanh sigmoid silu"""
+_COMPARISONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
+_ROOTS = {0.5: "sqrt", -0.5: "rsqrt"}
+_LARGEST_WHOLE_POWER = 64
+# Past this, softplus is its operand to the precision of float32.
+_SOFTPLUS_IS_LINEAR = 17
+
+
+def _unary(op: str) -> Rule:
+    return lambda c, x: c.as_(c.op(op, c.as_(x, c.working_dtype())))
+
+
+def _rounding(op: str) -> Rule:
+    return lambda c, x: c.op(op, x) if ir.is_float(c.dtype) else x
+
+
+def _test(op: str) -> Rule:
+    return lambda c, x: c.op(op, x if ir.is_float(c.dtype_of(x)) else c.as_(x, "float32"))
+
+
+def _formula(formula: Callable[..., str]) -> Rule:
+    return lambda c, x: formula(c.builder, x)
+
+
+def _logarithm(base: int) -> Rule:
+    return lambda c, x: c.as_(apply(c.builder, "divide", _log(c, x), math.log(base)))
+
+
+def _log(c: Call, x: str) -> str:
+    return c.op("log", c.as_(x, c.wide))
+
+
+def _sign(c: Call, x: str) -> str:
+    """torch gives 0 for NaN."""
+    sign = _unary("sign")(c, x)
+    assert isinstance(sign, str)
+    return c.op("where", c.op("isnan", x), c.as_(0), sign) if ir.is_float(c.dtype) else sign
+
+
+def combined(c: Call, op: str, *operands: Operand) -> str:
+    dtype = c.working_dtype(*operands)
+    return c.as_(c.op(op, *(c.as_(each, dtype) for each in operands)))
+
+
+def _binary(op: str) -> Rule:
+    return lambda c, x, other: combined(c, op, x, other)
+
+
+def _sum(c: Call, op: str, x: Operand, y: Operand, alpha: Operand) -> str:
+    if alpha == 1:
+        return combined(c, op, x, y)
+    dtype = "int32" if c.dtype == "bool" else c.wide
+    return c.as_(c.op(op, c.as_(x, dtype), c.op("multiply", c.as_(y, dtype), c.as_(alpha, dtype))))
+
+
+def _divide(c: Call, x: Operand, other: Operand, rounding_mode: str | None = None) -> str:
+    if rounding_mode is None:
+        return combined(c, "divide", x, other)
+    if not ir.is_float(c.dtype):
+        return combined(c, f"{rounding_mode}_divide", x, other)
+    if rounding_mode == "trunc":
+        return c.op("trunc", combined(c, "divide", x, other))
+    # A rounded quotient may be whole where the true one is just below that.
+    x, y = (c.as_(c.as_(each, c.working_dtype(x, other)), "float64") for each in (x, other))
+    return c.as_(c.op("floor", c.op("divide", x, y)))
+
+
+def _remainder(*, floored: bool) -> Rule:
+    return lambda c, x, other: formulas.remainder(
+        c.builder, c.as_(x), c.as_(other), floored=floored
+    )
+
+
+def power(c: Call, x: Operand, exponent: Operand) -> str:
+    if exponent == 2:
+        return combined(c, "square", x)
+    if isinstance(exponent, float) and exponent in _ROOTS:
+        return combined(c, _ROOTS[exponent], x)
+    if ir.is_float(c.dtype):
+        return combined(c, "power", x, exponent)
+    if not isinstance(exponent, int) or not 0 < exponent <= _LARGEST_WHOLE_POWER:
+        raise UnsupportedError(f"integers need a fixed exponent from 1 to {_LARGEST_WHOLE_POWER}")
+    return functools.reduce(functools.partial(c.op, "multiply"), [c.as_(x)] * exponent)
+
+
+def _comparison(op: str) -> Rule:
+    def stand_in(c: Call, x: Operand) -> Any:
+        if not isinstance(x, str):
+            return 1 if isinstance(x, ir.Sym) else x
+        return torch.empty([1] * c.rank(x), dtype=getattr(torch, c.dtype_of(x)), device="meta")
+
+    def rule(c: Call, x: str, other: Operand) -> str:
+        dtype = str(torch.result_type(stand_in(c, x), stand_in(c, other))).removeprefix("torch.")
+        return c.op(op, c.as_(x, dtype), c.as_(other, dtype))
+
+    return rule
+
+
+def _logical(op: str) -> Rule:
+    return lambda c, x, other: c.op(f"logical_{op}", c.as_(x), c.as_(other))
+
+
+def _bitwise(op: str) -> Rule:
+    def rule(c: Call, x: Operand, other: Operand) -> str:
+        return c.op(f"{_bits(c)}_{op}", c.as_(x), c.as_(other))
+
+    return rule
+
+
+def _bits(c: Call) -> str:
+    return "logical" if c.dtype == "bool" else "bitwise"
+
+
+def _clamp(c: Call, x: str, min: Operand | None = None, max: Operand | None = None) -> str:
+    op = "minimum" if min is None else "maximum" if max is None else "clip"
+    return c.op(op, *(c.as_(each) for each in (x, min, max) if each is not None))
+
+
+def _where(c: Call, condition: str, self: Operand, other: Operand) -> str:
+    return c.op("where", c.as_(condition, "bool"), c.as_(self), c.as_(other))
+
+
+def _gelu(c: Call, x: str, approximate: str) -> str:
+    return formulas.tanh_gelu(c.builder, x) if approximate == "tanh" else c.op("gelu", x)
+
+
+def _softplus(c: Call, x: str, beta: float, threshold: float) -> str:
+    if beta == 1 and threshold >= _SOFTPLUS_IS_LINEAR and c.dtype != "float64":
+        return c.op("softplus", x)
+    steep = scaled(c.builder, c.as_(x, c.wide), beta)
+    curved = apply(c.builder, "divide", c.op("softplus", steep), beta)
+    return _where(c, apply(c.builder, "greater", steep, threshold), x, curved)
+
+
+def _prelu(c: Call, x: str, weight: str) -> str:
+    channels = [ir.product(c.shape(weight)), *[1] * (c.rank(x) - 2)] if c.rank(x) > 1 else []
+    return c.op("prelu", x, c.builder.reshape(weight, channels))
+
+
+def filled(c: Call, value: Operand) -> str:
+    """A tensor of the result's type."""
+    if isinstance(value, str | ir.Sym) or value != value:
+        return broadcast(c.builder, c.as_(value), c.result_shape())
+    number = bool(value) if c.dtype == "bool" else value if ir.is_float(c.dtype) else int(value)
+    return c.op("full", shape=c.result_shape(), value=number, dtype=c.dtype)
+
+
+_DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+_COPIES = ("clone", "contiguous", "alias", "detach", "detach_", "lift_fresh_copy", "positive")
+
+RULES: Mapping[str, Rule] = {
+    **{name: _unary(name) for name in _SAME_NAME.split()},
+    **{name: _rounding(name) for name in ("floor", "ceil", "round", "trunc")},
+    **{name: _test(name) for name in ("isnan", "isinf", "isfinite")},
+    **{name: _comparison(op) for name, op in _COMPARISONS.items()},
+    **{f"logical_{op}": _logical(op) for op in ("and", "or", "xor")},
+    **{f"bitwise_{op}": _bitwise(op) for op in ("and", "or", "xor")},
+    **{f"__{op}__": _bitwise(op) for op in ("and", "or", "xor")},
+    **dict.fromkeys(("bitwise_left_shift", "__lshift__"), _binary("left_shift")),
+    **dict.fromkeys(("bitwise_right_shift", "__rshift__"), _binary("right_shift")),
+    "logical_not": lambda c, x: c.op("logical_not", c.as_(x)),
+    "bitwise_not": lambda c, x: c.op(f"{_bits(c)}_not", x),
+    "neg": _unary("negative"),
+    "sign": _sign,
+    "reciprocal": lambda c, x: combined(c, "divide", 1, x),
+    "log2": _logarithm(2),
+    "log10": _logarithm(10),
+    "exp2": lambda c, x: power(c, 2, x),
+    "add": lambda c, x, other, alpha: _sum(c, "add", x, other, alpha),
+    "sub": lambda c, x, other, alpha: _sum(c, "subtract", x, other, alpha),
+    "rsub": lambda c, x, other, alpha: _sum(c, "subtract", other, x, alpha),
+    "mul": _binary("multiply"),
+    "div": _divide,
+    "floor_divide": lambda c, x, other: _divide(c, x, other, "floor"),
+    "remainder": _remainder(floored=True),
+    "fmod": _remainder(floored=False),
+    "pow": power,
+    "logaddexp": _binary("log_add_exp"),
+    **dict.fromkeys(("maximum", "max.other"), _binary("maximum")),
+    **dict.fromkeys(("minimum", "min.other"), _binary("minimum")),
+    **dict.fromkeys(("clamp", "clip", "clamp_min", "clamp_max"), _clamp),
+    "where": _where,
+    "masked_fill": lambda c, x, mask, value: _where(c, mask, value, x),
+    "hardtanh": lambda c, x, min_val, max_val: _clamp(c, x, min_val, max_val),
+    "relu6": lambda c, x: _clamp(c, x, 0, 6),
+    "leaky_relu": lambda c, x, negative_slope: c.op("leaky_relu", x, alpha=float(negative_slope)),
+    "prelu": _prelu,
+    "gelu": _gelu,
+    "softplus": _softplus,
+    "elu": lambda c, x, alpha, scale, input_scale: formulas.elu(
+        c.builder, x, alpha, scale, input_scale
+    ),
+    "celu": lambda c, x, alpha: formulas.celu(c.builder, x, alpha),
+    "selu": _formula(formulas.selu),
+    "mish": _formula(formulas.mish),
+    "hardsigmoid": _formula(formulas.hard_sigmoid),
+    "hardswish": _formula(formulas.hard_swish),
+    **dict.fromkeys(("to", "_to_copy", "type_as"), lambda c, x, other=None: c.as_(x)),
+    **dict.fromkeys(_COPIES, lambda c, x: x),
+    # A program that drops anything has been refused before its rules run.
+    **dict.fromkeys(_DROPOUTS, lambda c, x, p, train: x),
+    "copy": lambda c, x, src: filled(c, src),
+    "fill": lambda c, x, value: filled(c, value),
+}
