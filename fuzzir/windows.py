@@ -33,7 +33,8 @@ def windows(case: Case) -> Iterator[Case]:
         walk = _Walk(replace(case, inputs=(tensors,)))
         for names in walk.groups():
             if window := excerpt(walk.case, [walk.trace], case.module.main, names):
-                yield replace(window, note=f"the window from {names[0]} to {names[-1]}")
+                ends = f"from {names[0]} to {names[-1]}" if len(names) > 1 else f"at {names[0]}"
+                yield replace(window, note=f"the window {ends}")
 
 
 def point_trace(case: Case) -> Trace:

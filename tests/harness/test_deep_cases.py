@@ -46,7 +46,7 @@ def test_a_window_shows_what_the_whole_cannot():
     case = deep_case(2000)
     with Checker(load_target("mini", [FAULT])) as checker:
         assert checker.check(case).failure is None
-    assert "in the window from" in check_case(case, faults=[FAULT]).failure.message
+    assert "in the window " in check_case(case, faults=[FAULT]).failure.message
     verdict = check_case(case)
     assert (verdict.status, "0 of its 24 output elements" in verdict.reason) == ("pass", True)
 
@@ -57,7 +57,7 @@ def test_a_failing_window_is_reduced_and_says_where_it_was(tmp_path):
     assert "in LegalizeOps, from 31 operators to 1" in result.stderr
     reduced = parse_case(result.stdout)
     assert reduced.module.operators() == ["layer_norm"]
-    assert "reduced from the window from" in reduced.note
+    assert "reduced from the window " in reduced.note
 
 
 def test_a_campaign_from_a_case_finds_what_its_own_values_do_not(tmp_path):
