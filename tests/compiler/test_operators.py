@@ -11,6 +11,16 @@ from single_calls import OPERATOR_DTYPES, blind_inputs, single_call
 from support import assert_within, parse, run
 
 
+def test_log_softmax_keeps_terms_below_an_ulp_of_the_peak():
+    module = parse("""
+        @R.function
+        def main(x: R.Tensor((2, 3), "float32")):
+            return R.log_softmax(x)
+    """)
+    result = compiler.compile_module(module)(np.float32([[0, -18, -18], [4, 4, -np.inf]]))
+    np.testing.assert_allclose(result[:, 0], [-2 * np.exp(-18), -np.log(2)], rtol=1e-6)
+
+
 def test_every_table_has_every_operator():
     lowered = {
         name.removeprefix("legalize.") for name in pipeline.RULES if name.startswith("legalize.")

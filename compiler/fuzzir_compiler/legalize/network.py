@@ -143,8 +143,13 @@ def _log_softmax(dag: Dag, out: TensorType, x: Buffer, *, axis: int) -> Buffer:
     def shifted(p: Shape) -> Expr:
         return widened(x[p]) - peak[rows.row(p)]
 
-    total = rows.reduce(dag, "total", "add", lambda p: prim("exp", shifted(p)))
-    level = dag.compute("level", rows.shape, lambda i: prim("log", total[i]))
+    def at_peak(p: Shape) -> Expr:
+        return ir.cast(prim("equal", shifted(p), 0), peak.dtype)
+
+    # The peak's own 1 stays out of the sum, where it would swallow terms below an ulp.
+    peaks = rows.reduce(dag, "peaks", "add", at_peak)
+    rest = rows.reduce(dag, "rest", "add", lambda p: prim("exp", shifted(p)) - at_peak(p))
+    level = dag.compute("level", rows.shape, lambda i: prim("log1p", rest[i] + (peaks[i] - 1)))
     return dag.compute(
         "result", x.shape, lambda p: ir.cast(shifted(p) - level[rows.row(p)], out.dtype)
     )
