@@ -1,6 +1,5 @@
 """What all importers share: from a model's signature and its translation to a case."""
 
-import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -39,6 +38,8 @@ class Model:
     example_sizes: Mapping[str, int] = field(default_factory=dict)
     # Weights that become inputs if they are given.
     overridable: Sequence[ModelInput] = ()
+    # Numbers in the model. An exporter may call a size dynamic, and still write the example's in.
+    likely_sizes: Sequence[int] = ()
 
 
 def case_of(model: Model, given: Mapping[str, ir.Array]) -> Case:
@@ -110,7 +111,7 @@ def _size_choices(
 ) -> Iterator[dict[str, int]]:
     known = {**model.example_sizes, **settled}
     batches = {each.shape[0] for each in model.inputs if len(each.shape) > 1}
-    for other in _OTHER_SIZES:
+    for other in dict.fromkeys((*_OTHER_SIZES, *model.likely_sizes)):
         yield {name: known.get(name, _BATCH if name in batches else other) for name in names}
         if known.keys() | batches >= set(names):
             break
@@ -135,12 +136,20 @@ def _built(
 def _built_at_fixed_sizes(
     model: Model, choices: Sequence[dict[str, int]], given: Mapping[str, ir.Array]
 ) -> tuple[ModelBuilder, ir.Function, dict[str, int]]:
-    for sizes in choices[:-1]:
-        with contextlib.suppress(UnsupportedError, ir.DiagnosticError):
+    causes: list[str] = []
+    for number, sizes in enumerate(choices, 1):
+        # A cause that two choices share has nothing to do with the sizes in which they differ.
+        if number < len(choices) and len(set(causes)) < len(causes):
+            continue
+        try:
             builder, main = _built(model, sizes, given)
-            if not _has_empty(main, {}):
+        except (UnsupportedError, ir.DiagnosticError) as error:
+            causes.append(str(error))
+        else:
+            if number == len(choices) or not _has_empty(main, {}):
                 return builder, main, sizes
-    return *_built(model, choices[-1], given), choices[-1]
+    advice = "; no size that was tried fits, so give the inputs with --inputs"
+    raise UnsupportedError(causes[0] + advice * (len(set(causes)) > 1))
 
 
 def _tensors(main: ir.Function, sizes: Mapping[str, int]) -> Iterator[tuple[str, tuple[int, ...]]]:

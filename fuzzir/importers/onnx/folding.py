@@ -38,6 +38,10 @@ def _less(a: Any, b: Any) -> bool:
     return holds
 
 
+def _at_most(a: Any, b: Any) -> bool:
+    return not _less(b, a) if isinstance(a, ir.Sym) or isinstance(b, ir.Sym) else bool(a <= b)
+
+
 def _equal(a: Any, b: Any) -> bool:
     if not isinstance(a, ir.Sym) and not isinstance(b, ir.Sym):
         return bool(a == b)
@@ -93,8 +97,8 @@ _RULES: Mapping[str, Callable[..., Any]] = {
     "equal": _each(_equal),
     "less": _each(_less),
     "greater": _each(lambda a, b: _less(b, a)),
-    "less_equal": _each(lambda a, b: a == b or (not _less(b, a) and a == a and b == b)),
-    "greater_equal": _each(lambda a, b: a == b or (not _less(a, b) and a == a and b == b)),
+    "less_equal": _each(_at_most),
+    "greater_equal": _each(lambda a, b: _at_most(b, a)),
     "where": np.where,
     **{
         name: getattr(np, name)
@@ -173,6 +177,12 @@ class Folder:
             return name
         is_shape = type_.rank <= 1 and array.size <= _LONGEST_SHAPE
         return self.sizes(tuple(array.ravel().tolist()), type_) if is_shape else name
+
+    def is_literal(self, name: str, number: float) -> bool:
+        """Whether it is that scalar, whatever the inputs are."""
+        self._follow()
+        is_known = name in self._known and name not in self._given
+        return is_known and self._known[name].tolist() == number
 
     def value(self, name: str, role: str) -> ir.Array:
         self._follow()

@@ -45,7 +45,9 @@ def located(place: str) -> Iterator[None]:
     try:
         yield
     except (UnsupportedError, ir.DiagnosticError) as error:
-        raise UnsupportedError(f"{place}: {str(error)[:1000]}") from None
+        cause = str(error)
+        cause = cause if len(cause) <= 800 else f"{cause[:300]} ... {cause[-400:]}"
+        raise UnsupportedError(f"{place}: {cause}") from None
 
 
 class Translator:
@@ -84,7 +86,7 @@ class Translator:
     def _bind(self, node: onnx.NodeProto, scope: _Scope) -> None:
         place = definitions.operator_name(node)
         with located(place if scope.is_standard else f"{place} (node {definitions.label(node)})"):
-            # The survey cannot count the standard's bodies, or graphs that are passed to functions.
+            # The survey does not count the standard's bodies.
             self._nodes += 1
             if self._nodes > 2 * MAX_NODES or scope.depth > 2 * MAX_DEPTH:
                 raise UnsupportedError("the model is too large once its functions are inlined")
@@ -164,6 +166,8 @@ class Translator:
         call = onnx.NodeProto(
             op_type=node.op_type, input=inputs, output=node.output, attribute=attributes.values()
         )
+        for attribute, key in zip(call.attribute, attributes, strict=True):
+            attribute.name = key  # One that a call passed on has the caller's name.
         types = [type_proto(self._b.tensor(x)) if x else onnx.TypeProto() for x in operands]
         if (body := definitions.body_of(schema, scope.opset, call, types)) is None:
             raise UnsupportedError(self._misfit(operands))
@@ -220,9 +224,7 @@ def _attributes(node: onnx.NodeProto, scope: _Scope) -> _Attributes:
         elif (given := scope.attributes.get(attribute.ref_attr_name)) is not None:
             if given.ref_attr_name or given.HasField("g"):
                 raise UnsupportedError(f"attribute {quoted(attribute.name)} is not supported")
-            attributes[attribute.name] = renamed = onnx.AttributeProto()
-            renamed.CopyFrom(given)
-            renamed.name = attribute.name
+            attributes[attribute.name] = given
     return attributes
 
 

@@ -1,7 +1,8 @@
 """From an ONNX file to a `Model`: its signature, and how to translate it."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx
@@ -16,6 +17,8 @@ from fuzzir.importers.onnx.wire import read_model
 from fuzzir_compiler import ir
 
 MAX_INPUTS = 1024
+_MOST_LIKELY_SIZES = 12
+_SHAPES_OF_SHAPES = tuple([rank] for rank in range(1, 6))
 
 
 def read_onnx(path: Path) -> Model:
@@ -41,7 +44,17 @@ def model_of(proto: onnx.ModelProto, name: str, folder: Path | None = None) -> M
     except UnsupportedError as error:
         raise UsageError(f"{name}: {error}") from None
     translate = functools.partial(_translate, proto, folder)
-    return Model(name, inputs, translate, overridable=overridable)
+    likely = list(dict.fromkeys(_small_numbers(proto.graph)))[:_MOST_LIKELY_SIZES]
+    return Model(name, inputs, translate, overridable=overridable, likely_sizes=likely)
+
+
+def _small_numbers(graph: onnx.GraphProto) -> Iterator[int]:
+    """Those of its constants that may be sizes."""
+    attributes = (a for node in graph.node if node.op_type == "Constant" for a in node.attribute)
+    for tensor in (*(each.t for each in attributes), *graph.initializer):
+        if tensor.data_type == onnx.TensorProto.INT64 and list(tensor.dims) in _SHAPES_OF_SHAPES:
+            with contextlib.suppress(UnsupportedError):
+                yield from (n for n in TensorReader(None).read(tensor).tolist() if 1 < n <= 4096)
 
 
 def _tensor_type(type_: onnx.TypeProto) -> onnx.TypeProto.Tensor:

@@ -12,6 +12,7 @@ from fuzzir.importers.onnx.tensors import quoted
 
 # With functions written out at each call.
 MAX_NODES = 50_000
+MAX_REPEATED_BYTES = 2**24
 MAX_DEPTH = 16
 _MOST_NAMED = 200
 
@@ -26,7 +27,8 @@ def check_operators(model: onnx.ModelProto) -> None:
     if survey.outdated:
         causes.append(
             f"opset {min(opset, OLDEST_OPSET - 1)} is not among {OLDEST_OPSET} to {NEWEST_OPSET}, "
-            f"and these have changed since: {_listed(survey.outdated)}"
+            f"and these have changed since: {', '.join(sorted(survey.outdated))}; "
+            "onnx.version_converter can bring a model up to date"
         )
     if causes:
         raise UnsupportedError("; ".join(causes))
@@ -40,10 +42,12 @@ def _listed(nodes: dict[str, str]) -> str:
 class _Survey:
     def __init__(self, functions: Functions) -> None:
         self._functions, self._nodes = functions, 0
+        self._bytes: dict[tuple[str, str, str], int] = {}
+        self._repeated_bytes = 0
         self._importable: dict[tuple[str, int], bool] = {}
         # The first node of each operator.
         self.lacking: dict[str, str] = {}
-        self.outdated: dict[str, str] = {}
+        self.outdated: set[str] = set()
 
     def visit(
         self, nodes: Iterable[onnx.NodeProto], opset: int, within: tuple[object, ...]
@@ -65,8 +69,18 @@ class _Survey:
                 raise UnsupportedError(f"function {quoted(node.op_type)} calls itself")
             else:
                 function = self._functions[callee]
+                self._count_call(callee)
                 inner = definitions.opset_of(function.opset_import, opset)
                 self.visit(function.node, inner, (*within, callee))
+
+    def _count_call(self, callee: tuple[str, str, str]) -> None:
+        if callee not in self._bytes:
+            self._bytes[callee] = self._functions[callee].ByteSize()
+            return
+        self._repeated_bytes += self._bytes[callee]
+        if self._repeated_bytes > MAX_REPEATED_BYTES:
+            limit = f"the limit of {MAX_REPEATED_BYTES} bytes"
+            raise UnsupportedError(f"its functions, written out at each call, pass {limit}")
 
     def _check(self, node: onnx.NodeProto, opset: int) -> None:
         schema, current = (
@@ -77,7 +91,7 @@ class _Survey:
         if current is None or not self._is_importable(node, current, max(opset, OLDEST_OPSET)):
             self.lacking.setdefault(definitions.operator_name(node), definitions.label(node))
         elif schema is None or schema.since_version != current.since_version:
-            self.outdated.setdefault(definitions.operator_name(node), definitions.label(node))
+            self.outdated.add(node.op_type)
 
     def _is_importable(self, node: onnx.NodeProto, schema: onnx.defs.OpSchema, opset: int) -> bool:
         if schema.name in RULES or schema.name in ("Constant", "If"):

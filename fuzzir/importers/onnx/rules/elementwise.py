@@ -53,6 +53,8 @@ def _remainder(n: Node, x: str, y: str, *, fmod: int) -> str:
 def _power(n: Node, x: str, y: str) -> str:
     """Mixed dtypes and integers go through float64, as they do in ONNX Runtime."""
     b, dtype = n.b, n.dtype(x)
+    if n.folder.is_literal(y, 2):  # How exporters write the square in a norm.
+        return b.op("square", x)
     if ir.is_float(dtype) and n.dtype(y) == dtype:
         return b.op("power", x, y)
     power = b.op("power", b.cast(x, "float64"), b.cast(y, "float64"))

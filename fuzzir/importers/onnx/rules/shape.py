@@ -113,6 +113,8 @@ def _pad(
     along, amounts, widths = n.axes(axes, x), n.ints(pads, "pads"), [0] * 2 * n.rank(x)
     for axis, *ends in zip(along, amounts[: len(along)], amounts[len(along) :], strict=True):
         widths[2 * axis : 2 * axis + 2] = ends
+        if isinstance(size := n.shape(x)[axis], int) and size + sum(ends) < 0:
+            raise UnsupportedError(f"its pads crop more than size {size}")
     fill = n.number(value, "constant_value") if value and mode == "constant" else 0
     return composed.padded(n.b, x, widths, _PAD_MODES[mode], fill)
 
