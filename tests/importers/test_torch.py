@@ -159,6 +159,18 @@ def test_sizes_that_would_take_another_branch_are_refused():
     assert "not exported for these sizes" in refusal(program, randn(5))
 
 
+def test_sizes_that_break_an_assertion_are_refused_but_a_batch_of_one_is_not():
+    module, shapes = Lambda(lambda x, y: (x.view(-1, 2), (y + 1).relu_())), ({0: Dim.AUTO},) * 2
+    program = torch.export.export(
+        module,
+        (randn(6), randn(3)),
+        dynamic_shapes=shapes,
+        prefer_deferred_runtime_asserts_over_guards=True,
+    )
+    assert_like_torch(fuzzir.from_torch(program, args := (randn(8), randn(1))), module(*args))
+    assert "it needs Eq(Mod(s0, " in refusal(program, (randn(7), randn(3)))
+
+
 def test_what_a_module_writes_to_follows_its_outputs_and_is_left_unchanged():
     class Running(nn.Module):
         def __init__(self):
@@ -203,6 +215,7 @@ def test_all_unknown_operators_are_named_at_once_as_the_user_wrote_them():
         (Lambda(lambda x: F.avg_pool2d(x, 2, divisor_override=3)), "operators: aten.avg_pool2d"),
         (Lambda(lambda x: F.max_pool2d(x, 2, return_indices=True)), "result 1 of aten.max_pool2d"),
         (Lambda(lambda x: x.view(torch.int32)), "would give float32[2, 3, 4] here"),
+        (Lambda(lambda x: F.interpolate(x, scale_factor=1.1)), "kernels differ on scaling 4"),
         (Lambda(lambda x: x[x > 0]), "depends on the data"),
         (Lambda(lambda x: x.to(torch.complex64)), "dtype complex64 is not supported"),
         (Lambda(lambda x: x if x.sum() > 0 else -x), "torch.export failed: GuardOnDataDependent"),

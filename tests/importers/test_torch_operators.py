@@ -107,6 +107,7 @@ def indexing(x, i):
         *(x[:, 1:, ::2], x[..., -3:-1], x[:, 5:], x[-1], x[:, 1], x.index_select(2, i[0] % 4)),
         *(F.embedding(i % 3, x[0], padding_idx=0), x.gather(2, i[None, :2] % 4)),
         *(x[:, columns], x[rows, :, columns], x[:, rows, columns], aten._unsafe_index(x, [rows])),
+        *(x.diagonal(), x.diagonal(-1, 2, 1), x.diagonal(2, 0, -1), x.unfold(1, 2, 1)),
         x.slice_scatter(x[..., :2], 2, 1, 3),
         x.slice_scatter(x[..., :2], 2, 1, None, 2),
         x.select_scatter(i, 0, -1),
@@ -152,6 +153,18 @@ def network(x, w):
     ]
 
 
+def fast_path(x, w):
+    g, b, hidden = w[0], w[1], torch.arange(3) > torch.arange(3)[:, None]
+    heads = (4, 2, torch.cat([w, w.t(), -w]) / 3, w[:3].flatten(), w / 2, b)
+    layer = functools.partial(aten._transformer_encoder_layer_fwd, x, *heads)
+    rest = (0.1, g, b, w[2], g, w[:3], g[:3], w[:, :3], b)
+    return [
+        layer(True, True, *rest, hidden[:2], 1),
+        layer(False, False, *rest, hidden.expand(2, 2, 3, 3), 2),
+        aten._native_multi_head_attention(x, -x, x.flip(1), *heads, hidden, False, mask_type=0)[0],
+    ]
+
+
 def images(volume, filters):
     results = []
     for rank in (3, 2, 1):
@@ -176,9 +189,15 @@ def images(volume, filters):
     return results
 
 
+def special(x, y):
+    ops = named("floor_divide remainder fmod maximum pow")
+    return [*(f(x[:, None], y) for f in ops), *(f(x) for f in named("relu sign argmax max"))]
+
+
 def halves(h, x):
     return [
         *(h * 1e5 * 1e-5, h / 70000.0, h * 0.1, h * x[0, 0], h + x, h == 0.1, h.clamp(max=0.1)),
+        *(h * 6e4 - 7e4, h.add(h, alpha=0.3001), h**1.3001),
         *(h.bfloat16() * 1.003, h.sum(), h.var(), x.mean(dtype=torch.float16), h.log2()),
         *(F.layer_norm(h, (4,), x[0], x[1]), F.rms_norm(h, (4,)), F.hardswish(h)),
     ]
@@ -204,6 +223,7 @@ def through_decompositions(x, i):
 
 
 WHOLE = torch.tensor([[3, -7, 0, 2], [-1, 5, 4, -6], [8, 1, -2, 9]])
+SPECIAL = torch.tensor([0.0, -0.0, 1.0, -3.5, math.inf, -math.inf, math.nan])
 FAMILIES = {
     unary: (randn(3, 4), WHOLE),
     binary: (randn(3, 4), WHOLE),
@@ -211,7 +231,9 @@ FAMILIES = {
     indexing: (randn(2, 3, 4), WHOLE),
     reductions: (randn(2, 3, 4), WHOLE),
     network: (randn(2, 3, 4), randn(4, 4)),
+    fast_path: (randn(2, 3, 4), randn(4, 4)),
     images: (randn(1, 2, 5, 4, 5), randn(2, 2, 2, 3, 2)),
+    special: (SPECIAL, SPECIAL.clone()),
     halves: (torch.tensor([[0.1, 0.003, 0.5, 0.25], [0.3, 0.02, 0.6, 0.11]]).half(), randn(2, 4)),
     through_decompositions: (randn(2, 3, 4), WHOLE),
 }

@@ -71,8 +71,11 @@ def _binary(op: str) -> Rule:
 
 
 def _sum(c: Call, op: str, x: Operand, y: Operand, alpha: Operand) -> str:
+    """Unlike a factor, a number that is added is first rounded to the result's dtype."""
+    x, y = c.as_(x), c.as_(y)
     if alpha == 1:
         return combined(c, op, x, y)
+    alpha = c.as_(alpha)
     dtype = "int32" if c.dtype == "bool" else c.wide
     return c.as_(c.op(op, c.as_(x, dtype), c.op("multiply", c.as_(y, dtype), c.as_(alpha, dtype))))
 
@@ -86,13 +89,19 @@ def _divide(c: Call, x: Operand, other: Operand, rounding_mode: str | None = Non
         return c.op("trunc", combined(c, "divide", x, other))
     # A rounded quotient may be whole where the true one is just below that.
     x, y = (c.as_(c.as_(each, c.working_dtype(x, other)), "float64") for each in (x, other))
-    return c.as_(c.op("floor", c.op("divide", x, y)))
+    quotient = c.op("floor", c.op("divide", x, y))
+    is_beneath = apply(c.builder, "equal", c.op("multiply", x, y), -math.inf)
+    quotient = c.op("where", is_beneath, apply(c.builder, "minimum", quotient, -1), quotient)
+    is_lost = c.op("logical_and", c.op("isinf", x), apply(c.builder, "not_equal", y, 0))
+    return _where(c, is_lost, math.nan, quotient)
 
 
-def _remainder(*, floored: bool) -> Rule:
-    return lambda c, x, other: formulas.remainder(
-        c.builder, c.as_(x), c.as_(other), floored=floored
-    )
+def _remainder(c: Call, x: Operand, other: Operand) -> str:
+    """A zero has the sign of `x`, unlike Python's."""
+    rest = formulas.remainder(c.builder, x := c.as_(x), c.as_(other), floored=True)
+    if not ir.is_float(c.dtype):
+        return rest
+    return c.op("where", apply(c.builder, "equal", rest, 0), scaled(c.builder, x, 0), rest)
 
 
 def power(c: Call, x: Operand, exponent: Operand) -> str:
@@ -101,7 +110,7 @@ def power(c: Call, x: Operand, exponent: Operand) -> str:
     if isinstance(exponent, float) and exponent in _ROOTS:
         return combined(c, _ROOTS[exponent], x)
     if ir.is_float(c.dtype):
-        return combined(c, "power", x, exponent)
+        return combined(c, "power", x, c.as_(exponent))
     if not isinstance(exponent, int) or not 0 < exponent <= _LARGEST_WHOLE_POWER:
         raise UnsupportedError(f"integers need a fixed exponent from 1 to {_LARGEST_WHOLE_POWER}")
     return functools.reduce(functools.partial(c.op, "multiply"), [c.as_(x)] * exponent)
@@ -196,8 +205,10 @@ RULES: Mapping[str, Rule] = {
     "mul": _binary("multiply"),
     "div": _divide,
     "floor_divide": lambda c, x, other: _divide(c, x, other, "floor"),
-    "remainder": _remainder(floored=True),
-    "fmod": _remainder(floored=False),
+    "remainder": _remainder,
+    "fmod": lambda c, x, other: formulas.remainder(
+        c.builder, c.as_(x), c.as_(other), floored=False
+    ),
     "pow": power,
     "logaddexp": _binary("log_add_exp"),
     **dict.fromkeys(("maximum", "max.other"), _binary("maximum")),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from fuzzir.errors import UnsupportedError
 from fuzzir.importers.composites import image
 from fuzzir.importers.composites.image import Window
 from fuzzir.importers.composites.shape import broadcast, fixed
@@ -112,7 +113,10 @@ def _stretched(c: Call, x: str, axis: int, times: int) -> str:
 def _nearest_sources(old: int, new: int, scale: float) -> list[int]:
     """torch steps by the factor where it has one, and in float32."""
     step = np.float32(1 / scale) if scale else np.float32(old) / np.float32(new)
-    return [min(math.floor(np.float32(i) * step), old - 1) for i in range(new)]
+    sources = [min(math.floor(np.float32(i) * step), old - 1) for i in range(new)]
+    if new in (old, 2 * old) and sources != [i * old // new for i in range(new)]:
+        raise UnsupportedError(f"torch's kernels differ on scaling {old} by {scale}; give the size")
+    return sources
 
 
 def _linear(

@@ -13,6 +13,7 @@ from fuzzir.importers.composites.shape import (
 )
 from fuzzir.importers.torch.call import Call, Rule
 from fuzzir_compiler import ir
+from fuzzir_compiler.ir.ops.signature import normal_axis
 from fuzzir_compiler.ir.ranges import same_size, size_max
 
 
@@ -72,6 +73,23 @@ def _index(c: Call, x: str, indices: Sequence[str | None]) -> str:
     return c.op("take", c.builder.reshape(x, sizes), offsets, axis=place)
 
 
+def _diagonal(c: Call, x: str, offset: int, dim1: int, dim2: int) -> str:
+    pair, length = [dim1 % c.rank(x), dim2 % c.rank(x)], c.result_shape()[-1]
+    others = [axis for axis in range(c.rank(x)) if axis not in pair]
+    starts = (max(-fixed(offset), 0), max(offset, 0))
+    indices = [arange(c.builder, start, start + length) for start in starts]
+    return _index(c, permuted(c.builder, x, others + pair), [*[None] * len(others), *indices])
+
+
+def _unfold(c: Call, x: str, dimension: int, size: int, step: int) -> str:
+    """The position within a window becomes the last axis."""
+    axis = normal_axis(dimension, c.rank(x))
+    starts = arange(c.builder, 0, c.result_shape()[axis] * step, fixed(step))
+    indices = c.op("add", c.op("expand_dims", starts, axes=(1,)), arange(c.builder, 0, size))
+    order = [*range(axis + 1), *range(axis + 2, c.rank(x) + 1), axis + 1]
+    return permuted(c.builder, c.op("take", x, indices, axis=axis), order)
+
+
 def _slice_scatter(
     c: Call, x: str, src: str, dim: int, start: int | None, end: int | None, step: int
 ) -> str:
@@ -111,6 +129,8 @@ RULES: Mapping[str, Rule] = {
     "embedding": _embedding,
     "gather": lambda c, x, dim, index: gather_along(c.builder, x, index, dim),
     **dict.fromkeys(("index", "_unsafe_index"), _index),
+    "diagonal": _diagonal,
+    "unfold": _unfold,
     "slice_scatter": _slice_scatter,
     "select_scatter": _select_scatter,
     "index_put": _index_put,

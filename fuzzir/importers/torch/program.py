@@ -16,8 +16,17 @@ from fuzzir.importers.torch.decompose import decomposed, is_number, needed, orig
 from fuzzir.importers.torch.failures import one_line
 from fuzzir.importers.torch.rules import RULES, entry_for
 from fuzzir.importers.torch.signature import array_of, dtype_of, user_inputs, weights
-from fuzzir.importers.torch.sizes import SYMBOLIC, Sizes, is_open, size_names, sizes_given
+from fuzzir.importers.torch.sizes import (
+    OTHER_SIZES,
+    SYMBOLIC,
+    Sizes,
+    is_open,
+    size_names,
+    sizes_given,
+)
 from fuzzir_compiler import ir
+
+_ASSERT = torch.ops.aten._assert_scalar.default
 
 
 def model_of(original: Any, name: str) -> Model:
@@ -42,6 +51,7 @@ def model_of(original: Any, name: str) -> Model:
         sizes.check_ranges(program.range_constraints, names)
         if actual != examples:
             _check_guards(original, name, inputs, actual)
+            sizes.check_conditions(_conditions(program, program is not original), names)
         known = {nodes[key]: value for key, value in values.items()}
         return _Translation(program, builder, sizes, known).outputs(program is not original)
 
@@ -68,9 +78,20 @@ def _check_guards(
     for each in inputs:
         shape = [sizes[size] if isinstance(size, str) else size for size in each.shape]
         arguments[each.name] = torch.empty(shape, device="meta")
-    with one_line(f"{name}: it was not exported for these sizes"):
+    with one_line(f"{name}: {OTHER_SIZES}"):
         if guards := getattr(program.module(), "_guards_fn", None):
             guards(*arguments.values())
+
+
+def _conditions(program: Any, is_decomposed: bool) -> list[Any]:
+    """What the program asserts, and what the decompositions took for granted."""
+    asserts = program.graph.find_nodes(op="call_function", target=_ASSERT)
+    claims = (each.meta.get("val") for node in asserts for each in node.all_input_nodes)
+    conditions = [claim.node.expr for claim in claims if is_open(claim)]
+    if is_decomposed:
+        for tensor in _tensors(user_inputs(program)).values():
+            conditions += [guard.expr for guard in tensor.fake_mode.shape_env.guards]
+    return conditions
 
 
 class _Translation:
@@ -81,10 +102,6 @@ class _Translation:
         self.weights = weights(program)
 
     def outputs(self, is_decomposed: bool) -> list[str]:
-        asserts = torch.ops.aten._assert_scalar.default
-        for node in self.program.graph.find_nodes(op="call_function", target=asserts):
-            if self.sizes.is_false(getattr(node.args[0], "meta", {}).get("val")):
-                raise UnsupportedError(f"it was not exported for these sizes: {node.args[1]}")
         for node in (each for each in needed(self.program) if not is_number(each)):
             self.builder.hint = place = origin(node) if is_decomposed else node.name
             try:

@@ -5,7 +5,15 @@ from typing import Any
 
 import torch
 
-from fuzzir.importers.torch import elementwise, image, indexing, network, reduction, shape
+from fuzzir.importers.torch import (
+    elementwise,
+    image,
+    indexing,
+    network,
+    reduction,
+    shape,
+    transformer,
+)
 from fuzzir.importers.torch.call import Rule, understood
 
 RULES: Mapping[str, Rule] = {
@@ -14,6 +22,7 @@ RULES: Mapping[str, Rule] = {
     **indexing.RULES,
     **reduction.RULES,
     **network.RULES,
+    **transformer.RULES,
     **image.RULES,
 }
 

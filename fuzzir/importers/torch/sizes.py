@@ -16,6 +16,7 @@ from fuzzir_compiler import ir
 from fuzzir_compiler.ir.ranges import same_size, size_max, size_min
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+OTHER_SIZES = "it was not exported for these sizes"
 _FOLDS: Mapping[str, Callable[[ir.Index, ir.Index], ir.Index]] = {
     "Add": operator.add,
     "Mul": operator.mul,
@@ -48,8 +49,11 @@ def size_names(tensors: Iterable[Any], original: Iterable[Any]) -> dict[Any, str
     for expression in expressions:
         for symbol in sorted(expression.free_symbols - names.keys(), key=str):
             names[symbol] = next(spare)
-    symbols = {symbol: type(symbol)(name) for symbol, name in names.items()}
-    return names | {each: str(each.xreplace(symbols)) for each in expressions}
+    return names | {each: _spelled(each, names) for each in expressions}
+
+
+def _spelled(expression: Any, names: Mapping[Any, str]) -> str:
+    return str(expression.xreplace({s: type(s)(names[s]) for s in expression.free_symbols}))
 
 
 def _dim_name(size: Any) -> str:
@@ -121,13 +125,21 @@ class Sizes:
             if allowed.lower > max(value, _UNCHECKED_MINIMUM):
                 raise UnsupportedError(f"{start} at least {allowed.lower}")
 
-    def is_false(self, condition: Any) -> bool:
-        """Whether the sizes alone break one of the program's assertions."""
-        if not isinstance(condition, torch.SymBool):
-            return False
-        expression = condition.node.expr
-        is_settled = expression.free_symbols <= self._values.keys()
-        return is_settled and not expression.xreplace(self._values)
+    def check_conditions(self, conditions: Iterable[Any], names: Mapping[Any, str]) -> None:
+        """Those on values are passed over, as are those that only keep a size from 0 and 1."""
+        for each in conditions:
+            is_settled = each.free_symbols <= self._values.keys()
+            if is_settled and not _only_excludes_0_or_1(each) and not each.xreplace(self._values):
+                raise UnsupportedError(f"{OTHER_SIZES}: it needs {_spelled(each, names)}")
+
+
+def _only_excludes_0_or_1(condition: Any) -> bool:
+    if not condition.is_Relational:
+        return False
+    relation = condition.canonical
+    return (relation.rel_op, relation.rhs) in [("!=", 0), ("!=", 1)] or (
+        relation.lhs.is_Symbol and (relation.rel_op, relation.rhs) in [(">=", 2), (">", 1)]
+    )
 
 
 def sizes_given(inputs: Iterable[ModelInput], given: Mapping[str, ir.Array]) -> dict[str, int]:
