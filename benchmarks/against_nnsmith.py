@@ -1,7 +1,9 @@
 """Cases per CPU second at 10 operators, in turns with NNSmith, over all processes of each.
 
 Start-up is left out on both sides, and so are our triage and NNSmith's writing of reports. Cases
-that the target declines cost us time and do not count. All that NNSmith runs do count.
+that the target declines, cases that are drawn again and the neighbours of findings all cost us
+time and do not count. All that NNSmith runs do count. A shared machine's speed can halve within
+minutes, so many short rounds say more than one long one.
 """
 
 import importlib.util
@@ -38,6 +40,7 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM
 class Turn(NamedTuple):
     cases: int
     cpu_seconds: float
+    remarks: str = ""
 
 
 def prepare(environment: Path) -> None:
@@ -80,7 +83,12 @@ def fuzzir_turn(flags: tuple[str, ...], seed: int, cases: int) -> Turn:
     summary = campaign(*flags, "--ops", OPERATORS, "--jobs", 1, "--seed", seed, "--cases", cases)
     cpu = summary["cpu_seconds"]
     checked = summary["cases"] - summary["verdicts"].get("unsupported", 0)
-    return Turn(checked, cpu["total"] - cpu["startup"] - cpu["triage"])
+    charged = cpu["total"] - cpu["startup"] - cpu["triage"]
+    parts = {account: cpu[account] for account in ("generate", "target", "judge")}
+    parts["other"] = charged - sum(parts.values())
+    shares = ", ".join(f"{name} {1000 * each / checked:.1f}" for name, each in parts.items())
+    unpaid = f"{summary['avoided_cases']} redraws and {summary['neighbour_cases']} neighbours"
+    return Turn(checked, charged, f"; ms a case: {shares}; with {unpaid}")
 
 
 def rate(*turns: Turn) -> float:
@@ -109,7 +117,8 @@ def main(rounds: int, seconds: float, cases: int, environment: Path) -> None:
     for seed in range(1, rounds + 1):
         for name, rival in rivals.items():
             turns[name].append(turn := rival(seed))
-            print(f"seed {seed}, {name}: {rate(turn):.1f} over {turn.cases} cases", flush=True)
+            figures = f"{rate(turn):.1f} over {turn.cases} cases{turn.remarks}"
+            print(f"seed {seed}, {name}: {figures}", flush=True)
     rates = {name: rate(*each) for name, each in turns.items()}
     print("\n| | cases a CPU second |\n|---|---|")
     print(*(f"| {name} | {each:.1f} |" for name, each in rates.items()), "", sep="\n")
