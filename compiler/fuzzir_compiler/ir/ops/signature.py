@@ -97,7 +97,7 @@ class Operator:
         """Which of `dtypes` a valid call is at."""
         for role, type_ in zip(self.operands, types, strict=False):
             if role not in self.operand_dtypes:
-                return (type_ if isinstance(type_, TensorType) else tensors_in(type_)[0]).dtype
+                return tensors_in(type_)[0].dtype
         return str(dict(call.attrs)["dtype"])
 
     def result_type(self, call: OpCall, types: Sequence[Type]) -> Type:
