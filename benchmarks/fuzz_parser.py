@@ -7,8 +7,10 @@ libFuzzer. A fault does not end the run, and the exit status is 1 if there was a
 """
 
 import contextlib
+import multiprocessing
 import random
 import re
+import shutil
 import sys
 import traceback
 from pathlib import Path
@@ -16,7 +18,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["fuzzir", "fuzzir_compiler"]):
-    from fuzzir import CaseError, format_case, parse_case
+    from fuzzir import CaseError, format_case, generate_case, parse_case
     from fuzzir_compiler import ir
 
 CORPORA = Path(__file__).parent.parent / "corpora"
@@ -24,6 +26,9 @@ LONGEST = 3000
 TEXTS = (path.read_text() for path in sorted(CORPORA.rglob("*.fzr")))
 # A note is only a string, and would take most of the mutations.
 SEEDS = [text[text.index("format = ") :] for text in TEXTS]
+# The corpora are reduced, and so have few calls, tuples and schedules.
+SEEDS += (format_case(generate_case(seed, ops=3)) for seed in range(150))
+SEEDS = [text for text in SEEDS if len(text) < LONGEST]
 
 # An operand, and a keyword with its value: one can take another's place and leave valid Python.
 OPERAND = re.compile(
@@ -114,12 +119,7 @@ def check(text: str) -> None:
     assert parse_case(format_case(case)) == case, "it prints as another case"
 
 
-def main() -> None:
-    folder = Path(sys.argv[1])
-    for name in ("inputs", "faults"):
-        (folder / name).mkdir(parents=True, exist_ok=True)
-    for number, text in enumerate(SEEDS):
-        (folder / "inputs" / f"seed-{number}").write_text(text)
+def fuzz(folder: Path, flags: list[str]) -> None:
     faults: set[str] = set()
 
     def run_one(data: bytes) -> None:
@@ -133,13 +133,25 @@ def main() -> None:
                 (folder / "faults" / f"{fault}.fzr").write_text(text)
                 print(f"fault: {fault}: {str(error)[:200]}", flush=True)
 
-    flags = [f"-max_len={LONGEST}", "-timeout=30", f"-artifact_prefix={folder}/faults/"]
-    arguments = [sys.argv[0], str(folder / "inputs"), *flags, *sys.argv[2:]]
-    atheris.Setup(arguments, run_one, custom_mutator=mutate)
-    try:
-        atheris.Fuzz()
-    except SystemExit as end:
-        sys.exit(end.code or bool(faults))
+    limits = [f"-max_len={LONGEST}", "-timeout=30", f"-artifact_prefix={folder}/faults/"]
+    atheris.Setup(
+        [sys.argv[0], str(folder / "inputs"), *limits, *flags], run_one, custom_mutator=mutate
+    )
+    atheris.Fuzz()
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    shutil.rmtree(folder / "faults", ignore_errors=True)
+    for name in ("inputs", "faults"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for number, text in enumerate(SEEDS):
+        (folder / "inputs" / f"seed-{number}").write_text(text)
+    # In a process of its own, since libFuzzer never returns.
+    child = multiprocessing.get_context("fork").Process(target=fuzz, args=(folder, sys.argv[2:]))
+    child.start()
+    child.join()
+    sys.exit(bool(child.exitcode) or any((folder / "faults").iterdir()))
 
 
 if __name__ == "__main__":

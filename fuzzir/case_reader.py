@@ -1,6 +1,8 @@
 """Reads `.fzr` files. They are parsed, and never executed."""
 
 import ast
+import gc
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -15,13 +17,16 @@ from fuzzir_compiler import Step, ir
 from fuzzir_compiler.ir.text import literals, source
 from fuzzir_compiler.ir.text.parser import read_module
 from fuzzir_compiler.ir.text.source import fail
+from fuzzir_compiler.ir.verifier.declarations import check_names
 from fuzzir_oracles.outcome import Kind
 
 FORMAT = 1
 MAX_INPUT_SETS = 64
 # Over all the inputs of a case, since each recipe is a few bytes of text.
 MAX_INPUT_ELEMENTS = 2 * ir.MAX_ELEMENTS
-_MAX_PASSES_OR_STEPS = 256
+_MAX_PASSES_OR_STEPS = 64
+# A loop that is split runs a whole number of rounds, however short it was.
+_MAX_FACTOR, _MAX_FACTORS = 2**12, 2**26
 
 _SETTINGS = ("format", "target", "expect", "open_bug", "passes", "options", "origin", "schedule")
 
@@ -44,6 +49,9 @@ def parse_case(text: str) -> Case:
 
 
 def _parse(text: str, name: str, folder: Path | None) -> Case:
+    # A syntax tree has no cycles, and the collector would search a large one again and again.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         statements, note = source.parse_documented_source(text)
         return _read_case(statements, note, folder)
@@ -51,6 +59,9 @@ def _parse(text: str, name: str, folder: Path | None) -> Case:
         raise CaseError(f"{name}:{error}") from None
     except Exhausted as error:
         raise CaseError(f"{name}:1:1: {error}") from None
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _read_case(statements: list[ast.stmt], note: str, folder: Path | None) -> Case:
@@ -75,9 +86,11 @@ def _read_case(statements: list[ast.stmt], note: str, folder: Path | None) -> Ca
     main = module.function.get(ir.ENTRY)
     if main is None or main.private:
         fail(statements[-1], f"the case has no public function {ir.ENTRY}")
+    place = next(node for node in functions if node.name == ir.ENTRY)
     if main.size_params or not all(isinstance(t, ir.TensorType) for t in main.param_types):
-        place = next(node for node in functions if node.name == ir.ENTRY)
         fail(place, f"{ir.ENTRY} may take only tensors")
+    for problem in check_names(param.name for param in main.params):
+        fail(place, problem)
     if not 1 <= len(input_calls) <= MAX_INPUT_SETS:
         fail(statements[-1], f"a case needs from 1 to {MAX_INPUT_SETS} calls of inputs(...)")
     inputs = read_inputs(input_calls, main, folder, MAX_INPUT_ELEMENTS)
@@ -129,7 +142,13 @@ def _read_setting(key: str, node: ast.expr, statement: ast.stmt) -> object:
         case "passes":
             return tuple(map(source.read_string, _few_items(node)))
         case "schedule":
-            return tuple(map(_read_step, _few_items(node)))
+            steps = tuple(map(_read_step, _few_items(node)))
+            factors = [max(step.factor, 1) for step in steps if step.primitive == "split"]
+            if max(factors, default=1) > _MAX_FACTOR or math.prod(factors) > _MAX_FACTORS:
+                fail(
+                    node, f"a split's factor may be {_MAX_FACTOR}, and all together {_MAX_FACTORS}"
+                )
+            return steps
         case "options" | "origin":
             if not isinstance(node, ast.Dict):
                 fail(node, 'expected a dict such as {"llvm_opt": 0}')
@@ -154,5 +173,5 @@ def _read_step(node: ast.expr) -> Step:
 
 
 def _read_option(node: ast.expr) -> OptionValue:
-    number = literals.read_number(node)
+    number = literals.read_plain_number(node)
     return source.read_string(node) if number is None else number

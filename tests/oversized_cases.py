@@ -108,7 +108,22 @@ OVERSIZED = {
         "expands",
     ),
     "growing tuple": (case(*["x = (x, x)"] * 40, "return x"), "a tuple may nest"),
-    "many passes": (case("return x", before=f"passes = {['CSE'] * 9999}\n"), "256 passes"),
+    "power of an index": (
+        with_kernel(f"for i in range({M}):", f"    b[0] = a[{'i * ' * 60}i // 2 % 2]"),
+        "too large to work out",
+    ),
+    "many passes": (case("return x", before=f"passes = {['CSE'] * 9999}\n"), "64 passes"),
+    "wide split": (case("return x", before=f"schedule = [split(factor={T})]\n"), "factor may be"),
+    "many splits": (
+        case("return x", before=f"schedule = [{'split(factor=8), ' * 9}]\n"),
+        "factor may",
+    ),
+    "far diagonal": (case(f"return R.tril(x, diagonal={2**64})", x=(2, 2)), "64 bits"),
+    "wide dilation": (
+        case(f"return R.max_pool1d(x, window=[3], dilation=[{2**62}])", x=(1, 1, 2)),
+        SHAPE,
+    ),
+    "groups of nothing": (case(f"return R.group_norm(x, groups={T})", x=(2, 0)), SHAPE),
     "long attribute": (case(f"return R.flip(x, axes={[0] * 9999})"), "4096 numbers"),
     "formatted string": (case("return x", before=f'f"{"{x}" * M}"\n'), "a plain string"),
     "deep brackets": (case(f"return {'(' * 9999}x{')' * 9999}"), "too many nested"),

@@ -59,6 +59,18 @@ def test_a_damaged_case_gets_one_line_or_still_reads_back(text):
     assert_refused_or_read_back(text)
 
 
+def test_a_case_with_nan_in_an_attribute_or_an_option_equals_itself():
+    text = case(
+        f"y: {tensor(2)} = R.leaky_relu(x, alpha=-nan)", "return y", before='origin = {"a": nan}\n'
+    )
+    assert parse_case(format_case(parse_case(text))) == parse_case(text)
+
+
+def test_inputs_need_parameters_of_distinct_names():
+    text = case("return x", x=(2,), y=(2,)).replace("y:", "x:")
+    assert outcome(text) == "<text>:3:1: x is defined more than once"
+
+
 @pytest.mark.parametrize("name", OVERSIZED)
 def test_an_oversized_case_is_refused_as_it_is_read(name):
     text, words = OVERSIZED[name]

@@ -55,18 +55,21 @@ def _attention(query: _Shape, key: _Shape, value: _Shape, **_: Any) -> _Footprin
     return [scores, [*query[:3], value[3]]], math.prod(scores) * (query[3] + value[3])
 
 
-def _pool(x: _Shape, *, window: _Shape, strides: _Shape, padding: _Shape, **_: Any) -> _Footprint:
+def _pool(
+    x: _Shape, *, window: _Shape, strides: _Shape, padding: _Shape, dilation: _Shape = (), **_: Any
+) -> _Footprint:
     padded = [size + 2 * pad for size, pad in zip(x[2:], padding, strict=True)]
     axes = zip(padded, window, strides, strict=True)
     positions = [max(size - width + step, 0) // step for size, width, step in axes]
     shapes: list[_Shape] = [[*x[:2], *positions], [*x[:2], *padded], [*positions, *window]]
+    shapes += ([width, gap] for width, gap in zip(window, dilation, strict=False))
     return shapes, math.prod(shapes[0]) * math.prod(window)
 
 
-def _convolution(x: _Shape, weight: _Shape, **moves: Any) -> _Footprint:
+def _convolution(x: _Shape, weight: _Shape, *, groups: int, **moves: Any) -> _Footprint:
     pooled, *rest = _pool(x, window=weight[2:], **moves)[0]
     result = [x[0], weight[0], *pooled[2:]]
-    return [result, *rest], math.prod(result) * math.prod(weight[1:])
+    return [result, [x[0], groups, *pooled[2:]], *rest], math.prod(result) * math.prod(weight[1:])
 
 
 _FOOTPRINTS: Mapping[str, Callable[..., _Footprint]] = {
@@ -84,6 +87,7 @@ _FOOTPRINTS: Mapping[str, Callable[..., _Footprint]] = {
     "concat": _concat,
     "matmul": _matmul,
     "attention": _attention,
+    "group_norm": lambda x, groups, **_: ([[x[0], groups]], 0),
     "resize2d": lambda x, size, method: ([[*x[:2], *size]], 0),
     **{f"conv{rank}d": _convolution for rank in (1, 2)},
     **{f"{kind}_pool{rank}d": _pool for kind in ("max", "avg") for rank in (1, 2)},

@@ -120,12 +120,14 @@ class _Machine:
         elif fits and (updates := as_fold(loop)) is not None:
             self._fold(*nested[0], updates, grid)
         else:
-            self._steps += extent
             for value in range(extent):
-                # After the first turn, which shows most defects.
-                if value and self._steps > _MAX_STEPS:
-                    raise TooLargeError(f"a kernel takes more than {_MAX_STEPS} steps in sequence")
+                before = self._steps
                 self.run(loop.body, grid.at(loop.variable, value), inside)
+                self._steps += 1
+                # The first turn tells what the others will take.
+                ahead = 0 if value else (self._steps - before) * (extent - 1)
+                if self._steps + ahead > _MAX_STEPS:
+                    raise TooLargeError(f"a kernel takes more than {_MAX_STEPS} steps in sequence")
 
     def _fold(
         self, loops: ir.Loops, block: ir.Block, updates: list[tuple[str, ir.Expr]], grid: _Grid

@@ -57,6 +57,12 @@ def read_number(node: ast.expr) -> bool | int | float | None:
     return None
 
 
+def read_plain_number(node: ast.expr) -> bool | int | float | None:
+    """For a setting or an attribute. Every NaN is one object, and so equal to itself in a tuple."""
+    number = read_number(node)
+    return number if number == number else math.nan
+
+
 def read_scalar(node: ast.expr, dtype: str) -> bool | int | float:
     number = read_number(node)
     if number is None:

@@ -12,7 +12,7 @@ from fuzzir_compiler.ir.module import Module, Namer
 from fuzzir_compiler.ir.ops import OPERATORS
 from fuzzir_compiler.ir.symbolic import Shape
 from fuzzir_compiler.ir.text import source
-from fuzzir_compiler.ir.text.literals import read_number, read_tensor
+from fuzzir_compiler.ir.text.literals import read_plain_number, read_tensor
 from fuzzir_compiler.ir.text.source import call_arguments, dotted, fail
 from fuzzir_compiler.ir.types import TensorType, TupleType, Type, tensors_in
 
@@ -61,7 +61,7 @@ def _read_attr(node: ast.expr) -> AttrValue:
         return tuple(None if _is_none(item) else source.read_index(item) for item in items)
     if isinstance(node, ast.Constant) and isinstance(node.value, str | None):
         return node.value
-    if (number := read_number(node)) is None:
+    if (number := read_plain_number(node)) is None:
         fail(node, "expected a number, a string, None or a list")
     return number
 
@@ -169,7 +169,10 @@ class _BodyReader:
         for keyword in node.keywords:
             key = keyword.arg or fail(keyword, "expected name=value")
             if key not in OPERATORS[name].optional:
-                attrs.append((key, _read_attr(keyword.value)))
+                attrs.append((key, attr := _read_attr(keyword.value)))
+                # Any but an element's value may be negated, or added to an index.
+                if isinstance(attr, int) and key != "value" and abs(attr) >= 2**62:
+                    fail(keyword, f"{key} must be below 2^62, to leave room in 64 bits")
             elif key in keywords:
                 fail(keyword, f"{key} is given twice")
             elif not _is_none(keyword.value):
