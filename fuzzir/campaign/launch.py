@@ -8,6 +8,7 @@ from functools import partial
 from fuzzir.campaign.coordinator import Coordinator, Display
 from fuzzir.campaign.driver import Driver
 from fuzzir.campaign.known import read_known
+from fuzzir.campaign.saved_state import checked_state
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.store import DATABASE, Store
 from fuzzir.campaign.summary import Earlier, Summary
@@ -38,6 +39,7 @@ def run_campaign(
         if resume and (settings.out / DATABASE).exists():
             store = stack.enter_context(Store(settings.out, resume=True))
         if store and store.state:
+            store.state = checked_state(store.state, str(settings.out / DATABASE))
             settings = _learnt(_resumed(settings, store, given))
         else:
             # Bad settings are refused before anything is written.

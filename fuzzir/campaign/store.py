@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from fuzzir.campaign.json_shapes import LARGEST, parse_json
-from fuzzir.campaign.saved_state import checked_state
 from fuzzir.errors import HarnessError, UsageError
 from fuzzir.files import Files, remove_whole, write_folder, write_whole
 
@@ -104,7 +103,7 @@ class Store(contextlib.ExitStack):
         state = {key: parse_json(text, f"{place}: {key}") for key, text in rows}
         if state.get("format", FORMAT) != FORMAT:
             raise UsageError(f"{place}: it is of a later fuzzir's format")
-        return checked_state(state, place) if state else {}
+        return state
 
     def _unwritten(self) -> dict[str, Files | None]:
         changes: dict[str, dict[str, bytes]] = {}

@@ -78,9 +78,7 @@ def test_an_oversized_case_is_refused_as_it_is_read(name):
         parse_case(text)
 
 
-@pytest.mark.parametrize(
-    "command", ["replay", "reduce", "exec --target reference", "exec --target onnxruntime"]
-)
+@pytest.mark.parametrize("command", ["replay", "reduce", "exec --target reference", "exec"])
 def test_no_command_runs_an_oversized_case(tmp_path, command):
     (path := tmp_path / "case.fzr").write_text(OVERSIZED["broadcast"][0])
     result = fuzzir(*command.split(), path)

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from fuzzir import UsageError
 from fuzzir.campaign.known import read_known
+from fuzzir.campaign.launch import run_campaign
 from fuzzir.campaign.merge import merge
-from fuzzir.campaign.store import Store
+from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.summary import read_summary
 from fuzzir.report.markdown import job_summary
 from support import ROOT, fuzzir
@@ -73,6 +74,10 @@ def test_a_bad_summary(tmp_path, text, words):
         read_summary(tmp_path)
 
 
+def resume(folder):
+    run_campaign(Settings(folder, 0), resume=True, given=(), started=0.0, display=None)
+
+
 def set_state(key, path, value):
     return f"UPDATE state SET json = json_set(json, '${path}', json('{value}')) WHERE key = '{key}'"
 
@@ -96,8 +101,8 @@ def set_state(key, path, value):
 )
 def test_a_damaged_database(folder, script, words):
     run_sql(folder, script)
-    with pytest.raises(UsageError, match=rf"campaign\.db: .*{words}"), Store(folder, resume=True):
-        pass
+    with pytest.raises(UsageError, match=rf"campaign\.db: .*{words}"):
+        resume(folder)
 
 
 def test_a_truncated_database_is_wrong_usage(folder):
@@ -115,5 +120,5 @@ def test_pipes_in_a_folder_are_not_waited_for(folder):
     assert {"case.fzr", "issue.md"} & set(os.listdir(out / "findings" / finding.name)) == {
         "case.fzr"
     }
-    with pytest.raises(UsageError, match="not a plain file"), Store(folder, resume=True):
-        pass
+    with pytest.raises(UsageError, match="not a plain file"):
+        resume(folder)

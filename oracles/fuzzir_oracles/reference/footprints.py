@@ -50,6 +50,10 @@ def _matmul(x: _Shape, y: _Shape) -> _Footprint:
     return [result], math.prod(result) * x[-1]
 
 
+def _group_norm(x: _Shape, *, groups: int, **_: Any) -> _Footprint:
+    return [[x[0], groups]], 0
+
+
 def _attention(query: _Shape, key: _Shape, value: _Shape, **_: Any) -> _Footprint:
     scores = [query[0], query[2], query[1], key[1]]
     return [scores, [*query[:3], value[3]]], math.prod(scores) * (query[3] + value[3])
@@ -87,7 +91,7 @@ _FOOTPRINTS: Mapping[str, Callable[..., _Footprint]] = {
     "concat": _concat,
     "matmul": _matmul,
     "attention": _attention,
-    "group_norm": lambda x, groups, **_: ([[x[0], groups]], 0),
+    "group_norm": _group_norm,
     "resize2d": lambda x, size, method: ([[*x[:2], *size]], 0),
     **{f"conv{rank}d": _convolution for rank in (1, 2)},
     **{f"{kind}_pool{rank}d": _pool for kind in ("max", "avg") for rank in (1, 2)},
