@@ -76,6 +76,9 @@ class ModelBuilder(ir.FunctionBuilder):
         return self._constants[data]
 
     def scalar(self, value: float, dtype: str) -> str:
+        least, greatest = ir.extremes(dtype)
+        if ir.is_integer(dtype) and isinstance(value, float) and not least <= value <= greatest:
+            raise UnsupportedError(f"{value} is not a value of {dtype}")
         with np.errstate(over="ignore"):
             return self.constant(np.asarray(value).astype(dtype))
 

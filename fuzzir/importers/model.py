@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from fuzzir.case import Case, Input
 from fuzzir.case_reader import MAX_INPUT_ELEMENTS
 from fuzzir.errors import UnsupportedError, UsageError
-from fuzzir.importers.builder import ModelBuilder, identifier
+from fuzzir.importers.builder import MAX_OPERATORS, ModelBuilder, identifier
 from fuzzir.importers.values import drawn_input, fitted
 from fuzzir_compiler import ir
 
@@ -87,8 +87,9 @@ def _case_of(model: Model, given: Mapping[str, ir.Array], settled: Mapping[str, 
     variables = {name: namer.fresh(identifier(name)) for name in names}
     choices = list(_size_choices(model, names, settled))
     note = f"imported from {model.name}"
+    builder = ModelBuilder({name: ir.var(variable) for name, variable in variables.items()}, given)
     try:
-        builder, main = _built(model, {n: ir.var(v) for n, v in variables.items()}, given)
+        main = _built(model, builder)
     except (UnsupportedError, ir.DiagnosticError) as error:
         if not names:
             raise
@@ -119,10 +120,8 @@ def _size_choices(
         yield {name: known.get(name, 1) for name in names}
 
 
-def _built(
-    model: Model, sizes: Mapping[str, ir.Index], given: Mapping[str, ir.Array]
-) -> tuple[ModelBuilder, ir.Function]:
-    builder, values = ModelBuilder(sizes, given), {}
+def _built(model: Model, builder: ModelBuilder) -> ir.Function:
+    sizes, values = builder.sizes, {}
     for each in model.inputs:
         shape = tuple(sizes[size] if isinstance(size, str) else size for size in each.shape)
         values[each.name] = builder.input(each.name, ir.TensorType(shape, each.dtype))
@@ -130,21 +129,25 @@ def _built(
         raise UnsupportedError("the model has no output")
     main = builder.main(outputs)
     ir.verify(ir.Module((main,)))
-    return builder, main
+    return main
 
 
 def _built_at_fixed_sizes(
     model: Model, choices: Sequence[dict[str, int]], given: Mapping[str, ir.Array]
 ) -> tuple[ModelBuilder, ir.Function, dict[str, int]]:
     causes: list[str] = []
+    room = MAX_OPERATORS
     for number, sizes in enumerate(choices, 1):
         # A cause that two choices share has nothing to do with the sizes in which they differ.
         if number < len(choices) and len(set(causes)) < len(causes):
             continue
+        builder = ModelBuilder(sizes, given)
         try:
-            builder, main = _built(model, sizes, given)
+            main = _built(model, builder)
         except (UnsupportedError, ir.DiagnosticError) as error:
             causes.append(str(error))
+            if (room := room - len(builder.body)) <= 0:  # So that a refusal comes quickly.
+                break
         else:
             if number == len(choices) or not _has_empty(main, {}):
                 return builder, main, sizes

@@ -10,6 +10,9 @@ from fuzzir.importers.composites.elementwise import widened
 from fuzzir.importers.composites.shape import fixed, padded, sliced, swapped
 from fuzzir_compiler import ir
 
+# Where the IR has no operator, each place in a window takes operators of its own.
+_MOST_TAPS = 256
+
 
 @dataclass(frozen=True)
 class Window:
@@ -194,6 +197,8 @@ def _reaching(x: ir.TensorType, window: Window, ceil: bool) -> Window:
 
 def _taps(b: ModelBuilder, x: str, window: Window, axis: int) -> Iterator[str]:
     """For each place in the window along a spatial axis, what it reads at every position."""
+    if window.sizes[axis] > _MOST_TAPS:
+        raise UnsupportedError(f"such a window may be at most {_MOST_TAPS} wide")
     span = window.spans[axis]
     for offset in range(0, span, window.dilation[axis]):
         yield sliced(b, x, axis + 2, offset, offset + 1 - span or None, window.strides[axis])

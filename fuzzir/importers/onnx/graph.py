@@ -141,7 +141,7 @@ class Translator:
     ) -> str | Sequence[str] | None:
         named = {k: self._python(a) for k, a in attributes.items() if k in _parameters(rule)}
         try:
-            inspect.signature(rule).bind(node, *operands, **named)
+            _signature(rule).bind(node, *operands, **named)
         except TypeError:
             raise UnsupportedError(f"this form, with {len(operands)} operands, is new") from None
         try:
@@ -208,10 +208,13 @@ class Translator:
         return tuple(value) if isinstance(value, list) else value
 
 
+_signature = functools.cache(inspect.signature)
+
+
 @functools.cache
 def _parameters(rule: Rule) -> frozenset[str]:
     """The attributes that it reads. Only `axes` may also come as an operand."""
-    parameters = inspect.signature(rule).parameters.values()
+    parameters = _signature(rule).parameters.values()
     return frozenset(p.name for p in parameters if p.kind == p.KEYWORD_ONLY or p.name == "axes")
 
 

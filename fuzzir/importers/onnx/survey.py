@@ -11,7 +11,7 @@ from fuzzir.importers.onnx.rules import RULES
 from fuzzir.importers.onnx.tensors import quoted
 
 # With functions written out at each call.
-MAX_NODES = 50_000
+MAX_NODES = 20_000
 MAX_REPEATED_BYTES = 2**24
 MAX_DEPTH = 16
 _MOST_NAMED = 200

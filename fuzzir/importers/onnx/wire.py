@@ -12,7 +12,8 @@ import onnx
 
 from fuzzir.errors import UnsupportedError
 
-MAX_FILE_BYTES = 2**30
+# A little more than the most float32 weights that a case may hold.
+MAX_FILE_BYTES = 600_000_000
 MAX_FIELDS = 1_000_000
 MAX_NESTING = 64
 MAX_NAME_BYTES = 4096

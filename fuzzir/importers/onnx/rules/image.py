@@ -41,6 +41,11 @@ def _over(n: Node, x: str, window: Window, auto_pad: str) -> Window:
     return _shared(window, totals, auto_pad)
 
 
+def _gaps(auto_pad: str) -> UnsupportedError:
+    """The standard's padding is then negative, and runtimes disagree on what that means."""
+    return UnsupportedError(f"attribute {auto_pad} with gaps between windows is not supported")
+
+
 def _taps(n: Node, weight: str, kernel_shape: _Ints) -> _Ints:
     taps = tuple(map(fixed, n.shape(weight)[2:]))
     if kernel_shape and kernel_shape != taps:
@@ -90,6 +95,8 @@ def _transposed_convolution(
         if output_shape:
             axes = zip(totals, n.shape(x)[2:], window.strides, output_shape, strict=True)
             totals = [total + fixed(size) * step - wanted for total, size, step, wanted in axes]
+        if min(totals) < 0 and auto_pad.startswith("SAME"):
+            raise _gaps(auto_pad)
         # A result that is longer than the windows reach grows at its end.
         extra = [more - min(total, 0) for more, total in zip(extra, totals, strict=True)]
         window = _shared(window, [max(total, 0) for total in totals], auto_pad)
@@ -115,6 +122,11 @@ def _pool(
     if ceil and auto_pad == "VALID":  # The standard's formula and its runtimes disagree.
         raise UnsupportedError("attribute ceil_mode=1 with auto_pad='VALID' is not supported")
     window = _over(n, x, _window(kernel_shape, strides, pads, dilations, auto_pad), auto_pad)
+    axes = zip(window.over(b.tensor(x)), window.strides, window.spans, strict=True)
+    if auto_pad.startswith("SAME") and any(
+        step > span + 1 and (fixed(size) - 1) % step > span for size, step, span in axes
+    ):
+        raise _gaps(auto_pad)
     if kind == "max":
         return image.max_pool(b, x, window, ceil=ceil)
     if kind == "mean":
