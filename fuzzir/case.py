@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from fuzzir import splitmix
-from fuzzir_compiler import Step, ir
+from fuzzir_compiler import ScheduleStep, ir
 
 OptionValue: TypeAlias = bool | int | float | str
 
@@ -49,7 +49,7 @@ class Case:
     options: tuple[tuple[str, OptionValue], ...] = ()
     expect: Literal["pass", "accept", "refuse"] = "pass"
     note: str = ""
-    schedule: tuple[Step, ...] = ()
+    schedule: tuple[ScheduleStep, ...] = ()
     # The kind of failure that it is known to meet until the target is mended.
     open_bug: str = ""
     # Where a corpus case came from.

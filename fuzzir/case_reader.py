@@ -13,7 +13,7 @@ from fuzzir.case_size import OversizeError, check_size
 from fuzzir.effort import Exhausted, bounded_effort
 from fuzzir.errors import CaseError, UsageError
 from fuzzir.files import read_text
-from fuzzir_compiler import Step, ir
+from fuzzir_compiler import ScheduleStep, ir
 from fuzzir_compiler.ir.text import literals, source
 from fuzzir_compiler.ir.text.parser import read_module
 from fuzzir_compiler.ir.text.source import fail
@@ -165,11 +165,13 @@ def _few_items(node: ast.expr) -> list[ast.expr]:
     return items
 
 
-def _read_step(node: ast.expr) -> Step:
+def _read_step(node: ast.expr) -> ScheduleStep:
     if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name):
         fail(node, "expected a step such as split(block=0, loop=1, factor=4)")
-    given = source.call_arguments(node, (), Step._fields[1:])
-    return Step(node.func.id, **{key: source.read_int(value) for key, value in given.items()})
+    given = source.call_arguments(node, (), ScheduleStep._fields[1:])
+    return ScheduleStep(
+        node.func.id, **{key: source.read_int(value) for key, value in given.items()}
+    )
 
 
 def _read_option(node: ast.expr) -> OptionValue:

@@ -12,7 +12,7 @@ import numpy as np
 from fuzzir.case import Case, Input, OptionValue, Uniform
 from fuzzir.case_reader import FORMAT
 from fuzzir.files import write_whole
-from fuzzir_compiler import Step, ir
+from fuzzir_compiler import ScheduleStep, ir
 from fuzzir_compiler.ir.text.literals import format_elements, format_tuple
 from fuzzir_compiler.ir.text.printer import format_string
 
@@ -87,7 +87,7 @@ def _format(case: Case, files: Mapping[Input, str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _step(step: Step) -> str:
+def _step(step: ScheduleStep) -> str:
     factor = f", factor={step.factor}" * (step.factor != 1)
     return f"{step.primitive}(block={step.block}, loop={step.loop}{factor})"
 

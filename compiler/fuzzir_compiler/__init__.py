@@ -5,7 +5,7 @@ The names below are its public API. docs/compiler.md shows them in use.
 
 from fuzzir_compiler.backend.memory import GuardedMemory
 from fuzzir_compiler.backend.runtime import Executable
-from fuzzir_compiler.context import Options, Step
+from fuzzir_compiler.context import Options, ScheduleStep
 from fuzzir_compiler.errors import ArgumentError, SettingsError, UnsupportedError
 from fuzzir_compiler.ir import (
     DiagnosticError,
@@ -32,8 +32,8 @@ __all__ = [
     "Module",
     "Options",
     "ParseError",
+    "ScheduleStep",
     "SettingsError",
-    "Step",
     "TensorType",
     "TupleType",
     "UnsupportedError",

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple, Self, TypeAlias
 from fuzzir_compiler.errors import SettingsError
 from fuzzir_compiler.ir.text.source import unknown
 
+# Functions by name. A pass calls `rules["name"]` where it could call the function itself, so that
+# a seeded fault can take its place. A file's `RULES` are its rewrites or lowerings, and its `STEPS`
+# are the other parts of it that can be replaced. `pipeline.RULES` gathers them all.
 Rules: TypeAlias = Mapping[str, Callable[..., Any]]
 
 _CHOICES: Mapping[str, tuple[object, ...]] = {
@@ -48,7 +51,7 @@ class Options:
         return cls(**values)
 
 
-class Step(NamedTuple):
+class ScheduleStep(NamedTuple):
     """One step of a schedule: a primitive, and where to start looking for a legal place for it.
 
     `block` counts through all kernels, and `loop` through that block's loops. Both wrap around, so
@@ -65,6 +68,6 @@ class Step(NamedTuple):
 class Context:
     options: Options
     rules: Rules
-    schedule: Sequence[Step] = ()
+    schedule: Sequence[ScheduleStep] = ()
     # Hears the name of each rewrite rule and schedule primitive as it takes effect.
     fire: Callable[[str], None] = lambda name: None

@@ -1,4 +1,4 @@
-"""Failures past the front door. Refused input is a `DiagnosticError` or a `ParseError` instead."""
+"""The compiler's errors, but for those that refuse a module, which are in `ir/errors.py`."""
 
 
 class SettingsError(ValueError):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from fuzzir_compiler import ir, legalize
 from fuzzir_compiler.backend import emit
 from fuzzir_compiler.backend.runtime import Executable
-from fuzzir_compiler.context import Context, Options, Rules, Step
+from fuzzir_compiler.context import Context, Options, Rules, ScheduleStep
 from fuzzir_compiler.errors import InvalidIRError, RoundTripError, SettingsError
 from fuzzir_compiler.graph import (
     combine_matmuls,
@@ -31,7 +31,7 @@ from fuzzir_compiler.kernel import derivatives, simplify_indices
 from fuzzir_compiler.kernel.compact_buffers import compact_buffers
 from fuzzir_compiler.legalize.legalize_ops import legalize_ops
 from fuzzir_compiler.schedule import steps
-from fuzzir_compiler.schedule.default import WAYS, default_schedule
+from fuzzir_compiler.schedule.default import STRATEGIES, default_schedule
 
 # In their default order. `check_passes` says which other orders are legal.
 PASSES: Mapping[str, Callable[[ir.Module, Context], ir.Module]] = {
@@ -70,6 +70,7 @@ _REWRITES: Rules = {
     **simplify_indices.RULES,
     **steps.RULES,
 }
+# Everything that a seeded fault may replace.
 RULES: Rules = {
     **PASSES,
     **CHECKS,
@@ -79,7 +80,7 @@ RULES: Rules = {
     **remove_unused.STEPS,
     **cse.STEPS,
     **fold_constants.STEPS,
-    **rewrite_reshape.RULES,
+    **rewrite_reshape.STEPS,
     **combine_matmuls.STEPS,
     **fuse_ops.STEPS,
     **fuse_tir.STEPS,
@@ -94,7 +95,7 @@ RULES: Rules = {
 # Every name that `on_rule` can hear.
 COUNTED_RULES = (
     *_REWRITES,
-    *WAYS,
+    *STRATEGIES,
     *(DIFFERENTIATE, remove_unused.DROP_OUTPUT, remove_unused.DROP_PARAMETER),
     *(INLINE, cse.MERGE, fold_constants.FOLD),
     *(combine_matmuls.COMBINE, plan_memory.REUSE, plan_memory.IN_PLACE),
@@ -113,7 +114,7 @@ def run_passes(
     passes: Sequence[str] = DEFAULT_PASSES,
     options: Options = _DEFAULTS,
     *,
-    schedule: Sequence[Step] = (),
+    schedule: Sequence[ScheduleStep] = (),
     rules: Rules = RULES,
     on_stage: Callable[[str], None] = _ignore,
     on_rule: Callable[[str], None] = _ignore,
@@ -146,11 +147,12 @@ def compile_module(
     passes: Sequence[str] = DEFAULT_PASSES,
     options: Options = _DEFAULTS,
     *,
-    schedule: Sequence[Step] = (),
+    schedule: Sequence[ScheduleStep] = (),
     rules: Rules = RULES,
     on_stage: Callable[[str], None] = _ignore,
     on_rule: Callable[[str], None] = _ignore,
 ) -> Executable:
+    """As `run_passes`, and then native code. The passes must lower every operator."""
     check_passes(module, passes, schedule)
     lowered = run_passes(
         module, passes, options, schedule=schedule, rules=rules, on_stage=on_stage, on_rule=on_rule
@@ -161,21 +163,25 @@ def compile_module(
 
 def completed(module: ir.Module, passes: Sequence[str]) -> tuple[str, ...]:
     """Those passes, and any others that the module needs to reach native code."""
-    first = [GRADIENT] * (module.has_gradients() and GRADIENT not in passes)
+    first = [GRADIENT] if module.has_gradients() and GRADIENT not in passes else []
     has_operators = module.has_gradients() or set(module.operators()) - {"call_tir"}
-    lowering = [LEGALIZE] * (bool(has_operators) and LEGALIZE not in passes)
+    lowering = [LEGALIZE] if has_operators and LEGALIZE not in passes else []
     end = passes.index(PLAN_MEMORY) if PLAN_MEMORY in passes else len(passes)
     return (*first, *passes[:end], *lowering, *passes[end:])
 
 
-def check_passes(module: ir.Module, passes: Sequence[str], schedule: Sequence[Step] = ()) -> None:
+def check_passes(
+    module: ir.Module, passes: Sequence[str], schedule: Sequence[ScheduleStep] = ()
+) -> None:
     """Raise `SettingsError` unless these passes can take the module to native code."""
     _check_order(module, passes, schedule)
-    for name in sorted(set(completed(module, passes)) - set(passes)):
-        raise SettingsError(f"the passes must include {name} for this module")
+    if missing := set(completed(module, passes)) - set(passes):
+        raise SettingsError(f"the passes must include {min(missing)} for this module")
 
 
-def _check_order(module: ir.Module, passes: Sequence[str], schedule: Sequence[Step]) -> None:
+def _check_order(
+    module: ir.Module, passes: Sequence[str], schedule: Sequence[ScheduleStep]
+) -> None:
     for name in passes:
         if name not in PASSES:
             raise SettingsError(unknown("pass", name, PASSES))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fuzzir.case import Case, OptionValue
 from fuzzir.generate.draw import Draw
-from fuzzir_compiler import Step, ir
+from fuzzir_compiler import ScheduleStep, ir
 from fuzzir_compiler.pipeline import DEFAULT_PASSES, GRADIENT, LEGALIZE, PLAN_MEMORY, completed
 from fuzzir_compiler.schedule.steps import PRIMITIVES
 
@@ -39,7 +39,7 @@ def with_settings(draw: Draw, case: Case) -> Case:
     # Verifying after every pass costs a sixth of a case. A failing case gets it in triage.
     if draw.chance(0.75):
         options["verify_each"] = False
-    schedule: tuple[Step, ...] = ()
+    schedule: tuple[ScheduleStep, ...] = ()
     # Tails and bounds are hardest where kernels are irregular, or sizes unknown.
     is_hard = case.module.kernels or ir.size_variables(*case.module.main.param_types)
     if draw.chance(0.3 if is_hard else 0.12):
@@ -49,9 +49,9 @@ def with_settings(draw: Draw, case: Case) -> Case:
     )
 
 
-def draw_schedule(draw: Draw, most_steps: int = 6) -> tuple[Step, ...]:
+def draw_schedule(draw: Draw, most_steps: int = 6) -> tuple[ScheduleStep, ...]:
     """Steps mostly stay near one block, so that each builds on the one before."""
-    steps: list[Step] = []
+    steps: list[ScheduleStep] = []
     block = 0
     for _ in range(draw.integer(1, most_steps)):
         block = draw.integer(0, 23) if not steps or draw.chance(0.3) else block
@@ -60,7 +60,7 @@ def draw_schedule(draw: Draw, most_steps: int = 6) -> tuple[Step, ...]:
     return tuple(steps)
 
 
-def _draw_recipe(draw: Draw) -> tuple[Step, ...]:
+def _draw_recipe(draw: Draw) -> tuple[ScheduleStep, ...]:
     """The same few steps for several blocks in a row, as an automatic scheduler takes them."""
     recipe, first, loop = draw.choice(_RECIPES), draw.integer(0, 11), draw.choice((-1, -1, 0, 1))
     return tuple(
@@ -70,10 +70,10 @@ def _draw_recipe(draw: Draw) -> tuple[Step, ...]:
     )
 
 
-def _draw_step(draw: Draw, primitive: str, block: int, loop: int) -> Step:
+def _draw_step(draw: Draw, primitive: str, block: int, loop: int) -> ScheduleStep:
     factor = draw.choice((2, 3, 4, 4, 5, 6, 8)) if primitive in ("split", "reorder") else 1
     # One below a number that many counts divide is the last, however many loops there are.
-    return Step(primitive, block, loop % 60, factor)
+    return ScheduleStep(primitive, block, loop % 60, factor)
 
 
 def _draw_passes(draw: Draw, module: ir.Module) -> tuple[str, ...] | None:

@@ -130,6 +130,7 @@ class Bounded:
         return not np.count_nonzero(wide & (widths >= np.abs(self.lo) / 100))
 
     def contains(self, values: Array, *, signed_zeros: bool = True) -> Array:
+        """For each element, whether that value is a right result."""
         with np.errstate(invalid="ignore"):  # Widening a signalling NaN warns.
             actual = Bounded.exactly(values).lo
         inside = (self.lo <= actual) & (actual <= self.hi)

@@ -19,9 +19,9 @@ class Contract:
     # The dtype in which operators on 16-bit floats accumulate and work out compound formulas.
     # "own" is the operands' dtype.
     half_accumulator: str = "float32"
-    # Operators that may keep their partial results in 16 bits, whatever that says.
+    # Operators that may keep their partial results in 16 bits, despite `half_accumulator`.
     half_partials: frozenset[str] = frozenset()
-    # Further error, in the 16-bit float's own ulps, where such a formula rounds on the way.
+    # Further error, in the 16-bit float's own ulps, where a compound formula rounds on the way.
     half_formula_ulps: float = 0.0
     # Whether attention on 16-bit floats rounds its weights to 16 bits before they meet the values.
     half_attention_weights: bool = False

@@ -2,7 +2,7 @@
 
 
 class NoResultError(Exception):
-    """The base of the three below, and itself for what the reference does not cover."""
+    """The base of the errors below. It is raised itself for what the reference does not cover."""
 
 
 class InvalidModuleError(NoResultError):

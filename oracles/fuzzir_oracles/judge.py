@@ -70,7 +70,7 @@ class Verdict:
 
     @property
     def is_clean(self) -> bool:
-        """Empty outputs of the right types are all that some cases can ask for."""
+        """A pass, or a case whose outputs are all empty, and of the right types."""
         return self.status == Status.PASS or (self.reason == _UNBOUNDED and not self.elements)
 
 
@@ -168,7 +168,7 @@ def _type_of(value: Tree | Result) -> ir.Type:
 
 @functools.cache
 def _spelled(dtype: object) -> str:
-    """NumPy works it out in Python each time."""
+    """Cached, since NumPy is slow to spell a dtype."""
     return str(dtype)
 
 

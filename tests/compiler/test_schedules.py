@@ -3,7 +3,7 @@ import re
 import pytest
 
 import fuzzir_compiler as compiler
-from fuzzir_compiler import Step
+from fuzzir_compiler import ScheduleStep
 from fuzzir_compiler.errors import ScheduleError
 from fuzzir_compiler.pipeline import RULES
 from fuzzir_compiler.schedule import loops, stages
@@ -48,7 +48,7 @@ SCAN = (
 STEPS = {
     "split": (
         MAP,
-        Step("split", 0, 1, 2),
+        ScheduleStep("split", 0, 1, 2),
         """
 for i, j_o, j_i in T.grid(3, 3, 2):
     with T.block("out", spatial=[i, j_o, j_i], where=[2 * j_o + j_i < 5]):
@@ -57,12 +57,12 @@ for i, j_o, j_i in T.grid(3, 3, 2):
     ),
     "fuse": (
         MAP,
-        Step("fuse"),
+        ScheduleStep("fuse"),
         "for fused in range(15):\n    out[fused // 5, fused % 5] = x[fused // 5, 4 - fused % 5]",
     ),
     "reorder": (
         MAP,
-        Step("reorder"),
+        ScheduleStep("reorder"),
         """
 for j, i in T.grid(5, 3):
     with T.block("out", spatial=[i, j]):
@@ -71,18 +71,18 @@ for j, i in T.grid(5, 3):
     ),
     "vectorize": (
         MAP,
-        Step("vectorize"),
+        ScheduleStep("vectorize"),
         "for i in range(3):\n    for j in T.vectorized(5):\n        out[i, j] = x[i, 4 - j]",
     ),
     "unroll": (
         MAP,
-        Step("unroll"),
+        ScheduleStep("unroll"),
         "for i in T.unroll(3):\n    for j in range(5):\n        out[i, j] = x[i, 4 - j]",
     ),
-    "inline": (TWO_MAPS, Step("inline"), MAP.replace("= x", "= -x")),
+    "inline": (TWO_MAPS, ScheduleStep("inline"), MAP.replace("= x", "= -x")),
     "compute_at": (
         TWO_MAPS,
-        Step("compute_at"),
+        ScheduleStep("compute_at"),
         """
 tmp = T.alloc_buffer((3, 5), "float32")
 for i in range(3):
@@ -94,7 +94,7 @@ for i in range(3):
     ),
     "rfactor": (
         SUM + SPREAD,
-        Step("rfactor", 0, 1),
+        ScheduleStep("rfactor", 0, 1),
         """
 sums = T.alloc_buffer((), "float32")
 sums_part = T.alloc_buffer((5,), "float32")
@@ -166,7 +166,7 @@ def test_a_vector_tail_neither_overruns_nor_divides_by_zero(level):
         def main(x: R.Tensor((n,), "int32"), y: R.Tensor((n,), "int32")):
             return R.floor_mod(x, y)
     """)
-    schedule = [Step("split", 0, 0, 4), Step("vectorize")]
+    schedule = [ScheduleStep("split", 0, 0, 4), ScheduleStep("vectorize")]
     executable = compiler.compile_module(
         division, options=compiler.Options(llvm_opt=level), schedule=schedule
     )
@@ -205,7 +205,7 @@ def test_a_symbolic_split_is_guarded_unless_every_round_is_full(extent, is_guard
         def main(x: R.Tensor((n,), "float32")):
             return R.full(shape=[{extent}], value=1.0, dtype="float32")
     """)
-    passes, schedule = ["LegalizeOps", "ApplySchedule"], [Step("split", 0, 0, 4)]
+    passes, schedule = ["LegalizeOps", "ApplySchedule"], [ScheduleStep("split", 0, 0, 4)]
     options = compiler.Options(llvm_opt=0, verify_each=True)
     executable = compiler.compile_module(program, passes, options, schedule=schedule)
     text = compiler.format_module(executable.module)

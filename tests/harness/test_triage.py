@@ -14,7 +14,7 @@ from fuzzir.sandbox import Limits
 from fuzzir.targets.mini import MiniTarget
 from fuzzir.triage.finding import Finding, triage
 from fuzzir.triage.reducer import Reducer
-from fuzzir_compiler import Step, ir, pipeline
+from fuzzir_compiler import ScheduleStep, ir, pipeline
 from fuzzir_compiler.backend import instructions
 from fuzzir_oracles import Kind, Status
 from support import FOUNDING, case_of, ramp
@@ -179,10 +179,18 @@ def test_a_schedule_shrinks_to_the_steps_that_matter():
         shorter = replace(loop, extent=loop.extent // factor * factor)
         schedule.commit([(loop, [shorter])])
 
-    steps = Step("unroll", 3, 1), Step("split", 7, 2, 5), Step("reorder", 2), Step("vectorize", 4)
+    steps = (
+        ScheduleStep("unroll", 3, 1),
+        ScheduleStep("split", 7, 2, 5),
+        ScheduleStep("reorder", 2),
+        ScheduleStep("vectorize", 4),
+    )
     with planted({"schedule.split": split_without_its_tail}) as checker:
         reducer = reduced(checker, case_of(TWO_OPERATORS, ramp(3, 4), schedule=steps))
-    assert (reducer.blame, reducer.case.schedule) == ("ApplySchedule", (Step("split", 0, 0, 2),))
+    assert (reducer.blame, reducer.case.schedule) == (
+        "ApplySchedule",
+        (ScheduleStep("split", 0, 0, 2),),
+    )
 
 
 def test_a_marginal_mismatch_is_made_plain():

@@ -179,7 +179,7 @@ class _Emitter:
         return offset
 
     def _address(self, access: ir.Load | ir.Store) -> str:
-        """In vector code, one for each lane."""
+        """In vector code, a vector with an address for each lane."""
         code, buffer = self._code, self._buffers[access.buffer]
         # The operands of an elementwise operation mostly share one offset.
         place = access.indices, buffer.shape[1:], code.lanes, code.mask, code.label
@@ -308,7 +308,7 @@ class _Emitter:
         return self._select(expr)
 
     def _side(self, expr: ir.Expr) -> str:
-        """It may not run, so what it loads is of no use afterwards."""
+        """One side of a select. It may not run, so what it loads is of no use afterwards."""
         before, self._loaded = self._loaded, dict(self._loaded)
         value = self._expr(expr)
         self._loaded = before

@@ -79,6 +79,7 @@ class Instructions:
         return register
 
     def pure(self, instruction: str) -> str:
+        """As `emit`, but an equal instruction that has already run is used again."""
         if (register := self._available.get(instruction)) is None:
             register = self._available[instruction] = self.emit(instruction)
         return register
@@ -98,7 +99,8 @@ class Instructions:
 
     @contextmanager
     def mode(self, lanes: int, mask: str) -> Iterator[None]:
-        earlier, (self.lanes, self.mask) = (self.lanes, self.mask), (lanes, mask)
+        earlier = self.lanes, self.mask
+        self.lanes, self.mask = lanes, mask
         yield
         self.lanes, self.mask = earlier
 
@@ -107,9 +109,8 @@ class Instructions:
 
     def mangled(self, dtype: str) -> str:
         """The type as it is spelt in an intrinsic's name."""
-        return f"v{self.lanes}" * bool(self.lanes) + _MANGLED.get(
-            _REGISTERS[dtype], _REGISTERS[dtype]
-        )
+        scalar = _MANGLED.get(_REGISTERS[dtype], _REGISTERS[dtype])
+        return f"v{self.lanes}{scalar}" if self.lanes else scalar
 
     def call(self, name: str, result: str, *args: tuple[str, str]) -> str:
         """The text of a call. Each argument is a type and a value."""

@@ -39,7 +39,7 @@ class Memory:
         return array.ctypes.data
 
     def before_kernel(self, kernel: str) -> None:
-        """Hears of each call."""
+        """Called just before each kernel runs."""
 
     def after_kernel(self, kernel: str, addresses: Sequence[int]) -> None:
         """`addresses` are those of the call's buffers."""

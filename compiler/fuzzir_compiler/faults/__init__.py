@@ -25,8 +25,8 @@ FAULTS: Mapping[str, Fault] = {
 def rules_with(names: Iterable[str]) -> Rules:
     """The pipeline's table with those faults in it, for `compile_module(rules=...)`."""
     chosen = set(names)
-    for name in sorted(chosen - FAULTS.keys()):
-        raise SettingsError(unknown("fault", name, FAULTS))
+    if misspelt := chosen - FAULTS.keys():
+        raise SettingsError(unknown("fault", min(misspelt), FAULTS))
     by_rule: dict[str, list[Fault]] = {}
     for fault in (each for each in FAULTS.values() if each.name in chosen):
         by_rule.setdefault(fault.rule, []).append(fault)

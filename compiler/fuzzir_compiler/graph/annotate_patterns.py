@@ -1,4 +1,9 @@
-"""AnnotateTIROpPattern: work out from its loads and stores how each kernel can be fused."""
+"""AnnotateTIROpPattern: work out from its loads and stores how each kernel can be fused.
+
+A kernel is opaque unless it has one output, and each store is at plain loop variables. Without a
+reduction, it takes the hardest pattern among its loads: at the store's index, at some of its axes
+in order, or anywhere else. With one, what counts is whether an input is read for many outputs.
+"""
 
 from dataclasses import replace
 
@@ -46,6 +51,7 @@ def _is_point(indices: ir.Shape) -> bool:
 def _map_pattern(store: ir.Store, read: ir.Shape) -> Pattern:
     if read == store.indices:
         return Pattern.ELEMENTWISE
+    # `in` uses up the iterator, so this asks for a subsequence.
     written = iter(store.indices)
     in_order = all(index in written for index in read if index != 0)
     return Pattern.BROADCAST if in_order else Pattern.INJECTIVE

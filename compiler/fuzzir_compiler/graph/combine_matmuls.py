@@ -64,10 +64,8 @@ def _function(function: ir.Function, context: Context) -> ir.Function:
         cuts = {"sections": list(itertools.accumulate(widths))[:-1], "axis": -1}
         parts = bind(made, ir.op_call("split", [product], cuts))
         for index, binding in enumerate(group):
-            changed[binding.name] = [
-                *made * (index == 0),
-                replace(binding, value=ir.GetItem((parts,), index)),
-            ]
+            changed[binding.name] = [replace(binding, value=ir.GetItem((parts,), index))]
+        changed[group[0].name] = made + changed[group[0].name]
         context.fire(COMBINE)
     constants_first = sorted(function.body, key=lambda b: not isinstance(b.value, ir.Constant))
     return replace(

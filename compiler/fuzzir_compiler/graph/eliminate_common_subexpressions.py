@@ -1,4 +1,7 @@
-"""EliminateCommonSubexpressions: a value that is bound again reads the first binding instead."""
+"""EliminateCommonSubexpressions: a value that is bound again reads the first binding instead.
+
+One walk keys each binding by its value and type. Arguments are renamed first, so chains merge too.
+"""
 
 from dataclasses import replace
 

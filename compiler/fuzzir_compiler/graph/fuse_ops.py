@@ -125,9 +125,8 @@ def _fuses_forward(source: Pattern, path: Pattern, between: Pattern, sink: Patte
 
 
 def _fuses_injective(source: Pattern, path: Pattern, between: Pattern, sink: Pattern) -> bool:
-    return (source <= Pattern.INJECTIVE or source == Pattern.TUPLE) and max(
-        path, between, sink
-    ) <= Pattern.INJECTIVE
+    is_injective = source <= Pattern.INJECTIVE or source == Pattern.TUPLE
+    return is_injective and max(path, between, sink) <= Pattern.INJECTIVE
 
 
 def _try_merge(source: _Node, sink: _Node, rule: _Rule, context: Context) -> None:

@@ -50,16 +50,14 @@ def gradient(module: ir.Module, context: Context) -> ir.Module:
 
 
 class _Walker:
+    """Makes one gradient function: the forward body, then an adjoint call for each kernel."""
+
     def __init__(
         self, forward: ir.Function, kernels: dict[str, ir.Kernel], names: ir.Namer, context: Context
     ) -> None:
         self.adjoints: list[ir.Kernel] = []
-        self._forward, self._kernels, self._globals, self._context = (
-            forward,
-            kernels,
-            names,
-            context,
-        )
+        self._forward, self._kernels = forward, kernels
+        self._globals, self._context = names, context
         self._types = forward.types()
         self._names = ir.Namer(self._types)
         self._body = list(forward.body)

@@ -1,4 +1,8 @@
-"""InlineFunctions: put a callee's bindings in the place of its call. Primitive ones stay groups."""
+"""InlineFunctions: put a callee's bindings in the place of its call. Primitive ones stay groups.
+
+The bindings get fresh names and the caller's sizes, and are then searched for calls in turn. A
+private function goes once its last call has.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

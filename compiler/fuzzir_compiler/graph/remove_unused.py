@@ -1,4 +1,8 @@
-"""RemoveUnusedParameters and RemoveUnusedOutputs: trim private functions to what is used."""
+"""RemoveUnusedParameters and RemoveUnusedOutputs: trim private functions to what is used.
+
+The first drops the parameters that a body never reads. The second drops the fields of a returned
+tuple that no caller selects. Each finds what to trim in the whole module, then rewrites the calls.
+"""
 
 from dataclasses import replace
 
@@ -80,11 +84,9 @@ def remove_unused_outputs(module: ir.Module, context: Context) -> ir.Module:
         ):
             kept[name] = sorted(fields)
             context.fire(DROP_OUTPUT)
-    return (
-        replace(module, functions=tuple(_with_fields(f, kept) for f in module.functions))
-        if kept
-        else module
-    )
+    if not kept:
+        return module
+    return replace(module, functions=tuple(_with_fields(f, kept) for f in module.functions))
 
 
 def _with_fields(function: ir.Function, kept: dict[str, list[int]]) -> ir.Function:

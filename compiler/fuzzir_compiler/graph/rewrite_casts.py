@@ -1,4 +1,8 @@
-"""RewriteCasts: drop the casts that change no value."""
+"""RewriteCasts: drop the casts that change no value.
+
+A cast to a dtype that holds every value of the old one loses nothing. So a second cast can skip it,
+and an operator that only moves elements can go before it.
+"""
 
 from collections.abc import Mapping
 

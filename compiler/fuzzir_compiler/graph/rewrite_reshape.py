@@ -71,4 +71,4 @@ def _source(kernel: ir.Kernel, call: ir.CallTIR, load: ir.Load) -> str:
     return call.args[[buffer.name for buffer in kernel.params].index(load.buffer)]
 
 
-RULES: Rules = {"reshape.keeps_order": _keeps_order, "reshape.source": _source}
+STEPS: Rules = {"reshape.keeps_order": _keeps_order, "reshape.source": _source}

@@ -29,15 +29,17 @@ def identity(scope: Scope, call: ir.OpCall) -> str | None:
 
 
 def compose(scope: Scope, call: ir.OpCall) -> str | None:
-    found = _sources(scope, call)
-    return found and scope.op("permute_dims", *found[0], axes=[found[1][a] for a in _order(call)])
+    if (found := _sources(scope, call)) is None:
+        return None
+    (x,), inner_order = found
+    return scope.op("permute_dims", x, axes=[inner_order[axis] for axis in _order(call)])
 
 
 def past_elementwise(scope: Scope, call: ir.OpCall) -> str | None:
-    found = _sources(scope, call)
-    return found and scope.op(
-        "permute_dims", scope.op(call.op, *found[0], **dict(call.attrs)), axes=found[1]
-    )
+    if (found := _sources(scope, call)) is None:
+        return None
+    operands, order = found
+    return scope.op("permute_dims", scope.op(call.op, *operands, **dict(call.attrs)), axes=order)
 
 
 def past_matmul(scope: Scope, call: ir.OpCall) -> str | None:

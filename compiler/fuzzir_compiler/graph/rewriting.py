@@ -55,7 +55,7 @@ def with_body(
 
 
 class Scope:
-    """The bindings so far."""
+    """The function being rewritten, in which a rule looks up values and binds new ones."""
 
     def __init__(self, function: ir.Function, rule_set: RuleSet, context: Context) -> None:
         self.body: list[ir.Binding] = []
@@ -92,10 +92,10 @@ class Scope:
         return self.bind(ir.Binding(self._names.fresh("r"), type_, value))
 
     def bind(self, binding: ir.Binding) -> str:
+        """Gives the name that holds the value: the binding's own, unless a rule applies."""
         value = binding.value
-        for rule in (
-            self._rule_set.by_operator.get(value.op, ()) if isinstance(value, ir.OpCall) else ()
-        ):
+        rules = self._rule_set.by_operator.get(value.op, ()) if isinstance(value, ir.OpCall) else ()
+        for rule in rules:
             name: str | None = self._context.rules[rule](self, value)
             if name is not None and self._types[name] == binding.type:
                 self._context.fire(rule)

@@ -14,8 +14,10 @@ _UNDOES = {"log": "exp", **{op: op for op in ("negative", "logical_not", "bitwis
 
 def beside(scope: Scope, call: ir.OpCall, number: float) -> str | None:
     """The other operand, if the second is that constant, or either where order does not matter."""
-    for x, constant in (call.args, call.args[::-1])[: 1 + (call.op in _COMMUTATIVE)]:
+    orders = [call.args, call.args[::-1]] if call.op in _COMMUTATIVE else [call.args]
+    for x, constant in orders:
         found = scope.number(constant)
+        # Only their text tells 0.0 from -0.0.
         if found == number and (not _is_float(scope, call) or str(found) == str(number)):
             return x
     return None
@@ -43,11 +45,11 @@ def times_minus_one(scope: Scope, call: ir.OpCall) -> str | None:
 
 
 def integer_zero(scope: Scope, call: ir.OpCall) -> str | None:
-    x = (
-        beside(scope, call, 0.0)
-        if call.op == "multiply"
-        else call.args[0] == call.args[1] and call.args[0]
-    )
+    """x * 0, x - x and x ^ x."""
+    if call.op == "multiply":
+        x = beside(scope, call, 0.0)
+    else:
+        x = call.args[0] if call.args[0] == call.args[1] else None
     return zeros_like(scope, x) if x and not _is_float(scope, call) else None
 
 

@@ -148,7 +148,7 @@ class Block:
 
 
 class LoopKind(enum.StrEnum):
-    """By the names of the text form. All but the first need a constant extent."""
+    """Each value is its spelling in the text form. All but the first need a constant extent."""
 
     SERIAL = "range"
     UNROLLED = "T.unroll"

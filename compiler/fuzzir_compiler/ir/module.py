@@ -58,7 +58,7 @@ class Module:
 
 
 def with_kernel(module: Module, kernel: Kernel) -> Module:
-    """In the place of the one of its name."""
+    """The module with that kernel in the place of the one of the same name."""
     kernels = (kernel if each.name == kernel.name else each for each in module.kernels)
     return Module(module.functions, tuple(kernels))
 

@@ -31,6 +31,7 @@ class Atom(NamedTuple):
 Monomial: TypeAlias = tuple[Atom, ...]
 Term: TypeAlias = tuple[Monomial, int]
 
+# Every `Sym` in use, so that an equal one is never made.
 _ALIVE: weakref.WeakValueDictionary[tuple[Term, ...], Sym] = weakref.WeakValueDictionary()
 _ALIVE_LOCK = threading.RLock()
 # Kernels have the same few loop variables and sizes, so the same arithmetic comes up again.
@@ -47,7 +48,7 @@ class Sym:
 
     terms: tuple[Term, ...]
     variables: frozenset[str]
-    # Set when the whole polynomial is one atom, and one variable, which are asked very often.
+    # `atom` is set if the whole polynomial is one atom, and `name` if that is a variable.
     atom: Atom | None
     name: str | None
     _text: str

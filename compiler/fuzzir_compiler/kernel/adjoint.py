@@ -204,6 +204,7 @@ def _runs_forward(loops: ir.Loops, block: ir.Block) -> bool:
     """No store reads a later one's buffer, and a scan's loops can each be reversed alone."""
     is_box = ir.variables(*(extent for _, extent in loops)).isdisjoint(dict(loops))
     for position, (_, term) in enumerate(terms_of(block)):
+        # In a box, a store may read its own buffer, as a scan does.
         unready = {store.buffer for store in block.body[position + is_box :]}
         if any(load.buffer in unready for load in ir.loads_in(term)):
             return False

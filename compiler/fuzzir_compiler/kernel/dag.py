@@ -13,8 +13,6 @@ def format_dag(kernel: ir.Kernel) -> str:
         over = ", ".join(conditions + [f"{guard} >= 0" for guard in block.guards])
         for store, (op, term) in zip(block.body, terms_of(block), strict=True):
             sign = {"": "=", "add": "+=", "multiply": "*="}.get(op, f"{op}=")
-            lines.append(
-                f"{format_expr(target_of(store))} {sign} {format_expr(term)}"
-                + f" for {over}" * bool(over)
-            )
+            line = f"{format_expr(target_of(store))} {sign} {format_expr(term)}"
+            lines.append(f"{line} for {over}" if over else line)
     return "\n".join(lines) + "\n"

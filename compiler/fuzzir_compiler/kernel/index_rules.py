@@ -61,8 +61,10 @@ def floordiv_nested(ranges: Ranges, a: Index, b: Index) -> Index | None:
 
 
 def floordiv_low_digits(ranges: Ranges, a: Index, b: Index) -> Index | None:
-    digits = _digits(ranges, a, b)
-    return digits and digits[1] // (b // digits[0])
+    if (digits := _digits(ranges, a, b)) is None:
+        return None
+    base, high, _ = digits
+    return high // (b // base)
 
 
 def floormod_multiples(ranges: Ranges, a: Index, b: Index) -> Index | None:
@@ -87,8 +89,10 @@ def floormod_nested(ranges: Ranges, a: Index, b: Index) -> Index | None:
 def floormod_low_digits(
     ranges: Ranges, a: Index, b: Index, carry_of: _Period = period
 ) -> Index | None:
-    digits = _digits(ranges, a, b, carry_of)
-    return digits and digits[1] % (b // digits[0]) * digits[0] + digits[2]
+    if (digits := _digits(ranges, a, b, carry_of)) is None:
+        return None
+    base, high, low = digits
+    return high % (b // base) * base + low
 
 
 def min_known_order(ranges: Ranges, a: Index, b: Index) -> Index | None:

@@ -16,7 +16,7 @@ from fuzzir_compiler.kernel.index_rules import BY_OPERATION
 
 
 def settle_term(ranges: Ranges, term: Index) -> Index:
-    """One term of a sum, or its value if it has only one."""
+    """A term of a sum becomes a constant if it can take only one value."""
     low, high = ranges.interval(term)
     return int(low) if low == high else term
 
@@ -78,7 +78,8 @@ def simplify_indices(module: ir.Module, context: Context) -> ir.Module:
     return replace(module, kernels=tuple(map(kernel, module.kernels)))
 
 
-def _divides(index: Index) -> bool:
+def _has_operation(index: Index) -> bool:
+    """Whether there is a floordiv, floormod, min or max for the rules to work on."""
     if isinstance(index, int) or index.name:
         return False
     return any(atom.op != "var" for monomial, _ in index.terms for atom in monomial)
@@ -105,7 +106,7 @@ def _map_indices(store: ir.Store, change: Callable[[Index], Index]) -> ir.Store:
 
 
 def _statement(stmt: ir.Stmt, kernel: ir.Kernel, context: Context) -> ir.Stmt:
-    if not any(any(map(_divides, _indices(store))) for store in ir.stores_in([stmt])):
+    if not any(any(map(_has_operation, _indices(store))) for store in ir.stores_in([stmt])):
         return stmt
     fired: list[str] = []
 
@@ -123,7 +124,7 @@ def _statement(stmt: ir.Stmt, kernel: ir.Kernel, context: Context) -> ir.Stmt:
         # Inlining and fusion leave many copies of one index.
         @functools.cache
         def simplified(index: Index) -> Index:
-            if not _divides(index):
+            if not _has_operation(index):
                 return index
             known = spatial if ir.variables(index).isdisjoint(each.reduce) else ranges
             return simplify_index(index, known, context.rules, fired.append)

@@ -37,9 +37,8 @@ def _is_scheduled(stmt: ir.Stmt) -> bool:
 
 
 def _schedule(kernel: ir.Kernel, context: Context) -> ir.Kernel:
-    if not any(_is_large(loops) for loops, _ in ir.blocks_in(kernel.body)) or any(
-        map(_is_scheduled, kernel.body)
-    ):
+    is_large = any(_is_large(loops) for loops, _ in ir.blocks_in(kernel.body))
+    if not is_large or any(map(_is_scheduled, kernel.body)):
         return kernel
     schedule = Schedule(kernel, context.rules)
     large = [block.name for loops, block in ir.blocks_in(schedule.kernel.body) if _is_large(loops)]
@@ -72,7 +71,7 @@ def _by_rows(schedule: Schedule, context: Context) -> None:
 
 
 def _fill_vectors(schedule: Schedule, name: str) -> str:
-    """Gives the name of the way taken."""
+    """Gives the name of the strategy that it used."""
     block, buffers = schedule.find(name)[1], schedule.kernel.buffers()
     own = [loop for loop in schedule.own_loops(name) if loop.extent != 1]
     spatial = [loop for loop in own if loop.variable in block.spatial]
@@ -107,4 +106,7 @@ def _vectorize_innermost(schedule: Schedule, name: str, lanes: str) -> None:
     vectorize(schedule, name, lanes)
 
 
-WAYS = tuple(f"default_schedule.{way}" for way in ("by_rows", "map", "tile", "partial_sums"))
+# The names that this pass fires.
+STRATEGIES = tuple(
+    f"default_schedule.{name}" for name in ("by_rows", "map", "tile", "partial_sums")
+)

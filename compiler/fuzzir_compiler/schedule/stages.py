@@ -28,7 +28,11 @@ def readers_of(schedule: Schedule, block: str) -> list[tuple[ir.Loops, ir.Block,
 
 
 def compute_at(schedule: Schedule, block: str, consumer: str, variable: str) -> None:
-    """Move a producer into a loop of its readers, where it computes what one iteration reads."""
+    """Move a producer into a loop of its readers, where it computes what one iteration reads.
+
+    Each of its spatial loops shrinks to the region that the readers reach on that axis. Guards keep
+    the region inside the buffer, where that cannot be proved.
+    """
     loops, producer = schedule.find(block)
     target = schedule.loop(consumer, variable)
     path = schedule.find(consumer)[0]
@@ -74,7 +78,7 @@ def compute_at(schedule: Schedule, block: str, consumer: str, variable: str) -> 
 
 
 def _check_movable(schedule: Schedule, block: str, destination: ir.Stmt) -> ir.Stmt:
-    """Gives the producer's statement."""
+    """Raises unless the producer may move into `destination`. Gives its top-level statement."""
     kernel, (loops, producer) = schedule.kernel, schedule.find(block)
     top: ir.Stmt = loops[0] if loops else producer
     extents = {loop.variable: loop.extent for loop in loops}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.context import Rules
@@ -109,14 +110,15 @@ class Schedule:
             "loops would nest too deep",
         )
         problems = [p for b in scratch for p in check_type(b.name, b.type, sizes_in_scope(kernel))]
-        for problem in problems or check_loop_kinds(changed):
-            raise ScheduleError(problem)
-        for problem in check_indexing(changed, kernel.buffers()):
+        found = chain(
+            problems, check_loop_kinds(changed), check_indexing(changed, kernel.buffers())
+        )
+        if problem := next(found, None):
             raise ScheduleError(problem)
         self.kernel = kernel
 
     def drop_guard(self, guard: ir.Index) -> None:
-        """One that always holds, so that what was proved under it stays true."""
+        """The guard must always hold, so that what was proved under it stays true."""
 
         def without(block: ir.Block) -> ir.Block:
             return replace(block, guards=tuple(each for each in block.guards if each != guard))

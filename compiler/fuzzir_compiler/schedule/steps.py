@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from fuzzir_compiler import ir
-from fuzzir_compiler.context import Context, Rules, Step
+from fuzzir_compiler.context import Context, Rules, ScheduleStep
 from fuzzir_compiler.errors import ScheduleError
 from fuzzir_compiler.schedule import loops, stages
 from fuzzir_compiler.schedule.state import Schedule
@@ -29,12 +29,12 @@ RULES: Rules = {
 PRIMITIVES = tuple(name.removeprefix("schedule.") for name in RULES)
 
 
-def _from(items: Sequence[_T], start: int) -> list[_T]:
+def _rotated(items: Sequence[_T], start: int) -> list[_T]:
     start %= len(items) or 1
     return [*items[start:], *items[:start]]
 
 
-def _places(schedule: Schedule, block: str, step: Step) -> list[tuple[object, ...]]:
+def _places(schedule: Schedule, block: str, step: ScheduleStep) -> list[tuple[object, ...]]:
     """The arguments to try the primitive with, after the block."""
     if step.primitive == "inline":
         return [()]
@@ -43,19 +43,19 @@ def _places(schedule: Schedule, block: str, step: Step) -> list[tuple[object, ..
         return [
             (reader.name, name)
             for around, reader, _ in readers[-1:]
-            for name, _ in _from(around, step.loop)
+            for name, _ in _rotated(around, step.loop)
         ]
     if step.primitive == "reorder":
         own = [loop.variable for loop in schedule.own_loops(block)]
         pairs = [(own[j], own[i]) for i in range(len(own)) for j in range(i + 1, len(own))]
-        return [(pair,) for pair in _from(pairs, step.loop + step.factor - 1)[:4]]
-    names = _from([loop.variable for loop in schedule.find(block)[0]], step.loop)
+        return [(pair,) for pair in _rotated(pairs, step.loop + step.factor - 1)[:4]]
+    names = _rotated([loop.variable for loop in schedule.find(block)[0]], step.loop)
     return [(name, step.factor) if step.primitive == "split" else (name,) for name in names]
 
 
-def _take(step: Step, schedules: Sequence[Schedule], context: Context) -> None:
+def _take(step: ScheduleStep, schedules: Sequence[Schedule], context: Context) -> None:
     blocks = [(schedule, block.name) for schedule in schedules for block in schedule.blocks()]
-    for schedule, block in _from(blocks, step.block)[:_BLOCKS_TRIED]:
+    for schedule, block in _rotated(blocks, step.block)[:_BLOCKS_TRIED]:
         for place in _places(schedule, block, step):
             try:
                 context.rules[f"schedule.{step.primitive}"](schedule, block, *place)

@@ -119,8 +119,7 @@ def product(x: Bounded) -> Bounded:
     return settle(*either_zero(centre - radius, centre + radius), x.dtype, unknown=lost)
 
 
-def _extreme(ufunc: np.ufunc, start: int, x: Bounded) -> Bounded:
-    initial = ir.extremes(x.dtype)[start]
+def _extreme(ufunc: np.ufunc, initial: float, x: Bounded) -> Bounded:
     lo = ufunc.reduce(x.lo, axis=-1, initial=initial)
     hi = lo if x.is_exact else ufunc.reduce(x.hi, axis=-1, initial=initial)
     if not x.is_float:
@@ -131,11 +130,11 @@ def _extreme(ufunc: np.ufunc, start: int, x: Bounded) -> Bounded:
 
 
 def greatest(x: Bounded) -> Bounded:
-    return _extreme(np.maximum, 0, x)
+    return _extreme(np.maximum, ir.extremes(x.dtype)[0], x)
 
 
 def least(x: Bounded) -> Bounded:
-    return _extreme(np.minimum, 1, x)
+    return _extreme(np.minimum, ir.extremes(x.dtype)[1], x)
 
 
 # By the scalar operation that each repeats.

@@ -67,6 +67,7 @@ def pull_back(
 
 
 def _limit(dtype: str) -> float:
+    """The largest moderate magnitude. No 16-bit value is moderate."""
     return -1.0 if dtype in ir.HALVES else float(format_of(dtype).largest ** 0.25)
 
 

@@ -98,12 +98,8 @@ def _convolution(
         lambda ends: ends.reshape(shape)
     )
     if algorithm == "winograd":
-        if (weight.shape[2:], moves["strides"], moves["dilation"], groups) != (
-            (3, 3),
-            (1, 1),
-            (1, 1),
-            1,
-        ):
+        window = weight.shape[2:], moves["strides"], moves["dilation"], groups
+        if window != ((3, 3), (1, 1), (1, 1), 1):
             raise ValueError("winograd needs a plain 3x3 window")
         if 0 in shape[2:]:
             raise ValueError("winograd needs an image that its window fits in")
@@ -117,10 +113,8 @@ def _convolution(
 
 def winograd_margin(*operands: Bounded) -> float:
     """A reach that covers overflow and underflow in the transform of either operand alone."""
-    limits, largest = (
-        format_of(operands[0].dtype),
-        max(x.magnitude.max(initial=0) for x in operands),
-    )
+    limits = format_of(operands[0].dtype)
+    largest = max(x.magnitude.max(initial=0) for x in operands)
     is_safe = all((x.magnitude < limits.largest / 16).all() for x in operands)
     return float(largest * limits.smallest_normal * 16) if is_safe else math.inf
 

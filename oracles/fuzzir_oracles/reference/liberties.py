@@ -34,8 +34,9 @@ def apply_rule(
     operands: Sequence[Any],
     named: Mapping[str, Any],
 ) -> _T | Bounded:
-    family = "" if contract is STRICT else ir.OPERATORS[op].family
-    if not family or (family == "shape" and op not in _MAKERS):
+    """Run the rule, and then widen its result by each liberty that bears on the operator."""
+    family = ir.OPERATORS[op].family
+    if contract is STRICT or (family == "shape" and op not in _MAKERS):
         return rule(contract, *operands, **named)
 
     def evaluate(change: Callable[[Bounded], Bounded], **changed: Any) -> Bounded:
@@ -87,7 +88,7 @@ def apply_rule(
         if family != "elementwise" or op in ("gelu", "silu", "softplus", "log_add_exp"):
             limits = format_of(contract.working_dtype(result.dtype))
             result = _give_or_take(result, _FLUSHES * limits.smallest_normal)
-        result = _flushable(result)
+        result = _maybe_flushed(result)
     return result
 
 
@@ -106,14 +107,15 @@ def unless_wrapped(
 
 
 def _as_seen(contract: Contract, x: Bounded) -> Bounded:
+    """An operand as the target may see it: flushed to zero, or with the other sign of zero."""
     if not contract.subnormals:
-        x = _flushable(x)
+        x = _maybe_flushed(x)
     if contract.signed_zeros or (x.lo.all() and x.hi.all()):
         return x
     return Bounded(*either_zero(x.lo, x.hi), x.dtype, is_known=x.is_known)
 
 
-def _flushable(x: Bounded) -> Bounded:
+def _maybe_flushed(x: Bounded) -> Bounded:
     least = format_of(x.dtype).smallest_normal
     above, below = (x.lo > 0) & (x.lo < least), (x.hi < 0) & (x.hi > -least)
     if not (above.any() or below.any()):

@@ -84,11 +84,11 @@ def _batch(x: Bounded, mean: Bounded, variance: Bounded) -> Standardized:
         raise ValueError("batch_norm needs an axis of channels")
     by_channel = partial(aligned, shape=x.shape, axes=(1,))
     # x * scale - mean * scale rounds both terms, and can overflow where the difference would not.
-    terms = [widen(only_moderate(each), 2) for each in (x, mean.moved(by_channel))]
+    terms = [widen(_only_moderate(each), 2) for each in (x, mean.moved(by_channel))]
     return Standardized(arithmetic.subtract(*terms), variance.moved(by_channel), (1,))
 
 
-def only_moderate(x: Bounded) -> Bounded:
+def _only_moderate(x: Bounded) -> Bounded:
     return forget(x, x.magnitude > math.sqrt(format_of(x.dtype).largest) / 2)
 
 

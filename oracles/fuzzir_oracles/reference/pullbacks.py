@@ -57,7 +57,8 @@ def _moving(
         Bounded.exactly(places_in(p.shape) + 1 + start, "int64")
         for p, start in zip(parts, ends, strict=False)
     ]
-    attributes |= {"value": 0} if "value" in attributes else {}
+    if "value" in attributes:
+        attributes["value"] = 0  # The numbers start at 1, so padding is no element's.
     moved = RULES[op](
         g.contract, tuple(numbers) if isinstance(x, tuple) else numbers[0], *others, **attributes
     )
@@ -190,13 +191,10 @@ def _norm(
 
     if standard.is_centred:
         # The mean of `normal` is 0, but for the rounding that it stands for here.
-        return {
-            **found,
-            "x": (
-                (inner - mean(inner) - (normal - mean(normal)) * mean(inner * normal)) * scale
-            ).bounds,
-        }
-    return {**found, "x": ((inner - normal * mean(inner * normal)) * scale).bounds}
+        residual = inner - mean(inner) - (normal - mean(normal)) * mean(inner * normal)
+    else:
+        residual = inner - normal * mean(inner * normal)
+    return {**found, "x": (residual * scale).bounds}
 
 
 def _convolution(

@@ -43,9 +43,8 @@ def verify(module: Module, checks: Checks = CHECKS, *, since: Module | None = No
         problems += _placed(f"kernel {each.name}", found)
     for function in module.functions:
         if not settled.issuperset([function.name, *callees(function)]):
-            found = list(checks["verify.function"](function, module, checks)) or list(
-                checks["verify.slots"](function)
-            )
+            found = list(checks["verify.function"](function, module, checks))
+            found = found or list(checks["verify.slots"](function))
             problems += _placed(f"function {function.name}", found)
     if problems:
         raise DiagnosticError(problems)

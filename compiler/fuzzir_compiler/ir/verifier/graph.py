@@ -42,7 +42,7 @@ def check_function(function: Function, module: Module, checks: Checks) -> Iterat
     types = {param.name: param.type for param in function.params}
     for name, type_ in types.items():
         yield from check_type(name, type_, sizes)
-    # Their users would only repeat the problem.
+    # Names whose types are wrong. Checking their users would only repeat the problem.
     malformed = set()
     for binding in function.body:
         name, value = binding.name, binding.value
