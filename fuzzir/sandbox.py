@@ -110,6 +110,8 @@ class Sandbox:
         self._breadcrumb = _Breadcrumb()
         self._worker: _Worker | None = None
         self._past_cpu_seconds = 0.0
+        # Of the last worker that ended.
+        self._queued_seconds = 0.0
         self._scratch: str | None = None
 
     @property
@@ -122,25 +124,30 @@ class Sandbox:
         `seconds` is another limit on CPU time for this call. That on idle time is never lowered.
         """
         limit = self._limits.seconds if seconds is None else max(seconds, _SHORTEST_TIMER)
-        result = self._call(method, case, limit)
+        idle = _WALL_FACTOR * max(limit, self._limits.seconds)
         # The clock also runs out when the machine sleeps or the job is suspended.
-        if isinstance(result, Failure) and result.signature == _ASLEEP:
-            return self._call(method, case, limit)
+        if not _is_asleep(result := self._call(method, case, limit, idle)):
+            return result
+        # And on a crowded machine, where the worker spends the time waiting for a core.
+        while _is_asleep(result := self._call(method, case, limit, idle)):
+            if self._queued_seconds < idle / 2:
+                break
+            idle *= 2
         return result
 
-    def _call(self, method: str, case: Case, seconds: float) -> Any:
+    def _call(self, method: str, case: Case, seconds: float, idle: float) -> Any:
         worker = self._worker or self._start()
         self._breadcrumb.running("")
         worker.printed = b""
         try:
-            worker.connection.send_bytes(pickling.dumps((method, case, seconds)))
-            result, worker.cpu_seconds = worker.answer(1.25 * self._idle_limit(seconds))
+            worker.connection.send_bytes(pickling.dumps((method, case, seconds, idle)))
+            result, worker.cpu_seconds = worker.answer(1.25 * idle)
         except _GONE:
             worker.read_output()
-            return self._death(self._reap(worker), worker.printed, seconds)
+            return self._death(self._reap(worker), worker.printed, seconds, idle)
         except TimeoutError:
             self.close()
-            return self._death(-signal.SIGALRM, worker.printed, seconds)
+            return self._death(-signal.SIGALRM, worker.printed, seconds, idle)
         except BaseException:
             self.close()  # Its answer would be taken for the next case's.
             raise
@@ -148,9 +155,6 @@ class Sandbox:
         if worker.cases >= self._target.cases_per_worker or _may_have_corrupted(result):
             self.close()
         return result
-
-    def _idle_limit(self, cpu_seconds: float) -> float:
-        return _WALL_FACTOR * max(cpu_seconds, self._limits.seconds)
 
     def close(self) -> None:
         """End the worker. The next call starts a fresh one."""
@@ -214,6 +218,9 @@ class Sandbox:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(worker.pid, signal.SIGKILL)
         os.kill(worker.pid, signal.SIGKILL)
+        # A wait is counted only once it is over, and the count goes with the process.
+        os.waitid(os.P_PID, worker.pid, os.WEXITED | os.WNOWAIT)
+        self._queued_seconds = _queued_seconds(worker.pid)
         _, status, usage = os.wait4(worker.pid, 0)
         self._worker = None
         self._past_cpu_seconds += usage.ru_utime + usage.ru_stime
@@ -221,11 +228,11 @@ class Sandbox:
         os.close(worker.output)
         return os.waitstatus_to_exitcode(status)
 
-    def _death(self, code: int, output: bytes, seconds: float) -> Failure:
+    def _death(self, code: int, output: bytes, seconds: float, idle: float) -> Failure:
         stage, place = self._breadcrumb.read()
         details = without_folders(output.decode(errors="replace")).strip()
         if -code == signal.SIGALRM:
-            message = f"no result after {self._idle_limit(seconds):g} idle seconds, {place}"
+            message = f"no result after {idle:g} idle seconds, {place}"
             return Failure(Kind.TIMEOUT, message, stage, _ASLEEP, details)
         if -code == signal.SIGPROF:
             message = f"no result within {seconds:g} CPU seconds, {place}"
@@ -248,9 +255,9 @@ class Sandbox:
             _confine(self._limits)
             connection.send(None)
             while True:
-                method, case, seconds = connection.recv()
+                method, case, seconds, idle = connection.recv()
                 signal.setitimer(signal.ITIMER_PROF, seconds)
-                signal.setitimer(signal.ITIMER_REAL, self._idle_limit(seconds))
+                signal.setitimer(signal.ITIMER_REAL, idle)
                 try:
                     result = getattr(self._target, method)(case, self._breadcrumb)
                 except Exception as error:
@@ -291,6 +298,17 @@ def _confine(limits: Limits) -> None:
         held = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
         ceiling = resource.getrlimit(resource.RLIMIT_AS)[1]
         resource.setrlimit(resource.RLIMIT_AS, (held + limits.megabytes * 2**20, ceiling))
+
+
+def _queued_seconds(pid: int) -> float:
+    """How long it has been ready to run with no core to run on. Only Linux says."""
+    with contextlib.suppress(OSError):
+        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
+    return 0.0
+
+
+def _is_asleep(result: object) -> bool:
+    return isinstance(result, Failure) and result.signature == _ASLEEP
 
 
 def _may_have_corrupted(result: object) -> bool:

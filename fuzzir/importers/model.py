@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fuzzir.case import Case, Input
-from fuzzir.case_reader import MAX_INPUT_ELEMENTS
-from fuzzir.errors import UnsupportedError, UsageError
+from fuzzir.case import Case, Input, Uniform
+from fuzzir.case_reader import MAX_INPUT_ELEMENTS, parse_case
+from fuzzir.case_writer import format_case
+from fuzzir.errors import CaseError, UnsupportedError, UsageError
 from fuzzir.importers.builder import MAX_OPERATORS, ModelBuilder, identifier
 from fuzzir.importers.values import drawn_input, fitted
 from fuzzir_compiler import ir
@@ -48,9 +49,20 @@ def case_of(model: Model, given: Mapping[str, ir.Array]) -> Case:
     model = replace(model, inputs=[*model.inputs, *overridden])
     try:
         arrays, sizes = _bound(model, given)
-        return _case_of(model, arrays, sizes)
+        case = _case_of(model, arrays, sizes)
+        _check_readable(case)
     except (UnsupportedError, ir.DiagnosticError) as error:
         raise UsageError(f"{model.name}: {error}") from None
+    return case
+
+
+def _check_readable(case: Case) -> None:
+    """Case files have limits of their own, and one that passes them could never be opened."""
+    recipes = tuple(Uniform(x.shape, x.dtype, 0.0, 1.0, 0) for x in case.inputs[0])
+    try:
+        parse_case(format_case(replace(case, inputs=(recipes,))))
+    except CaseError as error:
+        raise UnsupportedError(f"as a case, {str(error).partition(': ')[2]}") from None
 
 
 def _bound(

@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import subprocess
+import sys
 import time
 from dataclasses import replace
 
@@ -13,6 +15,7 @@ from fuzzir.sandbox import Limits
 from fuzzir.targets.mini import MiniTarget
 from fuzzir_compiler import ir
 from fuzzir_oracles import Kind, Status
+from fuzzir_oracles.outcome import Unsupported
 from support import case_of, ramp
 
 CASE = case_of('@R.function\ndef main(x: R.Tensor((4,), "float32")):\n    return R.abs(x)', ramp(4))
@@ -108,3 +111,25 @@ def test_a_large_module_gets_time_in_proportion():
     with Checker(Troubled(), Limits(seconds=0.1)) as checker:
         failure = checker.run(case_of(text, ramp(1), note="spin"))
     assert "within 0.3 CPU seconds" in failure.message
+
+
+class Modest(MiniTarget):
+    """Needs little CPU time, and gives way to anything else on its core."""
+
+    def run(self, case, progress):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        os.nice(12)
+        end = time.process_time() + 0.05
+        while time.process_time() < end:
+            pass
+        return Unsupported("done")
+
+
+def test_a_worker_that_waits_for_a_core_is_not_taken_to_hang():
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
+        try:
+            os.sched_setaffinity(rival.pid, [min(os.sched_getaffinity(0))])
+            with Checker(Modest(), Limits(seconds=0.1)) as checker:
+                assert checker.run(CASE) == Unsupported("done")
+        finally:
+            rival.kill()
