@@ -82,7 +82,7 @@ def _card(folder: Path, summary: Summary, entry: Entry) -> dict[str, Any]:
 
 
 def _evidence(path: Path) -> dict[str, Any]:
-    """Findings of earlier releases have none, and the page does without."""
+    """A finding need not have any, and the page does without what it cannot read."""
     try:
         evidence = json.loads(read_text(path, _LARGEST_EVIDENCE))
         return {**evidence, "values": list(map(dict, evidence["values"]))}

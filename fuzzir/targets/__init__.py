@@ -26,10 +26,10 @@ TARGETS = {
     "onnxruntime": BuiltIn(
         "ONNX Runtime on the CPU", "onnxruntime.adapter:OnnxRuntime", ("onnxruntime", "onnx")
     ),
-    "inductor": BuiltIn("torch.compile on the CPU", "torch.inductor:Inductor", ("torch",)),
+    "inductor": BuiltIn("torch.compile on the CPU", "torch.inductor.adapter:Inductor", ("torch",)),
     "iree": BuiltIn(
         "IREE on the CPU, through torch-mlir",
-        "torch.iree:Iree",
+        "torch.iree.adapter:Iree",
         ("iree-base-compiler", "iree-base-runtime", "torch-mlir", "torch"),
     ),
 }

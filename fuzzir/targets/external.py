@@ -12,8 +12,9 @@ from fuzzir.case import Case, OptionValue
 from fuzzir.errors import UnsupportedError, UsageError
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.scope import ALL_CALLS, Scope
-from fuzzir.program import Program, Step, flatten, step_of
+from fuzzir.program import Program, Step, flatten
 from fuzzir.targets.protocol import Bench, Progress
+from fuzzir.targets.steps import steps_of_functions, steps_of_program
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_oracles.contract import STRICT
@@ -43,7 +44,7 @@ class External(abc.ABC):
     options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {}
     # Whether to learn which operators and dtypes it takes by trying those that `supports` allows.
     is_probed = False
-    # See `Scope`.
+    # Hints for the generator, which `Scope` explains.
     neighbourhoods: tuple[tuple[str, ...], ...] = ()
     more_input_sets = 0
     cases_per_worker = 1000
@@ -95,9 +96,8 @@ class External(abc.ABC):
 
     def settings(self, case: Case) -> dict[str, OptionValue]:
         """Every option's value."""
-        return {name: next(iter(values)) for name, values in self.options.items()} | dict(
-            case.options
-        )
+        defaults = {name: next(iter(values)) for name, values in self.options.items()}
+        return defaults | dict(case.options)
 
     def check_settings(self, case: Case) -> None:
         for name, value in case.options:
@@ -165,7 +165,11 @@ class External(abc.ABC):
             if case.expect == "refuse":
                 raise UnsupportedError("an invalid module cannot be exported to it") from None
             raise InvalidCaseError(str(error)) from None
-        self.check_steps(case)
+        for step in self._steps(case):
+            if not self.supports(step.operator, step.dtype):
+                raise UnsupportedError(f"it takes no {step.operator} on {step.dtype}")
+            if reason := self.declines(step):
+                raise UnsupportedError(f"{step.operator}: {reason}")
 
     def program(self, case: Case) -> Program:
         """With its symbolic sizes. The last one is kept, since checking and export both ask."""
@@ -173,33 +177,11 @@ class External(abc.ABC):
             self._flattened = case.module, flatten(case.module)
         return self._flattened[1]
 
-    def check_steps(self, case: Case) -> None:
-        for step in self._steps(case):
-            if not self.supports(step.operator, step.dtype):
-                raise UnsupportedError(f"it takes no {step.operator} on {step.dtype}")
-            if reason := self.declines(step):
-                raise UnsupportedError(f"{step.operator}: {reason}")
-
-    def _steps(self, case: Case) -> list[Step]:
-        """Each call as the compiler meets it, and with the sizes of each input set."""
+    def _steps(self, case: Case) -> Iterator[Step]:
+        # A module that has hand-written kernels cannot be flattened.
         if "kernels" in self.features:
-            return [
-                step_of(binding, types, {})
-                for function in case.module.functions
-                for types in [function.types()]
-                for binding in function.body
-                if isinstance(binding.value, ir.OpCall)
-            ]
-        program = self.program(case)
-        declared = [x.type for x in program.inputs]
-        is_written_once = "symbolic" in self.features or not ir.size_variables(*declared)
-        steps = list(program.steps) if is_written_once else []
-        for shapes in dict.fromkeys(tuple(x.shape for x in tensors) for tensors in case.inputs):
-            sizes = ir.bind_sizes(declared, [ir.TensorType(shape, "") for shape in shapes])
-            for step in program.steps if sizes else ():
-                if (sized := step.at_sizes(sizes)) is not step or not is_written_once:
-                    steps.append(sized)
-        return steps
+            return steps_of_functions(case)
+        return steps_of_program(self.program(case), case, is_symbolic="symbolic" in self.features)
 
 
 class InvalidCaseError(Exception):

@@ -12,7 +12,7 @@ from fuzzir.checker import Checker
 from fuzzir.errors import UsageError
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.targets import load_target
-from fuzzir.targets.torch.inductor_cache import prune
+from fuzzir.targets.torch.inductor.cache import prune
 from fuzzir.triage.cause import is_same_failure
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status

@@ -14,7 +14,7 @@ from fuzzir.targets.scripted import Scripted
 from fuzzir.targets.tvm import errors, pipeline
 from fuzzir.targets.tvm.contract import CONTRACT
 from fuzzir.targets.tvm.graph import write_module
-from fuzzir.targets.tvm.limits import REFUSED_DTYPES, sized_steps, why_declined
+from fuzzir.targets.tvm.limits import REFUSED_DTYPES, why_declined
 from fuzzir.targets.tvm.operators import RULES
 from fuzzir.targets.tvm.spelling import indented
 from fuzzir.targets.tvm.tracing import CODEGEN, load_tvm, traced
@@ -71,12 +71,6 @@ class Tvm(Scripted):
             self.script(case)
         except (LookupError, ValueError, TypeError, AttributeError, ir.DiagnosticError):
             raise UnsupportedError("this invalid module cannot be written in Relax") from None
-
-    def check_steps(self, case: Case) -> None:
-        super().check_steps(case)
-        for step in sized_steps(case):
-            if reason := why_declined(step):
-                raise UnsupportedError(f"{step.operator}: {reason}")
 
     def script(self, case: Case) -> str:
         settings = self.settings(case)

@@ -53,7 +53,7 @@ def _needs_match_cast(binding: ir.Binding) -> bool:
     return is_windowed and bool(ir.size_variables(binding.type))
 
 
-def is_fusable(function: ir.Function) -> bool:
+def _is_fusable(function: ir.Function) -> bool:
     """Whether it is a group such as FuseOps makes, which is all that FuseTIR takes.
 
     Such a group is private, holds only tuples and kernel calls with no constants, and computes
@@ -107,7 +107,7 @@ class _FunctionWriter:
             params["sizes"] = f"relax.ShapeType([{sizes}])"
         lines += [f'{param} = relax.Var("{param}", {type_})' for param, type_ in params.items()]
         flags = ", private=True" * (function.private and name != "main")
-        flags += ', attrs={"Primitive": True}' * (function.primitive and is_fusable(function))
+        flags += ', attrs={"Primitive": True}' * (function.primitive and _is_fusable(function))
         body = [f"{self._names[b.name]} = {self._binding(b)}" for b in function.body]
         body.append(f"out = bb.emit_output({self._names[function.result]})")
         end = "bb.emit_func_output(out)" if name == "main" else f"{name} = bb.emit_func_output(out)"

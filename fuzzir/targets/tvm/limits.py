@@ -1,10 +1,8 @@
 """The calls that Relax does not take."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
-from fuzzir.case import Case
-from fuzzir.program import Step, sizes_in, step_of
-from fuzzir_compiler import ir
+from fuzzir.program import Step
 
 # TVM says so itself: "only support float32 and float16 for now", "not supported for isnan op",
 # "not supported for finiteness ops" and "power only applies to float".
@@ -25,26 +23,3 @@ def why_declined(step: Step) -> str:
         if any(isinstance(n, int) and n + 2 * pad <= gap * (w - 1) for n, w, pad, gap in sizes):
             return "the window must fit in the padded image"
     return ""
-
-
-def sized_steps(case: Case) -> Iterator[Step]:
-    """Each operator call of a valid case, with each set of sizes that it runs at."""
-    module = case.module
-    pending = [
-        (module.main, sizes_in(module.main, [x.shape for x in tensors])) for tensors in case.inputs
-    ]
-    seen = set()
-    for function, sizes in pending:
-        if (key := (function.name, *sizes.items())) in seen:
-            continue
-        seen.add(key)
-        sized = ir.substitute_function(function, sizes)
-        types = sized.types()
-        for binding in sized.body:
-            if isinstance(call := binding.value, ir.OpCall) and sizes:
-                yield step_of(binding, types, {})
-            elif isinstance(call, ir.Call):
-                callee = module.function[call.callee]
-                bound = ir.bind_sizes(callee.param_types, [types[arg] for arg in call.args])
-                bound |= dict(zip(callee.size_params, call.sizes, strict=True))
-                pending.append((callee, {k: v for k, v in bound.items() if isinstance(v, int)}))

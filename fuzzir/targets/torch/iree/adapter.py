@@ -1,4 +1,4 @@
-"""IREE on the CPU, reached through torch.export and torch-mlir."""
+"""Runs a case on IREE's CPU backend, and blames torch, torch-mlir or IREE."""
 
 import importlib
 from collections.abc import Callable, Mapping
@@ -12,15 +12,17 @@ from fuzzir.targets.external import Executable
 from fuzzir.targets.protocol import Bench, Progress
 from fuzzir.targets.scripted import Scripted, define, with_bfloat16_as_bits
 from fuzzir.targets.spelling import IMPORTS
-from fuzzir.targets.torch import export, iree_limits
-from fuzzir.targets.torch.iree_errors import INPUT, explain_error
-from fuzzir.targets.torch.iree_script import write_script
-from fuzzir.targets.torch.iree_witnesses import EAGER, EXPORTED, LOOPS, TO_LINALG, witness
+from fuzzir.targets.torch import export
+from fuzzir.targets.torch.iree import limits
+from fuzzir.targets.torch.iree.contract import CONTRACT
+from fuzzir.targets.torch.iree.errors import INPUT, explain_error
+from fuzzir.targets.torch.iree.script import write_script
+from fuzzir.targets.torch.iree.witnesses import EAGER, EXPORTED, LOOPS, TO_LINALG, witness
 from fuzzir_oracles.judge import Status, Verdict
 from fuzzir_oracles.outcome import Failure, Outcome, Unsupported
 
 _IREE = "iree"
-# torch.export leaves the first few until its first call, and they take seconds.
+# torch.export would import the first three in its first call, and they take seconds.
 _MODULES = (
     "torch._dynamo",
     "torch.export._trace",
@@ -36,7 +38,7 @@ _LAST_STAGES = {EAGER: "torch eager", EXPORTED: "torch.export", LOOPS: "torch-ml
 class Iree(Scripted):
     name = "iree"
     packages = TARGETS["iree"].packages
-    contract = iree_limits.CONTRACT
+    contract = CONTRACT
     bfloat16_as_bits = True
     cases_per_worker = 300
     # A run costs a hundredth of a compilation.
@@ -60,10 +62,10 @@ class Iree(Scripted):
         importlib.import_module("torch").set_num_threads(1)
 
     def supports(self, operator: str, dtype: str) -> bool:
-        return export.supports(operator, dtype) and iree_limits.supports(operator, dtype)
+        return export.supports(operator, dtype) and limits.supports(operator, dtype)
 
     def declines(self, step: Step) -> str:
-        return export.declines(step) or iree_limits.declines(step)
+        return export.declines(step) or limits.declines(step)
 
     def script(self, case: Case) -> str:
         return write_script(case, self.settings(case))

@@ -1,4 +1,4 @@
-"""torch.compile with the Inductor backend, on the CPU."""
+"""Runs a case under torch.compile on the CPU, and blames one of its stages."""
 
 import importlib
 import tempfile
@@ -11,9 +11,9 @@ from fuzzir.targets.external import Executable
 from fuzzir.targets.protocol import Bench, Progress
 from fuzzir.targets.scripted import Scripted
 from fuzzir.targets.torch import export
-from fuzzir.targets.torch.inductor_cache import import_inductor, start_private_cache
-from fuzzir.targets.torch.inductor_contract import CONTRACT
-from fuzzir.targets.torch.inductor_errors import COMPILE, EAGER, explain_error
+from fuzzir.targets.torch.inductor.cache import import_inductor, start_private_cache
+from fuzzir.targets.torch.inductor.contract import CONTRACT
+from fuzzir.targets.torch.inductor.errors import COMPILE, EAGER, explain_error
 from fuzzir_oracles.judge import Status, Verdict
 from fuzzir_oracles.outcome import Failure, Unsupported
 

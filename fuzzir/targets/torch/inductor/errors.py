@@ -40,9 +40,11 @@ def explain_error(error: Exception, stage: str) -> Unsupported | Failure:
     if name == "CppCompileError":
         return _refused_by_cpp_compiler(str(root))
     stage = EAGER if stage == EAGER else _stage(frames)
-    ours = [frame for frame in frames if "/torch/" in frame.filename]
+    in_torch = [frame for frame in frames if "/torch/" in frame.filename]
     # A kernel, or the call of one, is in a file whose name is a hash.
-    place = f"{Path(ours[-1].filename).stem}.{ours[-1].name}" if stage and ours else "compiled code"
+    place = "compiled code"
+    if stage and in_torch:
+        place = f"{Path(in_torch[-1].filename).stem}.{in_torch[-1].name}"
     # One check of strides guards every kernel that Inductor does not write itself.
     if checked := re.search(r"Error in op: ([\w.]+)", str(root)):
         place = checked[1]

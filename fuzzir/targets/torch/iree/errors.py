@@ -30,7 +30,7 @@ _DECLINED = re.compile(r"(?i)\b(unimplemented|unsupported|not (yet )?supported|o
 _IMPORTER_DECLINES = re.compile(r"Unimplemented call_function|must be (a )?static")
 _UNKNOWN_OPERATOR = re.compile(r'"torch.operator".*name = "([\w.]+)"')
 _NOT_LOWERED = re.compile(r"failed to legalize operation '([\w.]+)'")
-# The second is LLVM's own, and the third a failed check in any of them.
+# MLIR's diagnostics, LLVM's fatal errors, and the failed checks of either.
 _COMPLAINT = re.compile(r"(?:error: |LLVM ERROR: |(?=Assertion `)|(?=UNREACHABLE))(.*)")
 # The sandbox strips folders from messages, but not from signatures or reasons.
 _FOLDERS = re.compile(r"(?<![\w.])(?:/[\w.+-]+)+/")

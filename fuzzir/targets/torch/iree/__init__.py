@@ -1,0 +1,1 @@
+"""IREE, reached through torch.export and torch-mlir."""
