@@ -4,9 +4,9 @@ from pathlib import Path
 
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
+from fuzzir.importers.extras import require_extra
 from fuzzir.importers.model import Model, case_of
 from fuzzir.importers.values import read_inputs
-from fuzzir.targets import is_installed
 
 
 def import_model(path: Path, inputs: Path | None = None) -> Case:
@@ -21,18 +21,12 @@ def _read_model(path: Path) -> Model:
         raise UsageError(f"{path}: {'not a regular' if path.exists() else 'no such'} file")
     match path.suffix.lower():
         case ".onnx":
-            _need("onnx", path)
+            require_extra("onnx", f"{path}: reading it")
             from fuzzir.importers.onnx.load import read_onnx
 
             return read_onnx(path)
         case ".pt2":
-            _need("torch", path)
             from fuzzir.importers.torch.load import read_pt2
 
             return read_pt2(path)
     raise UsageError(f"{path}: a model must be a .onnx file, or a .pt2 file from torch.export.save")
-
-
-def _need(package: str, path: Path) -> None:
-    if not is_installed(package):
-        raise UsageError(f"{path}: reading it needs {package}: pip install {package}")

@@ -171,6 +171,26 @@ def test_sizes_that_break_an_assertion_are_refused_but_a_batch_of_one_is_not():
     assert "it needs Eq(Mod(s0, " in refusal(program, (randn(7), randn(3)))
 
 
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (torch.squeeze, "would give float32[3] here"),
+        (lambda x: x[:2], "not exported for these sizes: they give [1, 3], and not [2, 3]"),
+    ],
+)
+def test_a_size_of_one_is_refused_where_the_export_took_it_to_be_more(function, cause):
+    module = Lambda(function)
+    program = torch.export.export(module, (randn(4, 3),), dynamic_shapes=({0: Dim.DYNAMIC},))
+    assert_like_torch(fuzzir.from_torch(program, randn(5, 3)), module(randn(5, 3)))
+    assert cause in refusal(program, randn(1, 3))
+
+
+def test_a_whole_scale_that_torch_steps_unevenly_fixes_the_size():
+    module, x = Lambda(lambda x: F.interpolate(x, scale_factor=41)), randn(1, 1, 3)
+    case = fuzzir.from_torch(module, x, dynamic_shapes=({2: Dim.DYNAMIC},))
+    assert_like_torch(case, module(x))
+
+
 def test_what_a_module_writes_to_follows_its_outputs_and_is_left_unchanged():
     class Running(nn.Module):
         def __init__(self):
@@ -216,6 +236,10 @@ def test_all_unknown_operators_are_named_at_once_as_the_user_wrote_them():
         (Lambda(lambda x: F.max_pool2d(x, 2, return_indices=True)), "result 1 of aten.max_pool2d"),
         (Lambda(lambda x: x.view(torch.int32)), "would give float32[2, 3, 4] here"),
         (Lambda(lambda x: F.interpolate(x, scale_factor=1.1)), "kernels differ on scaling 4"),
+        (Lambda(lambda x: F.interpolate(x.byte()[None], 5, mode="bilinear")), "interpolate uint8"),
+        (Lambda(lambda x: x.double() // 0.1), "exactly on float64"),
+        (Lambda(lambda x: x.double() % 0.1), "exactly on float64"),
+        (Lambda(lambda x: x.double().fmod(0.1)), "exactly on float64"),
         (Lambda(lambda x: x[x > 0]), "depends on the data"),
         (Lambda(lambda x: x.to(torch.complex64)), "dtype complex64 is not supported"),
         (Lambda(lambda x: x if x.sum() > 0 else -x), "torch.export failed: GuardOnDataDependent"),

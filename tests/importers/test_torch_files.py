@@ -93,14 +93,14 @@ def test_a_damaged_file_gets_one_line_and_nothing_else(tmp_path, capfd):
 
 def test_only_a_call_needs_torch():
     script = """
-import sys
+import importlib.metadata, sys
 from fuzzir import *
 assert "torch" not in sys.modules
-sys.modules["torch"] = None
+importlib.metadata.version = lambda name, real=importlib.metadata.version: real(f"no-{name}")
 try:
     from_torch(None)
 except UsageError as error:
     print(error)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
-    assert result.stdout == b"torch is not installed: pip install 'fuzzir[torch]'\n"
+    assert result.stdout == b"from_torch needs torch: pip install 'fuzzir[torch]'\n"

@@ -92,6 +92,7 @@ def shapes(x, i):
         *(*x.split(3, -1), *x.split([1, 2], 1), *x.chunk(3, 2), *x.unbind(1), x.repeat(2, 1, 2, 1)),
         *(F.pad(x, (1, 2), mode) for mode in ("constant", "reflect", "replicate", "circular")),
         *(F.pad(x, (1, -1, 0, 2), value=0.5), aten.constant_pad_nd(i, [1, 1], 3)),
+        1 / F.pad(x, (1, 0), value=-0.0),
         *(x.tril(1), x.triu(-1), torch.arange(5), torch.arange(7, 1, -2), torch.arange(0, 1, 0.3)),
         *(each for like, new in creators for each in (like(i), new(2, 2))),
         *(torch.ones(2, dtype=torch.bool), torch.full((2,), 1.5), torch.full_like(i, 2.5)),
@@ -198,6 +199,7 @@ def halves(h, x):
     return [
         *(h * 1e5 * 1e-5, h / 70000.0, h * 0.1, h * x[0, 0], h + x, h == 0.1, h.clamp(max=0.1)),
         *(h * 6e4 - 7e4, h.add(h, alpha=0.3001), h**1.3001),
+        *(torch.div(h, 0.1, rounding_mode="trunc"), 1.3004 ** (h * 50)),
         *(h.bfloat16() * 1.003, h.sum(), h.var(), x.mean(dtype=torch.float16), h.log2()),
         *(F.layer_norm(h, (4,), x[0], x[1]), F.rms_norm(h, (4,)), F.hardswish(h)),
     ]

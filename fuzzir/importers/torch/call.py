@@ -26,7 +26,7 @@ _IGNORED = frozenset(
     {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "copy"}
     | {"implicit", "cudnn_enable", "cudnn_enabled", "momentum", "half_to_float", "sparse_grad"}
 )
-# A rule with these keywords needs no more of its arguments than the shape that they lead to.
+# A rule with `**_in_result_shape` accepts any argument, since it reads only the result's shape.
 _ANY = "_in_result_shape"
 
 
@@ -60,6 +60,12 @@ class Call:
         if isinstance(operand, complex):
             raise UnsupportedError("a complex number")
         return self.builder.scalar(operand, dtype)
+
+    def number(self, value: float) -> float:
+        """For an attribute that holds an element of the result."""
+        if self.dtype == "bool":
+            return bool(value)
+        return value if ir.is_float(self.dtype) else int(value)
 
     def positions(self, numbers: Sequence[int]) -> str:
         return self.builder.constant(np.array(numbers, "int64"))
@@ -104,6 +110,7 @@ def understood(rule: Rule, node: Any) -> list[str] | None:
         return None
     for each in node.target._schema.arguments[1:]:
         is_default = each.has_default_value() and arguments[each.name] == each.default_value
-        if not is_default and {each.name, _ANY}.isdisjoint({*parameters, *_IGNORED}):
+        is_accepted = each.name in parameters or each.name in _IGNORED or _ANY in parameters
+        if not is_default and not is_accepted:
             return None
     return [name for name in list(arguments)[1:] if name in parameters]

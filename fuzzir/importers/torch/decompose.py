@@ -98,7 +98,7 @@ def _spelled(node: Any) -> str:
 def _check(program: Any, name: str) -> None:
     if len(calls := list(_calls(program))) > MAX_OPERATORS:
         raise UsageError(f"{name}: the model passes the limit of {MAX_OPERATORS} operators")
-    for node in filter(_is_training, calls):
+    if node := next(filter(_is_training, calls), None):
         advice = "call .eval() on the module before it is exported"
         raise UsageError(f"{name}: {origin(node)} ({_spelled(node)}) is in training mode; {advice}")
 

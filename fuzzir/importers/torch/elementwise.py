@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -86,7 +87,11 @@ def _divide(c: Call, x: Operand, other: Operand, rounding_mode: str | None = Non
     if not ir.is_float(c.dtype):
         return combined(c, f"{rounding_mode}_divide", x, other)
     if rounding_mode == "trunc":
-        return c.op("trunc", combined(c, "divide", x, other))
+        # By one number, torch cuts the quotient before it rounds to 16 bits.
+        is_by_number = not isinstance(other, str) or c.rank(other) == 0
+        working = replace(c, dtype=c.wide) if is_by_number else c
+        return c.as_(c.op("trunc", combined(working, "divide", x, other)))
+    _refuse_float64(c)
     # A rounded quotient may be whole where the true one is just below that.
     x, y = (c.as_(c.as_(each, c.working_dtype(x, other)), "float64") for each in (x, other))
     quotient = c.op("floor", c.op("divide", x, y))
@@ -96,8 +101,20 @@ def _divide(c: Call, x: Operand, other: Operand, rounding_mode: str | None = Non
     return _where(c, is_lost, math.nan, quotient)
 
 
+def _refuse_float64(c: Call) -> None:
+    """torch's remainders and floored quotients are exact, and ours need a wider dtype for that."""
+    if c.dtype == "float64":
+        raise UnsupportedError("cannot be worked out exactly on float64")
+
+
+def _fmod(c: Call, x: Operand, other: Operand) -> str:
+    _refuse_float64(c)
+    return formulas.remainder(c.builder, c.as_(x), c.as_(other), floored=False)
+
+
 def _remainder(c: Call, x: Operand, other: Operand) -> str:
     """A zero has the sign of `x`, unlike Python's."""
+    _refuse_float64(c)
     rest = formulas.remainder(c.builder, x := c.as_(x), c.as_(other), floored=True)
     if not ir.is_float(c.dtype):
         return rest
@@ -110,7 +127,7 @@ def power(c: Call, x: Operand, exponent: Operand) -> str:
     if isinstance(exponent, float) and exponent in _ROOTS:
         return combined(c, _ROOTS[exponent], x)
     if ir.is_float(c.dtype):
-        return combined(c, "power", x, c.as_(exponent))
+        return combined(c, "power", c.as_(x), c.as_(exponent))
     if not isinstance(exponent, int) or not 0 < exponent <= _LARGEST_WHOLE_POWER:
         raise UnsupportedError(f"integers need a fixed exponent from 1 to {_LARGEST_WHOLE_POWER}")
     return functools.reduce(functools.partial(c.op, "multiply"), [c.as_(x)] * exponent)
@@ -174,8 +191,7 @@ def filled(c: Call, value: Operand) -> str:
     """A tensor of the result's type."""
     if isinstance(value, str | ir.Sym) or value != value:
         return broadcast(c.builder, c.as_(value), c.result_shape())
-    number = bool(value) if c.dtype == "bool" else value if ir.is_float(c.dtype) else int(value)
-    return c.op("full", shape=c.result_shape(), value=number, dtype=c.dtype)
+    return c.op("full", shape=c.result_shape(), value=c.number(value), dtype=c.dtype)
 
 
 _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
@@ -206,9 +222,7 @@ RULES: Mapping[str, Rule] = {
     "div": _divide,
     "floor_divide": lambda c, x, other: _divide(c, x, other, "floor"),
     "remainder": _remainder,
-    "fmod": lambda c, x, other: formulas.remainder(
-        c.builder, c.as_(x), c.as_(other), floored=False
-    ),
+    "fmod": _fmod,
     "pow": power,
     "logaddexp": _binary("log_add_exp"),
     **dict.fromkeys(("maximum", "max.other"), _binary("maximum")),

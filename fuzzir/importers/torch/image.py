@@ -89,7 +89,7 @@ def _nearest(
     c: Call, x: str, output_size: Sequence[ir.Index] | None, scale_factors: Sequence[float] | None
 ) -> str:
     shape, scales = c.shape(x), scale_factors or [0.0] * (c.rank(x) - 2)
-    if scale_factors and ir.variables(*shape[2:]) and not any(scale % 1 for scale in scales):
+    if scale_factors and ir.variables(*shape[2:]) and all(map(_repeats_evenly, scales)):
         for axis, scale in enumerate(scales, 2):
             x = _stretched(c, x, axis, int(scale))
         return x
@@ -101,6 +101,11 @@ def _nearest(
     for axis, positions in enumerate(sources, 2):
         x = c.op("take", x, c.positions(positions), axis=axis)
     return x
+
+
+def _repeats_evenly(scale: float) -> bool:
+    """In float32, 41 steps of 1/41 fall short of 1, so torch repeats the first element 42 times."""
+    return scale % 1 == 0 and bool(np.float32(scale) * np.float32(1 / scale) >= 1)
 
 
 def _stretched(c: Call, x: str, axis: int, times: int) -> str:
@@ -126,6 +131,8 @@ def _linear(
     align_corners: bool,
     scale_factors: Sequence[float] | None,
 ) -> str:
+    if not ir.is_float(c.dtype):
+        raise UnsupportedError(f"cannot interpolate {c.dtype}")
     olds, news = _each(c.shape(x)[2:], 1), _each(c.result_shape()[2:], 1)
     axes = list(zip(olds, news, scale_factors or [0.0] * len(news), strict=True))
     if len(news) == 2 and not align_corners and all(s in (0, new / old) for old, new, s in axes):

@@ -1,12 +1,12 @@
 """The two ways in: a module or a program in memory, and a `.pt2` file. torch is loaded on use."""
 
-import importlib.util
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
+from fuzzir.importers.extras import require_extra
 from fuzzir.importers.model import Model, case_of
 from fuzzir.importers.torch.archive import check_archive
 from fuzzir.importers.torch.failures import one_line
@@ -24,7 +24,7 @@ def from_torch(
     The arguments are those of `torch.export.export`, and their values are the case's inputs.
     An exported program that is given none keeps those that it was exported with.
     """
-    _need_torch()
+    require_extra("torch", "from_torch")
     import torch
 
     from fuzzir.importers.torch.program import model_of
@@ -47,7 +47,7 @@ def from_torch(
 def read_pt2(path: Path) -> Model:
     """The file must be trusted: torch unpickles parts of it, and evaluates others as Python."""
     check_archive(path)
-    _need_torch()
+    require_extra("torch", f"{path}: reading it")
     with one_line(f"{path}: torch cannot load it"), path.open("rb") as file:
         # `torch.export.load` calls this, but hides why it failed.
         from torch.export.pt2_archive._package import load_pt2
@@ -56,8 +56,3 @@ def read_pt2(path: Path) -> Model:
     from fuzzir.importers.torch.program import model_of
 
     return model_of(program, str(path))
-
-
-def _need_torch() -> None:
-    if importlib.util.find_spec("torch") is None:
-        raise UsageError("torch is not installed: pip install 'fuzzir[torch]'")

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from fuzzir.importers.model import Model, ModelInput
 from fuzzir.importers.torch.call import Call, arguments_of, understood
 from fuzzir.importers.torch.decompose import decomposed, is_number, needed, origin
 from fuzzir.importers.torch.failures import one_line
+from fuzzir.importers.torch.retrace import shapes_at
 from fuzzir.importers.torch.rules import RULES, entry_for
 from fuzzir.importers.torch.signature import array_of, dtype_of, user_inputs, weights
 from fuzzir.importers.torch.sizes import (
@@ -35,6 +36,7 @@ def model_of(original: Any, name: str) -> Model:
         if is_open(node.meta.get("val")):
             raise UsageError(f"{name}: input {key!r} is a dynamic number; make it a tensor")
     program = decomposed(original, name)
+    is_decomposed = program is not original
     nodes = dict(zip(user_inputs(original), user_inputs(program).values(), strict=True))
     tensors = _tensors(nodes)
     names = size_names(tensors.values(), _tensors(user_inputs(original)).values())
@@ -49,11 +51,15 @@ def model_of(original: Any, name: str) -> Model:
         actual = examples | sizes_given(inputs, builder.given)
         sizes = Sizes(builder, names, actual)
         sizes.check_ranges(program.range_constraints, names)
+        retraced = {}
         if actual != examples:
-            _check_guards(original, name, inputs, actual)
-            sizes.check_conditions(_conditions(program, program is not original), names)
+            shapes = {each.name: _sized(each, actual) for each in inputs}
+            _check_guards(original, name, shapes)
+            sizes.check_conditions(_conditions(program, is_decomposed), names)
+            with one_line(f"{name}: {OTHER_SIZES}"):
+                retraced = shapes_at(program, {nodes[key]: shapes[key] for key in shapes})
         known = {nodes[key]: value for key, value in values.items()}
-        return _Translation(program, builder, sizes, known).outputs(program is not original)
+        return _Translation(program, builder, sizes, known, retraced).outputs(is_decomposed)
 
     return Model(name, inputs, translate, examples)
 
@@ -68,16 +74,16 @@ def _example(size: Any) -> int:
     return 2 if size.node.hint is None else int(size.node.hint)
 
 
-def _check_guards(
-    program: Any, name: str, inputs: Sequence[ModelInput], sizes: Mapping[str, int]
-) -> None:
+def _sized(tensor: ModelInput, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(sizes[size] if isinstance(size, str) else size for size in tensor.shape)
+
+
+def _check_guards(program: Any, name: str, shapes: Mapping[str, tuple[int, ...]]) -> None:
     """Where the module branched on a size, the program holds only the branch that it took."""
     if not program._guards_code:
         return
     arguments = {key: node.meta.get("val") for key, node in user_inputs(program).items()}
-    for each in inputs:
-        shape = [sizes[size] if isinstance(size, str) else size for size in each.shape]
-        arguments[each.name] = torch.empty(shape, device="meta")
+    arguments |= {key: torch.empty(shape, device="meta") for key, shape in shapes.items()}
     with one_line(f"{name}: {OTHER_SIZES}"):
         if guards := getattr(program.module(), "_guards_fn", None):
             guards(*arguments.values())
@@ -96,16 +102,22 @@ def _conditions(program: Any, is_decomposed: bool) -> list[Any]:
 
 class _Translation:
     def __init__(
-        self, program: Any, builder: ModelBuilder, sizes: Sizes, values: dict[Any, Any]
+        self,
+        program: Any,
+        builder: ModelBuilder,
+        sizes: Sizes,
+        values: dict[Any, Any],
+        retraced: Mapping[Any, tuple[int, ...]],
     ) -> None:
         self.program, self.builder, self.sizes, self.values = program, builder, sizes, values
-        self.weights = weights(program)
+        self.weights, self.retraced = weights(program), retraced
 
     def outputs(self, is_decomposed: bool) -> list[str]:
         for node in (each for each in needed(self.program) if not is_number(each)):
             self.builder.hint = place = origin(node) if is_decomposed else node.name
             try:
                 self.values[node] = self.result(node)
+                self.check_retraced(node)
             except (UnsupportedError, ir.DiagnosticError) as error:
                 operation = str(node.target).removesuffix(".default")
                 raise UnsupportedError(f"{place} ({operation}): {error}") from None
@@ -123,7 +135,7 @@ class _Translation:
         if not isinstance(value, ir.Sym | int | float):
             raise UnsupportedError(f"an output of type {type(value).__name__}")
         dtype = "int64" if isinstance(value, ir.Sym) else np.dtype(type(value)).name
-        return Call(self.builder, dtype, tuple).as_(value)
+        return Call(self.builder, dtype, result_shape=lambda: ()).as_(value)
 
     def value(self, argument: Any) -> Any:
         if isinstance(argument, list | tuple):
@@ -163,6 +175,13 @@ class _Translation:
 
     def shape(self, tensor: Any) -> ir.Shape:
         return tuple(self.value(tensor.shape))
+
+    def check_retraced(self, node: Any) -> None:
+        if (theirs := self.retraced.get(node)) is None:
+            return
+        ours = [self.sizes.value(size) for size in self.builder.tensor(self.values[node]).shape]
+        if ours != list(theirs):
+            raise UnsupportedError(f"{OTHER_SIZES}: they give {list(theirs)}, and not {ours}")
 
     def check(self, ours: ir.TensorType, theirs: Any) -> None:
         is_alike = (ours.dtype, ours.rank) == (dtype_of(theirs), theirs.dim())

@@ -88,8 +88,7 @@ def _pad(
     widths = [0] * (2 * c.rank(x) - len(pad)) + [fixed(width) for pair in ends for width in pair]
     if isinstance(value, str | ir.Sym) or (mode != "constant" and min(widths, default=0) < 0):
         raise UnsupportedError(f"{mode} padding by {list(pad)} with {value}")
-    number = (value or 0) if ir.is_float(c.dtype) else int(value or 0)
-    number = bool(value) if c.dtype == "bool" else number
+    number = c.number(0 if value is None else value)
     return padded(c.builder, x, widths, mode.replace("circular", "wrap"), number)
 
 

@@ -109,11 +109,12 @@ class Sizes:
         If the two agree at the case's sizes, ours stands for theirs from here on.
         """
         if not is_open(theirs):
-            return same_size(ours, int(theirs)) or self._value(ours) == int(theirs)
+            return same_size(ours, int(theirs)) or self.value(ours) == int(theirs)
         self._known.setdefault(theirs.node.expr, ours)
-        return bool(theirs.node.expr.xreplace(self._values) == self._value(ours))
+        return bool(theirs.node.expr.xreplace(self._values) == self.value(ours))
 
-    def _value(self, size: ir.Index) -> ir.Index:
+    def value(self, size: ir.Index) -> ir.Index:
+        """At the sizes at which the case will run."""
         return ir.substitute(size, self._variables)
 
     def check_ranges(self, ranges: Mapping[Any, Any], names: Mapping[Any, str]) -> None:
