@@ -18,22 +18,8 @@ SMALL = FOUNDING / "2-large-close-values.fzr"
 
 def test_a_clean_campaign_is_the_same_on_any_number_of_jobs(tmp_path):
     for jobs in (1, 2):
-        assert (
-            fuzzir(
-                "run",
-                "--cases",
-                120,
-                "--seed",
-                5,
-                "--jobs",
-                jobs,
-                "--ops",
-                6,
-                "--out",
-                tmp_path / str(jobs),
-            ).returncode
-            == 0
-        )
+        flags = "--cases", 120, "--seed", 5, "--jobs", jobs, "--ops", 6
+        assert fuzzir("run", *flags, "--out", tmp_path / str(jobs)).returncode == 0
     one, two = summary_of(tmp_path / "1"), summary_of(tmp_path / "2")
     assert (one["format"], one["cases"], one["mean_ops"], one["findings"]) == (1, 120, 6, [])
     assert one["tight_share"] > 0.9
@@ -66,21 +52,8 @@ FOUNDING_FAULTS = {
 
 @pytest.mark.parametrize(("fault", "most"), FOUNDING_FAULTS.items())
 def test_a_fault_is_found_reduced_blamed_and_replayed(tmp_path, fault, most):
-    result = fuzzir(
-        "run",
-        "--fault",
-        fault,
-        "--seed",
-        1,
-        "--cases",
-        4000,
-        "--jobs",
-        1,
-        "--max-findings",
-        1,
-        "--out",
-        tmp_path,
-    )
+    flags = "--fault", fault, "--seed", 1, "--cases", 4000, "--jobs", 1, "--max-findings", 1
+    result = fuzzir("run", *flags, "--out", tmp_path)
     assert result.returncode == 1, result.stderr
     (finding,) = summary_of(tmp_path)["findings"]
     assert (finding["blame"], finding["seeded"], finding["reduced"]) == (
@@ -106,34 +79,15 @@ def test_a_fault_is_found_reduced_blamed_and_replayed(tmp_path, fault, most):
 
 
 def test_repeats_of_one_cause_merge(tmp_path):
-    fuzzir(
-        "run",
-        "--fault",
-        "layernorm-has-no-lowering",
-        "--cases",
-        200,
-        "--seed",
-        1,
-        "--out",
-        tmp_path,
-    )
+    flags = "--fault", "layernorm-has-no-lowering", "--cases", 200, "--seed", 1
+    fuzzir("run", *flags, "--out", tmp_path)
     (finding,) = summary_of(tmp_path)["findings"]
     assert finding["count"] == summary_of(tmp_path)["verdicts"]["fail"] > 3
 
 
 def test_an_interrupted_campaign_writes_its_summary(tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "fuzzir",
-        "run",
-        "--time",
-        "10m",
-        "--out",
-        tmp_path,
-        "--fault",
-        "layernorm-has-no-lowering",
-    ]
+    flags = "--time", "10m", "--out", tmp_path, "--fault", "layernorm-has-no-lowering"
+    command = [sys.executable, "-m", "fuzzir", "run", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         assert any("finding:" in line for line in process.stdout)
         process.send_signal(signal.SIGINT)
@@ -252,17 +206,8 @@ def interrupted(reducer):
 Reducer.reduce_fully = interrupted
 main()
 """
-    flags = (
-        "run",
-        "--seed",
-        "1",
-        "--jobs",
-        "1",
-        "--fault",
-        "layernorm-has-no-lowering",
-        "--out",
-        tmp_path,
-    )
+    fault = "--fault", "layernorm-has-no-lowering"
+    flags = "run", "--seed", "1", "--jobs", "1", *fault, "--out", tmp_path
     assert subprocess.run([sys.executable, "-c", script, *flags], timeout=100).returncode == 1
     (finding,) = summary_of(tmp_path)["findings"]
     assert (finding["reduced"], (tmp_path / finding["path"] / "case.fzr").exists()) == (False, True)

@@ -58,18 +58,10 @@ def test_a_promoted_finding_keeps_its_origin_and_its_identity(first, tmp_path):
 
 def test_an_external_targets_known_bugs_are_steered_away_from_at_once(tmp_path):
     flags = "run", "--target", "planted_targets:WrongRelu", "--cases", 80, "--jobs", 1
+    known = "--known", tmp_path / "a"
     results = [
         fuzzir(*flags, "--seed", 1, "--out", tmp_path / "a", cwd=ROOT / "tests"),
-        fuzzir(
-            *flags,
-            "--seed",
-            2,
-            "--out",
-            tmp_path / "b",
-            "--known",
-            tmp_path / "a",
-            cwd=ROOT / "tests",
-        ),
+        fuzzir(*flags, "--seed", 2, "--out", tmp_path / "b", *known, cwd=ROOT / "tests"),
     ]
     before, after = (summary_of(tmp_path / name) for name in "ab")
     assert [result.returncode for result in results] == [1, 0]
