@@ -1,8 +1,8 @@
 """Runs the onnx package's node tests through import, the reference and the mini compiler.
 
 A test passes if the mini compiler's result is within the reference's bounds, every element has a
-bound, and the result is onnx's expected one: shapes and dtypes exactly, and values by the test's
-own rtol and atol. So the bounds, too, reach that near to what onnx expects.
+bound, and both that result and the bounds' centres are onnx's expected one: shapes and dtypes
+exactly, and values by the test's own rtol and atol.
 
     python benchmarks/onnx_nodes.py [--list OUTCOME] [NAME_PART]
 """
@@ -72,6 +72,9 @@ def run(test: Any) -> Result:
         return _disputed(arrays_in(result), test, difference)
     if any(each.unknown.any() for each in leaves(expectation.results)):
         return Result(INCONCLUSIVE, "agrees with onnx, but some elements have no bound")
+    centres = [each.sample() for each in leaves(expectation.results)]
+    if difference := _difference(centres, outputs, test):
+        return Result(INCONCLUSIVE, f"agrees with onnx, but a bound's centre is {difference}")
     return Result(PASS)
 
 

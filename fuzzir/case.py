@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -44,6 +44,7 @@ class Case:
 
     module: ir.Module
     inputs: tuple[tuple[Input, ...], ...]
+    _: KW_ONLY
     target: str = "mini"
     passes: tuple[str, ...] | None = None
     options: tuple[tuple[str, OptionValue], ...] = ()

@@ -18,7 +18,7 @@ _CHOICES: Mapping[str, tuple[object, ...]] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     """See docs/compiler.md for what each does."""
 

@@ -8,7 +8,7 @@ from typing import Any
 from fuzzir_compiler import ir
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Contract:
     """The defaults are the strict contract, which docs/oracles.md spells out."""
 
