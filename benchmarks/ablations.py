@@ -23,7 +23,7 @@ from twins import twins_disagree
 
 from fuzzir.case import Case
 from fuzzir.checker import Checker
-from fuzzir.generate import modules
+from fuzzir.generate import drills, modules
 from fuzzir.generate.cases import draw_case
 from fuzzir.sandbox import Limits
 from fuzzir.targets.mini import MiniTarget
@@ -32,7 +32,8 @@ from fuzzir_compiler.faults import FAULTS, rules_with
 from fuzzir_oracles.judge import Expectation
 from fuzzir_oracles.outcome import Outcome, Returned
 
-_PARTS = "motifs", "affine_kernels", "wide_axes", "long_axes", "only_size", "stack", "near_miss"
+_PARTS: tuple[str, ...] = "motifs", "affine_kernels", "wide_axes", "long_axes", "only_size", "stack"
+_PARTS += "near_miss", "drill"
 # A fault with this many hits has been measured, and is switched off to save bisecting.
 _ENOUGH = 12
 _LIMITS = Limits(seconds=3.0)
@@ -88,10 +89,13 @@ class Experiment:
         with (
             mock.patch.object(modules, "grown", wraps=modules.grown) as grown,
             mock.patch.object(modules, "add_stack", wraps=modules.add_stack) as stack,
+            mock.patch.object(drills, "grown", wraps=modules.grown) as drill,
         ):
             case, expectation = draw_case(draw)
-        features = vars(grown.call_args.args[0].features) if grown.called else {"near_miss": True}
-        features = {**features, "stack": stack.called}
+        features = vars(grown.call_args.args[0].features) if grown.called else {}
+        is_near_miss = not (grown.called or drill.called)
+        features = {**features, "stack": stack.called, "near_miss": is_near_miss}
+        features["drill"] = drill.called
         verdict = self._checker.check(replace(case, note=""), expectation)
         watched = [name for name in FAULTS if self._hits[name] < _ENOUGH]
         parts = [part for part in _PARTS if features.get(part)] + ["mutant"] * bool(is_mutant)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from fuzzir.case import Case, Input
 from fuzzir.errors import UsageError
 from fuzzir.generate.draw import Draw, SeededDraw
+from fuzzir.generate.drills import draw_drill
 from fuzzir.generate.modules import draw_module
 from fuzzir.generate.mutations import break_case
 from fuzzir.generate.near_misses import draw_near_miss
@@ -19,7 +20,7 @@ from fuzzir_oracles.judge import Expectation
 from fuzzir_oracles.reference.graph import Reference
 
 BROKEN_SHARE = 0.055
-_NEAR_MISS_SHARE = 0.2
+_KINDS = {"near miss": 17, "drill": 42, "module": 41}
 MAX_OPS = 2000
 
 
@@ -39,9 +40,12 @@ def draw_case(
     if ops is not None and not 1 <= ops <= MAX_OPS:
         raise UsageError(f"a module may have from 1 to {MAX_OPS} operators, not {ops}")
     is_checked = "invalid" in scope.features
-    wants_near_miss = is_checked and ops is None and draw.chance(_NEAR_MISS_SHARE)
-    if wants_near_miss and (near_miss := draw_near_miss(draw, scope)):
+    kind = draw.weighted(_KINDS) if is_checked and ops is None else "module"
+    if kind == "near miss" and (near_miss := draw_near_miss(draw, scope)):
         return scope.with_settings(draw, near_miss[0]), near_miss[1]
+    is_mini = scope.with_settings is EVERYTHING.with_settings and "lowered" in scope.features
+    if kind == "drill" and is_mini and (drill := draw_drill(draw, scope)):
+        return drill
     case, results = draw_module(draw, ops, scope)
     case = scope.with_settings(draw, case)
     for _ in range(scope.more_input_sets):

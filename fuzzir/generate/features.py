@@ -60,6 +60,7 @@ class Features:
     long_axes: bool
     # Whether elementwise operators may get fresh inputs of any class.
     edges: bool = True
+    irregular_kernels: bool = False
 
 
 @functools.lru_cache(maxsize=256)

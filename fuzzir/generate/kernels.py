@@ -17,6 +17,13 @@ from fuzzir_compiler.ir.symbolic import flat_index
 
 # Reads some tensor for a point of the whole shape.
 _Reader = Callable[[Shape], Expr]
+_OPPOSITES = {
+    "less": "greater_equal",
+    "less_equal": "greater",
+    "greater": "less_equal",
+    "greater_equal": "less",
+    "equal": "not_equal",
+}
 
 
 def add_kernel(graph: Graph) -> None:
@@ -37,6 +44,7 @@ def add_kernel(graph: Graph) -> None:
     passed = (draw.choice([*type_.shape, 3]),) if draw.chance(0.15) else ()
 
     writer = _Writer(draw, shape, type_.dtype, len(args), ("amount",) * len(passed))
+    writer.is_irregular = graph.features.irregular_kernels
     if draw.chance(0.25):
         writer.regroup(draw_regrouping(graph, shape))
     else:
@@ -63,6 +71,10 @@ def _point(loops: ir.Loops) -> Shape:
 
 
 class _Writer:
+    # Whether stages read scratch beside their own point, under guards of every form, and
+    # share loops with only some of the others.
+    is_irregular = False
+
     def __init__(
         self, draw: Draw, shape: Shape, dtype: str, inputs: int, size_params: tuple[str, ...]
     ) -> None:
@@ -99,8 +111,13 @@ class _Writer:
     def finish(self, name: str) -> ir.Kernel:
         """Stages may share their outermost loops, as they do once scheduled."""
         shared = self._draw.integer(0, self._row_rank) if len(self._blocks) > 1 else 0
-        nests = [s for loops, block in self._blocks for s in ir.loop_nest(loops[shared:], block)]
+        count = len(self._blocks)
+        if self.is_irregular:
+            count = self._draw.weighted({1: 3, 2: 1})
+        together, apart = self._blocks[:count], self._blocks[count:]
+        nests = [s for loops, block in together for s in ir.loop_nest(loops[shared:], block)]
         body = ir.loop_nest(self._blocks[0][0][:shared], *nests)
+        body += tuple(s for loops, block in apart for s in ir.loop_nest(loops, block))
         params = (*self._inputs, *self._outputs)
         return ir.Kernel(name, params, tuple(self._scratch), body, self._size_params)
 
@@ -119,7 +136,8 @@ class _Writer:
                 # Scaling the accumulator makes the order of the loop matter.
                 value = prim(op, target * self._literal() if draw.chance(0.1) else target, value)
             body.append(ir.Store(target.buffer, target.indices, value))
-            readers.append(reader)
+            is_shifted = self.is_irregular and draw.chance(0.5)
+            readers.append(functools.partial(self._beside, reader) if is_shifted else reader)
         block = ir.Block(body[0].buffer, _names(spatial), _names(reduce), tuple(init), tuple(body))
         self._blocks.append((spatial + reduce, block))
         self._readers += readers
@@ -149,6 +167,32 @@ class _Writer:
             return ir.Select(inside, at(i - step), self._literal())
         wrapped = draw.choice((i + step, i - step, step - 2 * i, i * step)) % size
         return at(draw.choice((size - 1 - i, wrapped, i // (step + 1), i % (step + 1), wrapped)))
+
+    def _beside(self, reader: _Reader, point: Shape) -> Expr:
+        """A stencil: the point itself, and perhaps a neighbour under a guard."""
+        draw = self._draw
+        if not point:
+            return reader(point)
+        axis, step = draw.integer(0, len(point) - 1), draw.choice((1, -1, 2, -2))
+        i, size = point[axis], self._shape[axis]
+        if draw.chance(0.2):
+            return reader((*point[:axis], size - 1 - i, *point[axis + 1 :]))
+        low, high = (i + step, size - 1) if step > 0 else (0, i + step)
+        forms = [("less_equal", low, high), ("less", low, high + 1), ("greater", high + 1, low)]
+        forms += [("greater_equal", high, low), ("equal", low, high), ("equal", high, low)]
+        op, left, right = draw.choice(forms)
+        is_negated = draw.chance(0.4)
+        test = prim(_OPPOSITES[op] if is_negated else op, ir.IndexValue(left), ir.IndexValue(right))
+        if draw.chance(0.3):
+            other = prim(draw.choice(ir.COMPARISONS), ir.IndexValue(point[0]), ir.IndexValue(1))
+            test = prim(
+                "logical_or" if is_negated else "logical_and", *draw.shuffled((test, other))
+            )
+        if draw.chance(0.2):
+            test, is_negated = prim("logical_not", test), not is_negated
+        values = reader((*point[:axis], i + step, *point[axis + 1 :])), self._literal()
+        guarded = ir.Select(test, *(values[::-1] if is_negated else values))
+        return guarded + reader(point) if draw.chance(0.5) else guarded
 
     def _literal(self) -> ir.Literal:
         choices: Sequence[float] = (1, 0, 2, 3, 7)

@@ -7,7 +7,7 @@ from fuzzir.errors import UsageError
 from fuzzir.generate import structure
 from fuzzir.generate.affine import add_affine_kernel
 from fuzzir.generate.draw import Draw
-from fuzzir.generate.features import draw_features
+from fuzzir.generate.features import Features, draw_features
 from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.kernels import add_kernel
 from fuzzir.generate.motifs import add_motif, add_stack
@@ -48,18 +48,22 @@ def _draw_module(draw: Draw, operators: int | None, scope: Scope) -> tuple[Case,
     features = draw_features(draw, scope, long_axes=long_axes)
     if not features.families:
         raise RejectedError
-    # The first set has ordinary sizes. One compilation then also serves the awkward ones.
-    names = ("n", "m")[: draw.integer(1, 2)] if features.symbolic else ()
-    sizes = [{name: draw.integer(2, 6) for name in names}]
-    for _ in range(draw.integer(1, 2) if names else draw.weighted({0: 4, 1: 1})):
-        sizes.append({name: draw.weighted({1: 3, 0: 2, 2: 1, 3: 1, 5: 1, 8: 1}) for name in names})
-    graph = Graph(draw, features, sizes, scope)
+    graph = Graph(draw, features, draw_sizes(draw, features), scope)
     if operators is None and long_axes:
         operators = draw.integer(1, _MOST_LONG_OPERATORS)
     elif operators is None and draw.chance(_DEEP_SHARE):
         _stack(graph, draw.integer(_LEAST_STACK, 3 * _LEAST_STACK))
         operators = 1
     return grown(graph, operators or draw.integer(1, 8) + draw.integer(0, 9))
+
+
+def draw_sizes(draw: Draw, features: Features) -> list[dict[str, int]]:
+    """The first set has ordinary sizes. One compilation then also serves the awkward ones."""
+    names = ("n", "m")[: draw.integer(1, 2)] if features.symbolic else ()
+    sizes = [{name: draw.integer(2, 6) for name in names}]
+    for _ in range(draw.integer(1, 2) if names else draw.weighted({0: 4, 1: 1})):
+        sizes.append({name: draw.weighted({1: 3, 0: 2, 2: 1, 3: 1, 5: 1, 8: 1}) for name in names})
+    return sizes
 
 
 def grown(graph: Graph, operators: int) -> tuple[Case, list[Tree]]:

@@ -7,6 +7,7 @@ from fuzzir.generate.draw import Draw
 from fuzzir_compiler import ScheduleStep, ir
 from fuzzir_compiler.pipeline import DEFAULT_PASSES, GRADIENT, LEGALIZE, PLAN_MEMORY, completed
 from fuzzir_compiler.schedule.steps import PRIMITIVES
+from fuzzir_oracles.reference.defaults import DEFAULTS
 
 # A level above 0 costs about ten cases at level 0, and mostly tests LLVM.
 _LLVM_LEVELS = {1: 1, 2: 2, 3: 1}
@@ -44,9 +45,43 @@ def with_settings(draw: Draw, case: Case) -> Case:
     is_hard = case.module.kernels or ir.size_variables(*case.module.main.param_types)
     if draw.chance(0.3 if is_hard else 0.12):
         schedule = draw_schedule(draw) if draw.chance(0.5) else _draw_recipe(draw)
-    return replace(case, passes=_draw_passes(draw, case.module), schedule=schedule).with_options(
-        options
-    )
+    passes = _draw_passes(draw, case.module)
+    module = _without_defaults(case.module) if draw.chance(0.5) else case.module
+    return replace(case, module=module, passes=passes, schedule=schedule).with_options(options)
+
+
+def _without_defaults(module: ir.Module) -> ir.Module:
+    """The compiler must then supply what the reference takes them to be."""
+
+    def shortened(binding: ir.Binding) -> ir.Binding:
+        if not isinstance(call := binding.value, ir.OpCall) or not call.attrs:
+            return binding
+        # By their text, since Python takes 0 and -0.0 to be equal.
+        defaults = set(map(repr, DEFAULTS[call.op].items()))
+        attrs = tuple(attr for attr in call.attrs if repr(attr) not in defaults)
+        return replace(binding, value=replace(call, attrs=attrs))
+
+    functions = (replace(f, body=tuple(map(shortened, f.body))) for f in module.functions)
+    return replace(module, functions=tuple(functions))
+
+
+def with_drill_settings(draw: Draw, case: Case, schedule_share: float) -> Case:
+    """A small case can afford more checks. It mostly has all the passes, so that its own is on."""
+    schedule: tuple[ScheduleStep, ...] = ()
+    if draw.chance(schedule_share):
+        # What moves whole blocks comes first, since a split leaves it few legal places.
+        first = draw.some(("compute_at", "compute_at", "inline", "rfactor", "reorder"), 0.4)
+        steps = (_draw_step(draw, p, draw.integer(0, 5), draw.integer(0, 5)) for p in first)
+        schedule = _draw_recipe(draw) if draw.chance(0.3) else (*steps, *draw_schedule(draw, 4))
+    options: dict[str, OptionValue] = {"llvm_opt": 2 * draw.chance(0.01)}
+    if draw.chance(0.2 if len(case.module.operators()) < 4 else 0.03):
+        options["round_trip"] = True
+    if draw.chance(0.5):
+        options["verify_each"] = False
+    if draw.chance(0.3):
+        options["pass_all_tuple_fields"] = True
+    passes = _draw_passes(draw, case.module) if draw.chance(0.3) else None
+    return replace(case, passes=passes, schedule=schedule).with_options(options)
 
 
 def draw_schedule(draw: Draw, most_steps: int = 6) -> tuple[ScheduleStep, ...]:

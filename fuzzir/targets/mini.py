@@ -13,12 +13,13 @@ from fuzzir.case import Case
 from fuzzir.errors import UsageError
 from fuzzir.generate.scope import EVERYTHING
 from fuzzir.targets.mini_repro import write_reproducer
+from fuzzir.targets.mini_text import check_text
 from fuzzir.targets.protocol import Bench, Progress
 from fuzzir_compiler import errors, ir, pipeline
 from fuzzir_compiler.backend.memory import GuardedMemory, OutOfBoundsError
 from fuzzir_compiler.context import Options, Rules
 from fuzzir_compiler.faults import FAULTS, rules_with
-from fuzzir_compiler.pipeline import CODEGEN, GRADIENT, LEGALIZE, PLAN_MEMORY, VERIFY
+from fuzzir_compiler.pipeline import CODEGEN, GRADIENT, LEGALIZE, PLAN_MEMORY, ROUND_TRIP, VERIFY
 from fuzzir_oracles.contract import STRICT
 from fuzzir_oracles.judge import Expectation, Status, Verdict
 from fuzzir_oracles.outcome import (
@@ -90,6 +91,10 @@ class MiniTarget:
         )
         if isinstance(executable, Refused | Unsupported | Failure):
             return executable
+        if dict(case.options).get("round_trip"):
+            progress.compiling(ROUND_TRIP)
+            if failure := check_text(case.module, ROUND_TRIP):
+                return failure
         memory = self._memory = self._memory or GuardedMemory(progress.running)
         progress.running("")
         runs = []

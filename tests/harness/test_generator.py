@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,16 +11,25 @@ from hypothesis import Phase, find, given, settings
 
 import fuzzir_compiler as compiler
 from fuzzir import format_case, generate_case, parse_case, strategies
+from fuzzir.generate import near_misses
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
+from fuzzir.generate.drills import draw_drill
 from fuzzir.generate.features import draw_features
 from fuzzir.generate.formulas import add_formula
 from fuzzir.generate.graph import Graph
 from fuzzir.generate.near_misses import draw_near_miss
 from fuzzir.generate.scope import EVERYTHING, Scope
+from fuzzir.generate.walks import walk
+from fuzzir.targets.mini import MiniTarget
+from fuzzir.targets.mini_text import check_text
 from fuzzir_compiler import ir
+from fuzzir_compiler.ir.text import source
+from fuzzir_compiler.ir.verifier import CHECKS
 from fuzzir_oracles.bounded import leaves
-from fuzzir_oracles.judge import expect
+from fuzzir_oracles.judge import expect, judge
+from fuzzir_oracles.outcome import Kind
+from fuzzir_oracles.reference.defaults import DEFAULTS
 
 
 @functools.cache
@@ -161,6 +171,60 @@ def test_near_misses_land_on_both_sides_and_the_verifier_agrees_with_the_referen
                 compiler.verify(case.module)
         else:
             compiler.verify(case.module)
+
+
+@functools.cache
+def drills():
+    drawn = (draw_drill(SeededDraw(seed), EVERYTHING) for seed in range(120))
+    return [each for each in drawn if each]
+
+
+def test_drills_pass_and_make_rare_rules_fire():
+    target, fired = MiniTarget(), set()
+    for case, expectation in drills():
+        outcome = target.run(case, mock.Mock())
+        assert judge(expectation, outcome).failure is None, format_case(case)
+        fired.update(getattr(outcome, "fired", ()))
+    rare = {"transposes.reassociate", "algebra.divide_by_power_of_two", "schedule.compute_at"}
+    assert rare <= fired
+
+
+@pytest.mark.parametrize("check", ["verify.param_bounds", "verify.kernel", "verify.function"])
+def test_a_walk_finds_what_a_lax_verifier_accepts(monkeypatch, check):
+    valid = [each for each in drills() if each[0].module.kernels and not each[1].defect]
+    monkeypatch.setitem(CHECKS, check, lambda *_: ())
+    walked = (walk(SeededDraw(seed), *each) for seed, each in enumerate(valid))
+    case, expectation = next(each for each in walked if each[0].expect == "refuse")
+    monkeypatch.undo()
+    assert expectation.defect
+    with pytest.raises(compiler.DiagnosticError):
+        compiler.verify(case.module)
+
+
+def test_a_near_miss_is_one_on_which_inference_is_wrong(monkeypatch):
+    lax = replace(ir.OPERATORS["softmax"], infer=lambda x, axis: x)
+    monkeypatch.setitem(ir.OPERATORS, "softmax", lax)
+    monkeypatch.setattr(near_misses, "OPERATOR_WEIGHTS", {"softmax": 1})
+    cases = [draw_near_miss(SeededDraw(seed), EVERYTHING)[0] for seed in range(10)]
+    assert sum(case.expect == "refuse" for case in cases) >= 9
+
+
+def test_the_reference_has_its_own_defaults_and_they_are_the_irs():
+    for name, operator in ir.OPERATORS.items():
+        declared = {key: a.default for key, a in operator.attrs.items() if not a.required}
+        assert DEFAULTS[name] == declared
+
+
+def test_text_checks_see_a_parser_that_misreads_shorthand_or_trips_on_a_typo(monkeypatch):
+    modules = [
+        case.module for case, _ in drills() if case.module.kernels and case.expect != "refuse"
+    ][:12]
+    assert [check_text(module, "") for module in modules] == [None] * 12
+    with monkeypatch.context() as patch:
+        patch.setattr(source, "without_docstrings", list)
+        assert check_text(modules[0], "").kind == Kind.ROUND_TRIP
+    monkeypatch.setattr(source, "read_name", lambda node: node.id)
+    assert Kind.INTERNAL_ERROR in {f.kind for m in modules if (f := check_text(m, ""))}
 
 
 def test_every_broken_case_can_be_saved():

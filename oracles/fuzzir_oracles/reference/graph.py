@@ -9,6 +9,7 @@ from fuzzir_oracles.bounded import Bounded, Tree, leaves
 from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.errors import InvalidModuleError, NoResultError, TooLargeError, UndefinedError
 from fuzzir_oracles.reference.backward import Entry, pull_back
+from fuzzir_oracles.reference.defaults import DEFAULTS
 from fuzzir_oracles.reference.footprints import can_grow, check_footprint
 from fuzzir_oracles.reference.kernel import run_kernel
 from fuzzir_oracles.reference.liberties import apply_rule
@@ -165,6 +166,8 @@ class Reference:
         except ir.DiagnosticError as error:
             raise InvalidModuleError("arity", f"{call.op}: {error}") from None
         _check_operands(operator, call, args)
+        if defaults := DEFAULTS[call.op]:
+            named |= {**defaults, **dict(call.attrs)}
         for key, attr in call.attrs:
             if isinstance(attr, tuple) and ir.Sym in map(type, attr):
                 named[key] = tuple(_size_value(each, sizes) for each in attr)

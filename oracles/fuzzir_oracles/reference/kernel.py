@@ -17,6 +17,7 @@ from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.errors import InvalidModuleError, TooLargeError, UndefinedError
 from fuzzir_oracles.numerics import arithmetic, folds
 from fuzzir_oracles.reference import elementwise
+from fuzzir_oracles.reference.form import check_form
 from fuzzir_oracles.reference.liberties import apply_rule, unless_wrapped
 from fuzzir_oracles.reference.loops import as_fold, is_parallel, is_scatter
 from fuzzir_oracles.reference.shape import concatenate, places_in
@@ -33,6 +34,7 @@ def run_kernel(
     passed: Sequence[int],
     contract: Contract,
 ) -> tuple[Bounded, ...]:
+    check_form(kernel)
     made = [_blank(allocatable_shape(type_, {}, kernel.name), type_.dtype) for type_ in outputs]
     sizes = bind_call(kernel, [*inputs, *made], passed)
     tensors = [tensor for tensor in inputs if isinstance(tensor, Bounded)] + made

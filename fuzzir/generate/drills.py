@@ -1,0 +1,217 @@
+"""Small cases that each press on one part of a compiler.
+
+A random module seldom reaches a given rule, and pays for many operators that test nothing new.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from fuzzir.case import Case
+from fuzzir.generate import families, structure
+from fuzzir.generate.affine import add_affine_kernel
+from fuzzir.generate.draw import Draw
+from fuzzir.generate.features import Features, draw_features
+from fuzzir.generate.formulas import add_formula
+from fuzzir.generate.graph import Graph, RejectedError
+from fuzzir.generate.kernels import add_kernel
+from fuzzir.generate.modules import draw_sizes, grown
+from fuzzir.generate.mutations import break_case
+from fuzzir.generate.near_misses import OPERATOR_WEIGHTS
+from fuzzir.generate.operands import draw_dtype, draw_shape, fresh, operand
+from fuzzir.generate.operators import add_operator, apply_operator
+from fuzzir.generate.operators.shape import draw_regrouping
+from fuzzir.generate.scope import Scope
+from fuzzir.generate.settings import with_drill_settings
+from fuzzir.generate.walks import walk, with_slots
+from fuzzir_compiler import ir
+from fuzzir_oracles.contract import STRICT
+from fuzzir_oracles.judge import Expectation
+
+_ATTEMPTS = 8
+_MILD = "ordinary", "positive"
+# The other elementwise operators are made of these.
+_PRIMITIVE = [
+    name
+    for name, (_, dtypes) in ir.PRIMITIVES.items()
+    if "float32" in dtypes and name not in (*ir.COMPARISONS, "isnan", "ceil", "round", "trunc")
+]
+_STAGED = [each for each in ir.OPERATORS.values() if each.family not in ("elementwise", "shape")]
+_STAGED += [each for each in _STAGED if each.family == "network"]
+_PLAIN = [ir.OPERATORS[name] for name in ("add", "subtract", "split", "reshape", "concat")]
+
+
+def _kernels(graph: Graph) -> None:
+    for _ in range(graph.draw.weighted({1: 6, 2: 1, 3: 1})):
+        add_kernel(graph)
+
+
+def _indices(graph: Graph) -> None:
+    for _ in range(2):
+        with graph.attempt():
+            add_affine_kernel(graph)
+
+
+def _stages(graph: Graph) -> None:
+    draw = graph.draw
+    if draw.chance(0.3):
+        # The next operator takes this, whose values make sums cancel or overflow.
+        shape, value_class = draw_shape(graph, 2), draw.choice(("offset", "offset", "huge"))
+        fresh(graph, shape, graph.features.dtypes[0], constant=0, value_class=value_class)
+    for _ in range(2):
+        with graph.attempt():
+            add_operator(graph, draw.choice(_STAGED))
+
+
+def _variants(graph: Graph) -> None:
+    """One operator several times over, each time with other attributes."""
+    operator = ir.OPERATORS[graph.draw.weighted(OPERATOR_WEIGHTS)]
+    for _ in range(4):
+        with graph.attempt():
+            add_operator(graph, operator)
+
+
+def _calls(graph: Graph) -> None:
+    """A helper that gives a tuple, of which a part may be used."""
+    before = graph.state.copy()
+    for _ in range(graph.draw.integer(1, 3)):
+        with graph.attempt():
+            if graph.draw.chance(0.4):
+                structure.add_tuple(graph)
+            else:
+                add_operator(graph, graph.draw.choice(_PLAIN))
+    structure.outline(graph, before)
+    pool = graph.state.pool
+    if fields := [leaf for leaf in pool if leaf.path and leaf not in before.pool]:
+        # What counts as read does not join the result.
+        pool.update(dict.fromkeys(fields, True))
+        for leaf in graph.draw.some(fields, 0.4):
+            graph.name_of(leaf)
+    with graph.attempt():
+        x = operand(graph, ir.DTYPES)
+        if graph.draw.chance(0.5):
+            x = graph.add(ir.View((x,), draw_regrouping(graph, graph.tensor_type(x).shape)))
+        apply_operator(graph, graph.draw.choice(_PLAIN).name, x)
+
+
+def _gradients(graph: Graph) -> None:
+    """Each term has an input of its own, so that few leave their operator's domain."""
+    draw, before, terms = graph.draw, graph.state.copy(), []
+    dtype = draw_dtype(graph, ("float32", "float64"))
+    for name in draw.shuffled(_PRIMITIVE)[:5]:
+        for value_class in ("ordinary", "positive", "positive", "positive")[draw.integer(0, 1) :]:
+            with graph.attempt():
+                args = [fresh(graph, (8,), dtype, constant=0, value_class=value_class)]
+                if ir.PRIMITIVES[name][0] == 2:
+                    args.append(fresh(graph, (8,), dtype, constant=0, value_class="small integers"))
+                terms.append(graph.add_operator(name, *args))
+                break
+    if not terms:
+        raise RejectedError
+    graph.add_operator("concat", graph.add(ir.MakeTuple(tuple(terms))))
+    structure.outline(graph, before, gradient=True)
+
+
+def _layer_gradient(graph: Graph) -> None:
+    before = graph.state.copy()
+    others = [each for each in ir.OPERATORS.values() if each.family != "elementwise"]
+    x = add_operator(graph, graph.draw.choice(others))
+    # These bring in operands and steps that have no gradient.
+    if isinstance(graph.types[x], ir.TensorType) and graph.draw.chance(0.5):
+        x = apply_operator(graph, graph.draw.choice(("where", "take", "cast", "less")), x)
+        graph.add_operator("cast", x, dtype=graph.features.dtypes[0])
+    structure.outline(graph, before, gradient=True)
+
+
+def _at_one_dtype(add: Callable[[Graph, str], None]) -> Callable[[Graph], None]:
+    return lambda graph: add(graph, draw_dtype(graph, ir.NUMBERS))
+
+
+def _formulas(graph: Graph) -> None:
+    for _ in range(3):
+        with graph.attempt():
+            add_formula(graph, 3)
+
+
+@dataclass(frozen=True)
+class _Drill:
+    add: Callable[[Graph], None]
+    # What the scope must have.
+    needs: frozenset[str] = frozenset()
+    # One is drawn. By default the case's own features give them.
+    dtypes: tuple[str, ...] = ()
+    has_hard_values: bool = False
+    most_elements: int = 48
+    # The shares of its cases with symbolic sizes, wide axes, a schedule, and a walk.
+    symbolic: float = 0.1
+    wide: float = 0.0
+    scheduled: float = 0.1
+    walking: float = 0.0
+
+
+_FLOATS = "float32", "float64"
+_MIXED = "float32", "float32", "float32", "float16", "float16", "float64", "int32", "uint8"
+_KERNELS, _GRADIENTS = frozenset({"kernels"}), frozenset({"gradients"})
+_WEIGHTS = {
+    # The reference takes irregular loops one step at a time, so these are tiny.
+    _Drill(_kernels, _KERNELS, most_elements=12, symbolic=0.4, scheduled=0.85, walking=0.7): 28,
+    _Drill(_indices, _KERNELS, symbolic=0.4, scheduled=0.4, walking=0.6): 10,
+    _Drill(_stages, dtypes=_MIXED, has_hard_values=True, symbolic=0.3, wide=0.3, scheduled=0.7): 14,
+    _Drill(_variants, dtypes=_MIXED, has_hard_values=True, symbolic=0.2): 12,
+    _Drill(_calls, symbolic=0.4, walking=0.75): 9,
+    _Drill(_gradients, _GRADIENTS, _FLOATS): 5,
+    _Drill(_layer_gradient, _GRADIENTS, _FLOATS, walking=0.5): 4,
+    _Drill(_formulas, dtypes=_MIXED, has_hard_values=True, scheduled=0.3): 12,
+    _Drill(_at_one_dtype(families.add_identities), dtypes=_MIXED): 10,
+    _Drill(_at_one_dtype(families.add_conversions), dtypes=ir.NUMBERS): 5,
+    _Drill(_at_one_dtype(families.add_products), dtypes=("int32", "int64", "int16", "float32")): 8,
+}
+
+
+def draw_drill(draw: Draw, scope: Scope) -> tuple[Case, Expectation] | None:
+    """None if the scope leaves no room for the one that is drawn."""
+    drill = draw.weighted(_WEIGHTS)
+    for _ in range(_ATTEMPTS if drill.needs <= scope.features else 0):
+        features = _draw_features(draw, scope, drill)
+        graph = Graph(draw, features, draw_sizes(draw, features), scope)
+        with graph.attempt():
+            drill.add(graph)
+            if not graph.state.operator_count:
+                raise RejectedError
+            return _finished(graph, drill)
+    return None
+
+
+def _draw_features(draw: Draw, scope: Scope, drill: _Drill) -> Features:
+    features, is_wide = draw_features(draw, scope), draw.chance(drill.wide)
+    usable = [dtype for dtype in drill.dtypes if dtype in scope.dtypes] or features.dtypes
+    return replace(
+        features,
+        dtypes=(draw.choice(usable),),
+        value_classes=features.value_classes if drill.has_hard_values else _MILD,
+        max_rank=min(max(features.max_rank, 2), 3),
+        max_elements=2048 if is_wide else drill.most_elements,
+        symbolic=draw.chance(drill.symbolic) and "symbolic" in scope.features,
+        empty_axes=draw.chance(0.15) and "empty_axes" in scope.features,
+        wide_axes=is_wide,
+        only_size=draw.choice((2, 3, 4)) * draw.chance(0.3),
+        tuples=drill.add is _calls,
+        dead_code=False,
+        edges=drill.has_hard_values,
+        irregular_kernels=draw.chance(0.6),
+    )
+
+
+def _finished(graph: Graph, drill: _Drill) -> tuple[Case, Expectation]:
+    draw = graph.draw
+    case, results = grown(graph, 0)
+    expectation = Expectation(tuple(map(tuple, case.arrays())), tuple(results), STRICT)
+    if draw.chance(drill.walking):
+        case, expectation = walk(draw, case, expectation)
+    elif case.module.kernels and draw.chance(0.6) and (broken := break_case(draw, case)):
+        # A walk asks the generator's own verifier, and this asks the target's.
+        return broken
+    case = with_drill_settings(draw, case, drill.scheduled)
+    outputs = ir.tensors_in(*(b.type for b in graph.state.body if isinstance(b.value, ir.CallTIR)))
+    if len(outputs) > 1 and draw.chance(0.2):
+        case = with_slots(draw, case)
+    return case, expectation

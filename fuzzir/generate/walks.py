@@ -1,0 +1,75 @@
+"""A walk of blind edits along the edge of what the verifier accepts.
+
+Most edits are refused, which takes a moment. One that is accepted goes to the reference. If it is
+invalid, the verifier is wrong. If not, the walk goes on from a module that no rule would have made.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fuzzir.case import Case
+from fuzzir.generate.draw import Draw
+from fuzzir.generate.edits import edits
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir.module import with_kernel
+from fuzzir_oracles.judge import Expectation, expect
+
+_EDITS = 16
+# Where there are kernels, since the reference takes long over irregular ones.
+_MOST_KEPT = 2
+
+
+def walk(draw: Draw, case: Case, expectation: Expectation) -> tuple[Case, Expectation]:
+    kept, modules = 0, _edited(draw, case.module)
+    for _ in range(_EDITS):
+        module = next(modules)
+        if module == case.module or _is_refused(module, case.module):
+            continue
+        found = expect(module, case.arrays())
+        if found.defect:
+            return replace(case, module=module, expect="refuse"), found
+        if not found.problem:
+            case, expectation = replace(case, module=module), found
+            if (kept := kept + 1) == _MOST_KEPT and module.kernels:
+                break
+            modules = _edited(draw, module)
+    return case, expectation
+
+
+def with_slots(draw: Draw, case: Case) -> Case:
+    """Planned at random, if the verifier takes the plan. No result may depend on it."""
+
+    def planned(binding: ir.Binding) -> ir.Binding:
+        if not isinstance(call := binding.value, ir.CallTIR):
+            return binding
+        slots = tuple(draw.integer(0, 2) for _ in ir.tensors_in(call.out))
+        return replace(binding, value=replace(call, slots=slots))
+
+    for _ in range(_EDITS):
+        functions = (replace(f, body=tuple(map(planned, f.body))) for f in case.module.functions)
+        module = replace(case.module, functions=tuple(functions))
+        if not _is_refused(module, case.module):
+            return replace(case, module=module, passes=(), schedule=())
+    return case
+
+
+def _edited(draw: Draw, module: ir.Module) -> Iterator[ir.Module]:
+    kernels = [edits(draw, kernel) for kernel in module.kernels]
+    functions = [edits(draw, function) for function in module.functions]
+    while True:
+        if kernels and draw.chance(0.85):
+            yield with_kernel(module, next(draw.choice(kernels)))
+            continue
+        new = next(draw.choice(functions))
+        # The inputs are to stay as they are.
+        if new.name != ir.ENTRY or new.params == module.main.params:
+            changed = (new if f.name == new.name else f for f in module.functions)
+            yield replace(module, functions=tuple(changed))
+
+
+def _is_refused(module: ir.Module, before: ir.Module) -> bool:
+    try:
+        ir.verify(module, since=before)
+    except Exception as error:  # If it is not a diagnostic, the compiler will show it.
+        return isinstance(error, ir.DiagnosticError)
+    return False
