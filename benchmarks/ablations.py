@@ -25,7 +25,7 @@ from fuzzir.case import Case
 from fuzzir.checker import Checker
 from fuzzir.generate import drills, modules
 from fuzzir.generate.cases import draw_case
-from fuzzir.sandbox import Limits
+from fuzzir.processes.sandbox import Limits
 from fuzzir.targets.mini import MiniTarget
 from fuzzir.targets.protocol import Progress
 from fuzzir_compiler.faults import FAULTS, rules_with

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fuzzir.case import Case
-    from fuzzir.case_reader import load_case, parse_case
-    from fuzzir.case_writer import format_case, save_case
+    from fuzzir.case.reader import load_case, parse_case
+    from fuzzir.case.writer import format_case, save_case
     from fuzzir.checker import check_case
     from fuzzir.conformance import check_target
     from fuzzir.errors import CaseError, UnsupportedError, UsageError
@@ -39,8 +39,8 @@ _HOMES = (
     "errors",
     "program",
     "case",
-    "case_reader",
-    "case_writer",
+    "case.reader",
+    "case.writer",
     "generate.cases",
     "checker",
     "targets.custom",

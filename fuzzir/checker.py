@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Self
 
 from fuzzir.case import Case
-from fuzzir.case_size import check_size
-from fuzzir.sandbox import Limits, Sandbox
+from fuzzir.case.size import check_size
+from fuzzir.case.windows import is_deep, windows
+from fuzzir.processes.sandbox import Limits, Sandbox
 from fuzzir.targets import check_named_by_case, load_target
 from fuzzir.targets.protocol import Adapter
-from fuzzir.windows import is_deep, windows
 from fuzzir_compiler import ir
 from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.errors import NoResultError

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from fuzzir.campaign import summary
 from fuzzir.case import Case, OptionValue
-from fuzzir.case_reader import load_case
-from fuzzir.case_writer import save_case
+from fuzzir.case.reader import load_case
+from fuzzir.case.writer import save_case
 from fuzzir.errors import UsageError
 from fuzzir.replay import Overrides, Replayer
 from fuzzir_oracles.judge import Status

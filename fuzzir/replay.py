@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fuzzir.case import Case, OptionValue
-from fuzzir.case_reader import load_case
+from fuzzir.case.reader import load_case
 from fuzzir.checker import Checker
 from fuzzir.errors import CaseError, HarnessError, UsageError
-from fuzzir.pool import End, LocalPool
-from fuzzir.sandbox import Limits
+from fuzzir.processes.pool import End, LocalPool
+from fuzzir.processes.sandbox import Limits
 from fuzzir.targets import TARGETS, check_named_by_case, install_command, load_target
 from fuzzir.triage.cause import is_same_kind
 from fuzzir_compiler import ir

@@ -9,9 +9,9 @@ import uuid
 from collections.abc import Iterator
 from typing import Any, Self
 
-from fuzzir import remote
 from fuzzir.errors import HarnessError, UsageError
-from fuzzir.pool import End, Handler
+from fuzzir.processes import remote
+from fuzzir.processes.pool import End, Handler
 
 _CONNECT_SECONDS = 20
 _COUNT_INTERVAL = 2.0

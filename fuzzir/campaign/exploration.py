@@ -3,8 +3,8 @@
 from fuzzir.campaign.store import Store
 from fuzzir.campaign.summary import Totals
 from fuzzir.case import Case
-from fuzzir.case_reader import parse_case
-from fuzzir.case_writer import format_case
+from fuzzir.case.reader import parse_case
+from fuzzir.case.writer import format_case
 
 # Neighbours may number this many, and one more for every two of the seed's own cases.
 _HEAD_START = 24

@@ -15,7 +15,7 @@ from fuzzir.campaign.summary import (
     entries_in,
 )
 from fuzzir.case import Case
-from fuzzir.case_writer import case_files, format_case
+from fuzzir.case.writer import case_files, format_case
 from fuzzir.report.finding_folder import SIBLING, finding_files
 from fuzzir.triage.cause import Cause, gravity, is_same_kind, symptom_of
 from fuzzir.triage.finding import Finding

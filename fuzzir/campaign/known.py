@@ -8,7 +8,7 @@ from pathlib import Path
 from fuzzir.campaign import summary
 from fuzzir.campaign.summary import Earlier
 from fuzzir.case import Case
-from fuzzir.case_reader import load_case
+from fuzzir.case.reader import load_case
 from fuzzir.errors import UsageError
 
 _DEEPEST = 64

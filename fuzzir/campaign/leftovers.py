@@ -6,8 +6,8 @@ from fuzzir.campaign.jobs import Waiting
 from fuzzir.campaign.store import Store
 from fuzzir.campaign.summary import Summary
 from fuzzir.case import Case
-from fuzzir.case_reader import load_case
-from fuzzir.case_writer import format_case
+from fuzzir.case.reader import load_case
+from fuzzir.case.writer import format_case
 from fuzzir_oracles.outcome import Failure
 
 _UNTRIAGED_KEPT = 100

@@ -15,7 +15,7 @@ from fuzzir.errors import UsageError
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.scope import Scope, Selection
-from fuzzir.sandbox import Limits
+from fuzzir.processes.sandbox import Limits
 from fuzzir.targets import load_target
 from fuzzir_oracles.judge import Expectation
 

@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from fuzzir.case import Case
-from fuzzir.case_reader import load_case
+from fuzzir.case.excerpts import excerpt, is_call
+from fuzzir.case.reader import load_case
+from fuzzir.case.windows import point_trace
 from fuzzir.errors import CaseError, UsageError
-from fuzzir.excerpts import excerpt, is_call
 from fuzzir.generate.cases import other_values
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import draw_features
@@ -20,7 +21,6 @@ from fuzzir.replay import case_paths
 from fuzzir.triage.neighbours import neighbours
 from fuzzir.triage.shrink import input_elements, shapes
 from fuzzir.triage.trigger import sites_in
-from fuzzir.windows import point_trace
 from fuzzir_compiler import ir
 from fuzzir_oracles.errors import NoResultError
 from fuzzir_oracles.judge import Expectation, expect

@@ -30,7 +30,7 @@ def gen(
     Example: fuzzir gen --seed 7 --ops 5 > case.fzr
     """
     from fuzzir.campaign.settings import Settings
-    from fuzzir.case_writer import format_case
+    from fuzzir.case.writer import format_case
     from fuzzir.generate.scope import Selection
     from fuzzir.targets import load_target
     from fuzzir.targets.probe import scope_of
@@ -70,7 +70,7 @@ def import_(model: Path, inputs: Path | None, output: Path, target: str) -> None
     """
     from dataclasses import replace
 
-    from fuzzir.case_writer import save_case
+    from fuzzir.case.writer import save_case
     from fuzzir.importers.files import import_model
     from fuzzir.targets import check_named_by_case, load_target
 

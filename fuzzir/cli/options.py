@@ -75,8 +75,8 @@ def selection(command: _Command) -> _Command:
 
 
 def overrides(timeout: float, memory: int, **given: Any) -> "Overrides":
+    from fuzzir.processes.sandbox import Limits
     from fuzzir.replay import Overrides
-    from fuzzir.sandbox import Limits
 
     return Overrides(limits=Limits(timeout, memory), **given)
 

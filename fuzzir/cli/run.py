@@ -105,7 +105,7 @@ def _run_one(values: dict[str, Any], given: set[str], *, resume: bool) -> int:
     from fuzzir.campaign.summary import fails
     from fuzzir.cli.display import Display, conclude
     from fuzzir.generate.scope import Selection
-    from fuzzir.sandbox import Limits
+    from fuzzir.processes.sandbox import Limits
 
     values["limits"] = Limits(values.pop("timeout"), values.pop("memory"))
     values["selection"] = Selection(**{name: values.pop(name) for name in _SELECTION})
@@ -133,7 +133,7 @@ def _run_in_turn(
     targets: list[str], out: Path, values: dict[str, Any], config: Config, flags: dict[str, Any]
 ) -> int:
     """Each in a process of its own, since two compilers may not load side by side."""
-    from fuzzir.pool import end_with_parent
+    from fuzzir.processes.pool import end_with_parent
     from fuzzir.targets import load_target
 
     for name in targets:

@@ -10,8 +10,8 @@ import click
 import numpy as np
 
 from fuzzir.case import Case
-from fuzzir.case_reader import load_case
-from fuzzir.case_writer import format_case, save_case
+from fuzzir.case.reader import load_case
+from fuzzir.case.writer import format_case, save_case
 from fuzzir.checker import Checker
 from fuzzir.cli.options import check_writable
 from fuzzir.cli.output import CLEAN, FOUND, complain, counted, printable

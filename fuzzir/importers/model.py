@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from fuzzir.case import Case, Input, Uniform
-from fuzzir.case_reader import MAX_INPUT_ELEMENTS, parse_case
-from fuzzir.case_writer import format_case
+from fuzzir.case.reader import MAX_INPUT_ELEMENTS, parse_case
+from fuzzir.case.writer import format_case
 from fuzzir.errors import CaseError, UnsupportedError, UsageError
 from fuzzir.importers.builder import MAX_OPERATORS, ModelBuilder, identifier
 from fuzzir.importers.values import drawn_input, fitted

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fuzzir.case import Uniform
-from fuzzir.case_reader import MAX_INPUT_ELEMENTS
+from fuzzir.case.reader import MAX_INPUT_ELEMENTS
 from fuzzir.errors import UnsupportedError, UsageError
 from fuzzir_compiler import ir
 

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from fuzzir.case_writer import case_files
+from fuzzir.case.writer import case_files
 from fuzzir.files import Files
 from fuzzir.report.issue import issue_text
 from fuzzir.triage.finding import Finding

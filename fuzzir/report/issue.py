@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fuzzir.case_writer import format_case
+from fuzzir.case.writer import format_case
 from fuzzir.triage.cause import WRONG_NUMBERS
 from fuzzir.triage.finding import Finding
 

@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 
 from fuzzir.campaign.summary import STATUSES, Entry, Summary, entries_in, read_summary
-from fuzzir.case_reader import load_case
-from fuzzir.case_writer import format_case
+from fuzzir.case.reader import load_case
+from fuzzir.case.writer import format_case
 from fuzzir.errors import UsageError
 from fuzzir.files import read_text, write_whole
 from fuzzir.report.drawing import draw_module

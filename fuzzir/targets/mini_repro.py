@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from fuzzir.case import Case
-from fuzzir.case_writer import quoted
+from fuzzir.case.writer import quoted
 from fuzzir.targets import repro
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Expectation

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fuzzir.case import Case
-from fuzzir.excerpts import traces_of
+from fuzzir.case.excerpts import traces_of
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.scope import Scope
 from fuzzir.generate.single_calls import draw_call_on

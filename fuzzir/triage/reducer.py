@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from fuzzir.case import Case
+from fuzzir.case.excerpts import halves
+from fuzzir.case.windows import is_deep, windows
 from fuzzir.checker import Checker
-from fuzzir.excerpts import halves
 from fuzzir.triage.cause import is_hang, is_same_failure
 from fuzzir.triage.shrink import GRAPH, SHAPES, VALUES, Shrinker, cost, input_elements
 from fuzzir.triage.shrink.graph import return_earlier_value
 from fuzzir.triage.shrink.names import with_plain_names
 from fuzzir.triage.shrink.values import exaggerations
-from fuzzir.windows import is_deep, windows
 from fuzzir_oracles.contract import STRICT
 from fuzzir_oracles.errors import NoResultError
 from fuzzir_oracles.judge import Verdict

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fuzzir.case import Case, OptionValue
-from fuzzir.excerpts import Trace, excerpt, traces_of
+from fuzzir.case.excerpts import Trace, excerpt, traces_of
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import leaves
 

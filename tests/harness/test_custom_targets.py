@@ -13,8 +13,8 @@ import pytest
 
 import fuzzir as api
 from fuzzir.checker import Checker
+from fuzzir.processes.sandbox import without_folders
 from fuzzir.program import flatten
-from fuzzir.sandbox import without_folders
 from fuzzir.targets import load_target
 from fuzzir.triage.grouping import triage_grouped
 from support import FOUNDING, ROOT, case_of, fuzzir, ramp

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fuzzir import Case, check_case, load_case, parse_case, save_case
+from fuzzir.case.windows import WIDEST, windows
 from fuzzir.checker import Checker
 from fuzzir.targets import load_target
-from fuzzir.windows import WIDEST, windows
 from fuzzir_compiler import FunctionBuilder, Module, TensorType, ir, var
 from fuzzir_oracles.judge import expect
 from support import fuzzir, summary_of

@@ -6,7 +6,7 @@ import pytest
 
 from fuzzir import load_case
 from fuzzir.checker import Checker
-from fuzzir.sandbox import Limits
+from fuzzir.processes.sandbox import Limits
 from fuzzir.targets import load_target
 from fuzzir.triage.cause import is_same_failure
 from fuzzir_compiler.faults import FAULTS

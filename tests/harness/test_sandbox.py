@@ -11,7 +11,7 @@ import pytest
 
 from fuzzir import check_case
 from fuzzir.checker import Checker
-from fuzzir.sandbox import Limits
+from fuzzir.processes.sandbox import Limits
 from fuzzir.targets.mini import MiniTarget
 from fuzzir_compiler import ir
 from fuzzir_oracles import Kind, Status

@@ -6,7 +6,7 @@ import traceback
 import numpy as np
 import pytest
 
-from fuzzir import pickling
+from fuzzir.processes import pickling
 from fuzzir.targets.scripted import define
 from fuzzir_compiler import ir
 from fuzzir_oracles.reference.shape import padded

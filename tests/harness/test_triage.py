@@ -9,8 +9,8 @@ import pytest
 
 from fuzzir import generate_case, load_case
 from fuzzir.checker import Checker
+from fuzzir.processes.sandbox import Limits
 from fuzzir.report.issue import fenced
-from fuzzir.sandbox import Limits
 from fuzzir.targets.mini import MiniTarget
 from fuzzir.triage.finding import Finding, triage
 from fuzzir.triage.reducer import Reducer

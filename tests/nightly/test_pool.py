@@ -1,7 +1,7 @@
 import contextlib
 import os
 
-from fuzzir import pool
+from fuzzir.processes import pool
 
 
 @contextlib.contextmanager

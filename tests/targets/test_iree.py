@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fuzzir import Case
-from fuzzir.case_reader import load_case
+from fuzzir.case.reader import load_case
 from fuzzir.checker import Checker
 from fuzzir.program import flatten
 from fuzzir.targets import load_target

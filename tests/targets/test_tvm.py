@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fuzzir.case_reader import load_case
+from fuzzir.case.reader import load_case
 from fuzzir.checker import Checker
 from fuzzir.errors import UsageError
 from fuzzir.generate.draw import SeededDraw

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from fuzzir.case_reader import MAX_INPUT_ELEMENTS
+from fuzzir.case.reader import MAX_INPUT_ELEMENTS
 from fuzzir.errors import UnsupportedError
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.types import MAX_RANK

@@ -10,7 +10,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from fuzzir.case_reader import MAX_INPUT_ELEMENTS
+from fuzzir.case.reader import MAX_INPUT_ELEMENTS
 from fuzzir.errors import UsageError
 from fuzzir.importers.builder import MAX_OPERATORS
 

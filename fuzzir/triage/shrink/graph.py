@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fuzzir.case import Case
-from fuzzir.excerpts import traces_of
+from fuzzir.case.excerpts import traces_of
 from fuzzir.triage.shrink.edits import (
     splice,
     swept,

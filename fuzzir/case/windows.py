@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from fuzzir.case import Case
-from fuzzir.excerpts import Trace, excerpt, is_call
+from fuzzir.case.excerpts import Trace, excerpt, is_call
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, Tree, leaves
 from fuzzir_oracles.errors import NoResultError

@@ -15,8 +15,8 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Protocol, Self
 
-from fuzzir import pickling
 from fuzzir.errors import HarnessError, UsageError
+from fuzzir.processes import pickling
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _LAST_SECONDS = 5.0

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fuzzir.case import Case, Input, OptionValue, Uniform
-from fuzzir.case_reader import FORMAT
+from fuzzir.case.reader import FORMAT
 from fuzzir.files import write_whole
 from fuzzir_compiler import ScheduleStep, ir
 from fuzzir_compiler.ir.text.literals import format_elements, format_tuple

@@ -22,11 +22,11 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fuzzir import pickling
 from fuzzir.case import Case
 from fuzzir.errors import HarnessError
-from fuzzir.pool import end_with_parent
-from fuzzir.scripts import children_cpu_seconds, run_script
+from fuzzir.processes import pickling
+from fuzzir.processes.pool import end_with_parent
+from fuzzir.processes.scripts import children_cpu_seconds, run_script
 from fuzzir.targets.protocol import Adapter
 from fuzzir_oracles.outcome import Failure, Kind
 

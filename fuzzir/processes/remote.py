@@ -8,7 +8,7 @@ import sys
 import threading
 from multiprocessing.connection import Connection, Pipe
 
-from fuzzir.pool import End, end_with_parent, serve
+from fuzzir.processes.pool import End, end_with_parent, serve
 
 # After which the coordinator is taken to be dead.
 _IDLE_SECONDS = 300.0

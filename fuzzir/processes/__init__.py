@@ -1,0 +1,1 @@
+"""Workers that run a target, and the pools of drivers around them."""
