@@ -7,7 +7,9 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 fuzz: .venv/has-fuzzir
 	$(BIN)/fuzzir run --time 1m
 
+# The tests start fuzzir hundreds of times, and PYTHONDONTWRITEBYTECODE would double each start.
 test: .venv/has-tools
+	$(BIN)/python -m compileall -q fuzzir compiler oracles
 	$(BIN)/pytest -n auto --dist worksteal
 
 test-installs:

@@ -144,17 +144,10 @@ def test_a_target_that_hangs_floods_or_exhausts_memory_gives_findings(tmp_path):
 
 
 def test_the_end_of_the_time_does_not_wait_for_a_target_that_hangs(tmp_path):
-    flags = (
-        "--target",
-        "planted_targets:Unruly",
-        "--operators",
-        "exp",
-        "--timeout",
-        "1h",
-        "--seed",
-        1,
+    flags = "--target", "planted_targets:Unruly", "--operators", "exp", "--timeout", "1h"
+    result = fuzzir(
+        "run", *flags, "--seed", 1, "--time", "4s", "--out", tmp_path, cwd=ROOT / "tests"
     )
-    result = fuzzir("run", *flags, "--time", "4s", "--out", tmp_path, cwd=ROOT / "tests")
     assert (result.returncode, summary_of(tmp_path)["cases"]) == (3, 0)
 
 
