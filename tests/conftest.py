@@ -25,7 +25,10 @@ settings.load_profile("quick")
 
 @pytest.fixture(autouse=True, scope="session")
 def private_probe_cache(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    # One for the whole run. Each of xdist's workers has a base folder under the run's.
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["XDG_CACHE_HOME"] = str(shared / "cache")
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -14,10 +14,21 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from examples.numpy_target import OPERATORS, NumPyTarget
 
 
-class _Changed(NumPyTarget):
+class Declared(NumPyTarget):
+    """It says what it takes, which saves the tests a probe for each target."""
+
+    def supports(self, operator, dtype):
+        return operator in OPERATORS and dtype in ("float32", "int32")
+
+
+class _Probed(NumPyTarget):
     def compile(self, program):
         OPERATORS.update(self.changes)
         return super().compile(program)
+
+
+class _Changed(Declared, _Probed):
+    pass
 
 
 def _sum_without_the_last(x, axes, keepdims):
@@ -30,10 +41,14 @@ def _fail(x, y):
     raise RuntimeError(f"no schedule for {x.shape}")
 
 
-class ThreeBugs(_Changed):
+class ThreeBugs(_Probed):
     @property
     def changes(self):
         return {"sum": _sum_without_the_last, "exp": lambda x: os.abort(), "matmul": _fail}
+
+
+class Aborting(Declared, ThreeBugs):
+    pass
 
 
 class WrongRelu(_Changed):
@@ -70,7 +85,7 @@ class Flushing(_Changed):
         return {"multiply": lambda x, y: flushed(np.asarray(x * y))}
 
 
-class Widening(NumPyTarget):
+class Widening(Declared):
     """Right by torch in float64, and wrong by its own contract."""
 
     def compile(self, program):
@@ -83,7 +98,7 @@ class Widening(NumPyTarget):
         ]
 
 
-class ForgetsConstants(NumPyTarget):
+class ForgetsConstants(Declared):
     def compile(self, program):
         assert not program.constants, "what is a constant?"
         return super().compile(program)

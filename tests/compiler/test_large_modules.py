@@ -3,7 +3,9 @@
 import numpy as np
 
 import fuzzir_compiler as compiler
-from fuzzir import check_case, format_case, generate_case, parse_case
+from fuzzir import format_case, generate_case, parse_case
+from fuzzir.checker import Checker
+from fuzzir.targets import load_target
 from support import ramp, run
 
 
@@ -17,7 +19,8 @@ def stacked(count, layer):
 
 def test_a_random_module_of_a_thousand_operators():
     case = generate_case(1, ops=1000).with_options({"llvm_opt": 0})
-    assert check_case(parse_case(format_case(case))).status == "pass"
+    with Checker(load_target("mini")) as checker:
+        assert checker.check(parse_case(format_case(case))).status == "pass"
 
 
 def test_a_chain_of_two_thousand_operators():

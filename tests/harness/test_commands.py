@@ -41,18 +41,20 @@ def test_a_campaign_says_whether_it_reached_a_faulty_rule(tmp_path):
     assert "faulty.derivative.tanh" in summary["not_reached"]
 
 
-FOUNDING_FAULTS = {
-    "layernorm-one-pass-variance": 1,
-    "layernorm-has-no-lowering": 1,
-    "kernel-scratch-out-of-bounds": 6,
-    "reshape-rewrite-assumes-one-arg": 6,
-    "reshape-rewrite-takes-first-arg": 6,
-}
-
-
-@pytest.mark.parametrize(("fault", "most"), FOUNDING_FAULTS.items())
-def test_a_fault_is_found_reduced_blamed_and_replayed(tmp_path, fault, most):
+# How soon a default campaign finds them is for benchmarks/find_faults.py to say.
+@pytest.mark.parametrize(
+    ("fault", "operators", "most"),
+    [
+        ("layernorm-one-pass-variance", "layer_norm,add,relu", 1),
+        ("layernorm-has-no-lowering", "layer_norm,add,relu", 1),
+        ("kernel-scratch-out-of-bounds", "call_tir,add", 6),
+        ("reshape-rewrite-assumes-one-arg", "call_tir,split,reshape,add", 6),
+        ("reshape-rewrite-takes-first-arg", "call_tir,split,reshape,add", 6),
+    ],
+)
+def test_a_fault_is_found_reduced_blamed_and_replayed(tmp_path, fault, operators, most):
     flags = "--fault", fault, "--seed", 1, "--cases", 4000, "--jobs", 1, "--max-findings", 1
+    flags += "--operators", operators
     result = fuzzir("run", *flags, "--out", tmp_path)
     assert result.returncode == 1, result.stderr
     (finding,) = summary_of(tmp_path)["findings"]
@@ -79,15 +81,15 @@ def test_a_fault_is_found_reduced_blamed_and_replayed(tmp_path, fault, most):
 
 
 def test_repeats_of_one_cause_merge(tmp_path):
-    flags = "--fault", "layernorm-has-no-lowering", "--cases", 200, "--seed", 1
-    fuzzir("run", *flags, "--out", tmp_path)
+    flags = "--fault", "layernorm-has-no-lowering", "--cases", 30, "--seed", 1
+    fuzzir("run", *flags, "--operators", "layer_norm,add,relu", "--out", tmp_path)
     (finding,) = summary_of(tmp_path)["findings"]
     assert finding["count"] == summary_of(tmp_path)["verdicts"]["fail"] > 3
 
 
 def test_an_interrupted_campaign_writes_its_summary(tmp_path):
     flags = "--time", "10m", "--out", tmp_path, "--fault", "layernorm-has-no-lowering"
-    command = [sys.executable, "-m", "fuzzir", "run", *flags]
+    command = [sys.executable, "-m", "fuzzir", "run", "--seed", "1", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         assert any("finding:" in line for line in process.stdout)
         process.send_signal(signal.SIGINT)

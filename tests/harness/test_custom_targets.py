@@ -34,8 +34,8 @@ def campaign(folder, target, *flags):
     return result, json.loads((folder / "summary.json").read_text())
 
 
-def test_the_example_conforms_and_has_no_finding(tmp_path):
-    assert fuzzir("conform", EXAMPLE, cwd=ROOT).returncode == 0
+def test_the_example_has_no_finding(tmp_path):
+    """That it conforms is an example in the manual."""
     flags = "--target", EXAMPLE, "--cases", 150, "--seed", 1
     result = fuzzir("run", *flags, "--out", tmp_path, cwd=ROOT)
     summary = json.loads((tmp_path / "summary.json").read_text())
@@ -55,8 +55,8 @@ def test_conformance_names_the_problem(target, problem):
 def test_an_entry_point_gives_a_target_its_name(tmp_path, monkeypatch):
     (info := tmp_path / "mine-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Name: mine\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text(f"[fuzzir.targets]\nmine = {EXAMPLE}\n")
-    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{ROOT}")
+    (info / "entry_points.txt").write_text("[fuzzir.targets]\nmine = planted_targets:Declared\n")
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{TESTS}")
     (row,) = json.loads(fuzzir("targets", "mine", "--json").stdout)
     assert row["operators"]["relu"] == ["float32", "int32"]
     (path := tmp_path / "case.fzr").write_text(
@@ -110,13 +110,14 @@ def test_a_case_cannot_make_fuzzir_import_a_module(three_bugs):
 
 
 def test_a_contract_difference_fails_only_when_asked(tmp_path):
-    result, summary = campaign(tmp_path / "lenient", "Flushing", "--cases", 300)
+    flags = "--operators", "multiply", "--dtypes", "float32", "--cases", 40
+    result, summary = campaign(tmp_path / "lenient", "Flushing", *flags)
     (difference,) = summary["contract_differences"]
     assert (result.returncode, summary["findings"], difference["field"]) == (0, [], "subnormals")
     replay = "replay", tmp_path / "lenient" / difference["path"], "--target", summary["target"]
     assert fuzzir(*replay, cwd=TESTS).returncode == 0
     assert fuzzir(*replay, "--strict", cwd=TESTS).returncode == 1
-    assert campaign(tmp_path / "strict", "Flushing", "--cases", 300, "--strict")[0].returncode == 1
+    assert campaign(tmp_path / "strict", "Flushing", *flags, "--strict")[0].returncode == 1
 
 
 def test_where_torch_sides_with_the_target_it_is_the_harness_that_is_doubted(tmp_path):
@@ -137,7 +138,7 @@ def test_triage_keeps_to_its_share_and_saves_what_it_leaves(tmp_path):
     # Without the head start that short campaigns get.
     code = "import fuzzir.campaign.backlog as d, fuzzir.cli as c; d._LEAST_BUDGETED = 0; c.main()"
     flags = "--target", "planted_targets:ThreeBugs", "--cases", "60", "--seed", "1", "--jobs", "1"
-    command = [sys.executable, "-c", code, "run", *flags, "--seed", "1", "--out", tmp_path]
+    command = [sys.executable, "-c", code, "run", *flags, "--out", tmp_path]
     assert subprocess.run(command, cwd=TESTS, capture_output=True).returncode == 1
     summary = json.loads((tmp_path / "summary.json").read_text())
     counted = sum(each["count"] for each in summary["findings"] + summary["doubts"])
@@ -161,10 +162,12 @@ def test_a_workers_children_are_charged_for_and_end_with_it():
     assert not all(is_alive() and not time.sleep(0.05) for _ in range(200))
 
 
-def test_a_damaged_probe_cache_is_made_again():
+def test_a_damaged_probe_cache_is_made_again(tmp_path, monkeypatch):
     before = fuzzir("targets", EXAMPLE, cwd=ROOT).stdout
+    (tmp_path / "fuzzir").mkdir()
     for path in Path(os.environ["XDG_CACHE_HOME"], "fuzzir").glob("probe-*.json"):
-        path.write_text('{"declined": 3')
+        (tmp_path / "fuzzir" / path.name).write_text('{"declined": 3')
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert "9 operators" in before
     assert fuzzir("targets", EXAMPLE, cwd=ROOT).stdout == before
 

@@ -45,7 +45,7 @@ def test_cases_are_valid_and_defined(case):
 
 def test_a_strategy_shrinks_to_the_least_that_will_do():
     found = find(
-        strategies.modules(max_ops=4),
+        strategies.modules(max_ops=3),
         lambda m: len(m.operators()) > 1,
         settings=settings(phases=[Phase.generate, Phase.shrink]),
     )

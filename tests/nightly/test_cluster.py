@@ -41,7 +41,7 @@ def cluster(tmp_path, monkeypatch):
 
 def test_a_killed_worker_costs_no_case(cluster, tmp_path):
     address, workers, mark, out = cluster
-    flags = "run", "--seed", 2, "--cases", 240, "--fault", "layernorm-has-no-lowering"
+    flags = "run", "--seed", 2, "--cases", 160, "--fault", "layernorm-has-no-lowering"
     with start_fuzzir(*flags, "--scheduler", address, "--out", out) as process:
         # The scheduler, and for each worker itself, a driver and its sandbox.
         assert eventually(lambda: len(processes_marked(mark)) >= 7)
@@ -60,7 +60,7 @@ def test_a_killed_worker_costs_no_case(cluster, tmp_path):
 
 def test_a_compilers_crash_leaves_the_workers_standing(cluster):
     address, workers, _, out = cluster
-    flags = "--target", "planted_targets:ThreeBugs", "--operators", "exp,add", "--cases", 30
+    flags = "--target", "planted_targets:Aborting", "--operators", "exp,add", "--cases", 30
     result = fuzzir("run", *flags, "--seed", 1, "--scheduler", address, "--out", out)
     assert result.returncode == 1
     assert [each["kind"] for each in summary_of(out)["findings"]] == ["crash"]

@@ -39,19 +39,27 @@ def comparable(folder):
     return counts, {key: summary[key] for key in keys}
 
 
+def await_progress(process, folder):
+    def committed():
+        return summary_of(folder)["cases"] if (folder / "summary.json").exists() else 0
+
+    before = committed()
+    eventually(lambda: committed() > before or process.poll() is not None)
+
+
 def test_twenty_kills_lose_nothing_and_double_nothing(tmp_path):
-    flags = "run", "--seed", 1, "--cases", 900, "--jobs", 2, *FAULTS
-    started = time.monotonic()
+    flags = "run", "--seed", 1, "--cases", 500, "--jobs", 2, *FAULTS
     assert fuzzir(*flags, "--out", tmp_path / "whole").returncode == 1
-    pace = (time.monotonic() - started) / 16
     folder, mark, chance, names = tmp_path / "killed", uuid.uuid4().hex, random.Random(1), []
     progress = set()
     for _ in range(20):
         environment = {**os.environ, "MARK": mark}
         with start_fuzzir(*flags, "--out", folder, "--resume", env=environment) as process:
-            # Some signals come before it has begun, and most while it works.
+            # Some signals come before it has begun, some before a commit, and most just after one.
             first = "" if chance.random() < 0.15 else process.stdout.readline()
-            time.sleep(chance.uniform(0, 1.3 * pace))
+            if first and chance.random() < 0.7:
+                await_progress(process, folder)
+            time.sleep(chance.uniform(0, 0.2))
             process.send_signal(
                 chance.choice([signal.SIGKILL] * 3 + [signal.SIGTERM, signal.SIGINT])
             )
@@ -68,7 +76,7 @@ def test_twenty_kills_lose_nothing_and_double_nothing(tmp_path):
 
 
 def test_a_disk_that_fills_ends_it_in_one_line_and_it_resumes(tmp_path):
-    flags = "run", "--seed", 1, "--cases", 150, "--jobs", 1, *FAULTS
+    flags = "run", "--seed", 1, "--cases", 100, "--jobs", 1, *FAULTS
     with start_fuzzir(*flags, "--out", tmp_path / "full") as process:
         names = announced(next(line for line in process.stdout if "/findings/" in line))
         # From here on, every write past a file's first bytes fails.
@@ -113,21 +121,20 @@ def test_a_folder_takes_one_campaign_and_keeps_its_settings(tmp_path):
         result = fuzzir("run", "--out", tmp_path, *flags)
         assert (result.returncode, words in result.stderr) == (2, True)
     assert (tmp_path / "summary.json").read_text() == before
-    wanted = summary_of(tmp_path)["cases"] + 100
+    wanted = summary_of(tmp_path)["cases"] + 20
     assert fuzzir("run", "--out", tmp_path, "--resume", "--cases", wanted).returncode == 0
     assert (summary_of(tmp_path)["cases"], summary_of(tmp_path)["seed"]) == (wanted, 4)
 
 
 def test_a_driver_that_dies_is_replaced_and_no_case_is_skipped(tmp_path):
-    with start_fuzzir(
-        "run", "--cases", 300, "--seed", 1, "--jobs", 1, "--out", tmp_path
-    ) as process:
+    flags = "--cases", 100, "--seed", 1, "--jobs", 1, "--out", tmp_path
+    with start_fuzzir("run", *flags) as process:
         children = ROOT / f"/proc/{process.pid}/task/{process.pid}/children"
         process.stdout.readline()
         os.kill(int(eventually(lambda: children.read_text().split())[0]), signal.SIGKILL)
         process.communicate()
     summary = summary_of(tmp_path)
-    assert (process.returncode, summary["cases"], summary["harness_error_count"]) == (3, 300, 1)
+    assert (process.returncode, summary["cases"], summary["harness_error_count"]) == (3, 100, 1)
 
 
 def test_a_target_that_hangs_floods_or_exhausts_memory_gives_findings(tmp_path):

@@ -114,7 +114,7 @@ def test_the_reproducer_fails_while_the_bug_lives(checker):
 
 
 def test_the_reproducer_of_a_passing_case_passes(checker):
-    case = one_call("negative(x)", ramp(3, dtype="bfloat16"))
+    case = one_call("negative(x)", ramp(3, dtype="bfloat16"), backend="aot_eager")
     assert "fuzzir" not in checker.target.script(case)
     status, output = run_reproducer(checker, case)
     assert status == 0
