@@ -7,30 +7,33 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 fuzz: .venv/has-fuzzir
 	$(BIN)/fuzzir run --time 1m
 
-# The tests start fuzzir hundreds of times, and PYTHONDONTWRITEBYTECODE would double each start.
-test: .venv/has-tools
+# `make test ALL=1` adds the tests that are marked slow, as CI does.
+# They all start fuzzir hundreds of times, and PYTHONDONTWRITEBYTECODE would double each start.
+test: .venv/has-test
 	$(BIN)/python -m compileall -q fuzzir compiler oracles
-	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/pytest -n auto --dist worksteal $(if $(ALL),,-m 'not slow')
 
 test-installs:
 	PYTHON=$(PYTHON) tests/installs.sh
 
-lint: .venv/has-tools
+lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-install: .venv/has-tools
+install: .venv/has-test .venv/has-lint
 
-install-targets: .venv/has-tools
+install-targets: .venv/has-fuzzir
 	$(INSTALL) '.[tvm,onnxruntime,inductor,iree]'
 
-.venv/has-fuzzir: pyproject.toml constraints.txt
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+.venv/has-fuzzir: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) .
 	touch $@
 
-.venv/has-tools: .venv/has-fuzzir
-	$(INSTALL) '.[onnx,torch,dask,dev]'
-	touch $@
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[$*]'
+	touch $@ .venv/has-fuzzir

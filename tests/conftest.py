@@ -31,6 +31,13 @@ def private_probe_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(shared / "cache")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "upstream":
+            item.add_marker("slow")
+
+
 def pytest_terminal_summary(terminalreporter):
     missing = [name for name in TARGETS if install_command(name)]
     advice = " (make install-targets adds them)" * bool(missing)

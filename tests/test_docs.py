@@ -74,6 +74,7 @@ def apply_additions(diff, folder):
         path.write_text("\n".join(text) + "\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if list(commands_of(p))], ids=lambda p: p.stem)
 def test_shell_examples(page, tmp_path):
     """In order, in one folder. A campaign's hours become a few cases, and `...` is any text."""

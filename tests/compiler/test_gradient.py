@@ -131,6 +131,7 @@ def test_founding_report_4_at_full_size():
     assert_close(winograd, arrays_in(run(direct, *inputs, llvm_opt=2)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 200, 50))
 def test_founding_report_4_under_200_random_schedules(first):
     case = load_case(FOUNDING / "4-winograd-gradient-reduced.fzr")

@@ -1,6 +1,7 @@
 """Nothing recurses by the size of a module, or doubles at each diamond."""
 
 import numpy as np
+import pytest
 
 import fuzzir_compiler as compiler
 from fuzzir import format_case, generate_case, parse_case
@@ -17,6 +18,7 @@ def stacked(count, layer):
     return compiler.Module((builder.finish(y),))
 
 
+@pytest.mark.slow
 def test_a_random_module_of_a_thousand_operators():
     case = generate_case(1, ops=1000).with_options({"llvm_opt": 0})
     with Checker(load_target("mini")) as checker:

@@ -42,6 +42,7 @@ def test_a_campaign_says_whether_it_reached_a_faulty_rule(tmp_path):
 
 
 # How soon a default campaign finds them is for benchmarks/find_faults.py to say.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "operators", "most"),
     [

@@ -34,6 +34,7 @@ def campaign(folder, target, *flags):
     return result, json.loads((folder / "summary.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_example_has_no_finding(tmp_path):
     """That it conforms is an example in the manual."""
     flags = "--target", EXAMPLE, "--cases", 150, "--seed", 1
@@ -71,6 +72,7 @@ def three_bugs(tmp_path_factory):
     return folder, *campaign(folder, "ThreeBugs", "--cases", 400)
 
 
+@pytest.mark.slow
 def test_the_probe_hides_no_bug_and_each_is_one_reduced_finding(three_bugs):
     _, result, summary = three_bugs
     found = {(each["kind"], *each["operators"]) for each in summary["findings"]}
@@ -79,6 +81,7 @@ def test_the_probe_hides_no_bug_and_each_is_one_reduced_finding(three_bugs):
     assert (result.returncode, len(summary["findings"]), summary["doubts"]) == (1, 4, [])
 
 
+@pytest.mark.slow
 def test_a_campaign_steers_away_from_what_it_has_found(three_bugs):
     _, _, summary = three_bugs
     assert summary["avoided_cases"] > summary["verdicts"]["fail"]
@@ -86,6 +89,7 @@ def test_a_campaign_steers_away_from_what_it_has_found(three_bugs):
     assert sum(each["count"] for each in summary["findings"]) == failures
 
 
+@pytest.mark.slow
 def test_each_script_has_been_run_and_fails_again(three_bugs):
     folder, _, summary = three_bugs
     for finding in summary["findings"]:
@@ -99,6 +103,7 @@ def test_each_script_has_been_run_and_fails_again(three_bugs):
             assert "torch eager in float64" in issue
 
 
+@pytest.mark.slow
 def test_a_case_cannot_make_fuzzir_import_a_module(three_bugs):
     folder, _, summary = three_bugs
     path = folder / summary["findings"][0]["path"] / "case.fzr"
@@ -134,6 +139,7 @@ def test_where_torch_sides_with_the_target_it_is_the_harness_that_is_doubted(tmp
     assert "Do not file this yet" in (tmp_path / "report" / "issue.md").read_text()
 
 
+@pytest.mark.slow
 def test_triage_keeps_to_its_share_and_saves_what_it_leaves(tmp_path):
     # Without the head start that short campaigns get.
     code = "import fuzzir.campaign.backlog as d, fuzzir.cli as c; d._LEAST_BUDGETED = 0; c.main()"
@@ -162,6 +168,7 @@ def test_a_workers_children_are_charged_for_and_end_with_it():
     assert not all(is_alive() and not time.sleep(0.05) for _ in range(200))
 
 
+@pytest.mark.slow
 def test_a_damaged_probe_cache_is_made_again(tmp_path, monkeypatch):
     before = fuzzir("targets", EXAMPLE, cwd=ROOT).stdout
     (tmp_path / "fuzzir").mkdir()

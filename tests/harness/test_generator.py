@@ -43,6 +43,7 @@ def test_cases_are_valid_and_defined(case):
     assert expect(case.module, case.arrays()).problem is None
 
 
+@pytest.mark.slow
 def test_a_strategy_shrinks_to_the_least_that_will_do():
     found = find(
         strategies.modules(max_ops=3),
@@ -135,6 +136,7 @@ MOTIFS = {
 }
 
 
+@pytest.mark.slow
 def test_every_motif_turns_up():
     assert [name for name, holds in MOTIFS.items() if sum(map(holds, sample())) < 2] == []
 

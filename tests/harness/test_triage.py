@@ -41,6 +41,7 @@ def reduced(checker, case):
     return reducer
 
 
+@pytest.mark.slow
 def test_random_cases_come_down_to_the_guilty_operator():
     with planted({"legalize.min": pipeline.RULES["legalize.max"]}) as checker:
         causes = set()
@@ -125,6 +126,7 @@ def test_reduction_never_makes_the_program_undefined():
     assert [array.tolist() for array in reducer.case.arrays()[0]] == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "fault", "operators"),
     [

@@ -12,6 +12,7 @@ BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "onnx_nodes.py"
 
 
 # Building the tests takes long, and each process would do it again, so this is not in shards.
+@pytest.mark.slow
 def test_most_pass_and_none_is_wrong():
     nodes = runpy.run_path(str(BENCHMARK))
     # An expanded test is another one's function body, which the importer expands as well. The

@@ -12,6 +12,7 @@ import pytest
 from support import ROOT, eventually, fuzzir, processes_marked, start_fuzzir, summary_of
 
 pytest.importorskip("distributed")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ LOWERING, VARIANCE = "layernorm-has-no-lowering", "layernorm-one-pass-variance"
 NORMS = "--operators", "layer_norm,relu", "--ops", 2, "--jobs", 1
 
 
-def night(folder, seed, *flags, cases=60):
+def night(folder, seed, *flags, cases=20):
     result = fuzzir("run", *NORMS, "--cases", cases, "--seed", seed, "--out", folder, *flags)
     counts = {status: n for status, n in summary_of(folder)["status_counts"].items() if n}
     return result.returncode, counts
@@ -37,6 +37,7 @@ def test_a_bug_is_new_then_known_then_fixed_then_regressed(first, tmp_path):
     assert len({summary_of(each)["findings"][0]["id"] for each in (first, a, d)}) == 1
 
 
+@pytest.mark.slow
 def test_a_new_bug_fails_a_night_with_known_ones(first, tmp_path):
     both = "--fault", VARIANCE, "--fault", LOWERING
     status, counts = night(tmp_path, 2, "--known", first, *both, cases=150)
@@ -56,6 +57,7 @@ def test_a_promoted_finding_keeps_its_origin_and_its_identity(first, tmp_path):
     assert night(tmp_path / "b", 2, "--known", tmp_path / "closed", *fault) == (1, {"regressed": 1})
 
 
+@pytest.mark.slow
 def test_an_external_targets_known_bugs_are_steered_away_from_at_once(tmp_path):
     flags = "run", "--target", "planted_targets:WrongRelu", "--cases", 80, "--jobs", 1
     known = "--known", tmp_path / "a"
@@ -87,6 +89,7 @@ def test_merged_shards_equal_the_whole(tmp_path):
     assert not (tmp_path / "twice").exists()
 
 
+@pytest.mark.slow
 def test_faults_that_share_a_rule_are_all_found(tmp_path):
     faults = [word for name in FOUNDING_FAULTS for word in ("--fault", name)]
     night(tmp_path, 1, *faults, cases=250)

@@ -47,6 +47,7 @@ def await_progress(process, folder):
     eventually(lambda: committed() > before or process.poll() is not None)
 
 
+@pytest.mark.slow
 def test_twenty_kills_lose_nothing_and_double_nothing(tmp_path):
     flags = "run", "--seed", 1, "--cases", 500, "--jobs", 2, *FAULTS
     assert fuzzir(*flags, "--out", tmp_path / "whole").returncode == 1
@@ -75,6 +76,7 @@ def test_twenty_kills_lose_nothing_and_double_nothing(tmp_path):
     assert {path.name for path in (folder / "findings").iterdir()} == comparable(folder)[0].keys()
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_ends_it_in_one_line_and_it_resumes(tmp_path):
     flags = "run", "--seed", 1, "--cases", 100, "--jobs", 1, *FAULTS
     with start_fuzzir(*flags, "--out", tmp_path / "full") as process:
@@ -137,6 +139,7 @@ def test_a_driver_that_dies_is_replaced_and_no_case_is_skipped(tmp_path):
     assert (process.returncode, summary["cases"], summary["harness_error_count"]) == (3, 100, 1)
 
 
+@pytest.mark.slow
 def test_a_target_that_hangs_floods_or_exhausts_memory_gives_findings(tmp_path):
     flags = "--ops", 1, "--timeout", "0.15s", "--memory", 256, "--max-findings", 3, "--time", "5m"
     # The scripts would hang too, and are given up on sooner than usual.

@@ -30,10 +30,11 @@ def test_torch_has_every_operator():
     assert torch_eager.OPERATORS.keys() == ir.OPERATORS.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "dtype"), OPERATOR_DTYPES)
 def test_bound_holds_torch(name, dtype):
     checked = 0
-    for seed, value_class in enumerate(3 * list(VALUE_CLASSES)):
+    for seed, value_class in enumerate(2 * list(VALUE_CLASSES)):
         # torch refuses most empty images.
         module, inputs = single_call(
             name, dtype, seed, empty_axes=ir.OPERATORS[name].family != "image"

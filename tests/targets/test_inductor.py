@@ -18,6 +18,8 @@ from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status
 from support import case_of, ramp
 
+pytestmark = pytest.mark.slow
+
 STRUCTURED = """
 @R.function(private=True)
 def halves(t: R.Tensor((m, 4), "bfloat16")):

@@ -20,6 +20,7 @@ from support import FOUNDING, case_of, fuzzir, parse, ramp
 
 pytest.importorskip("iree.compiler", reason="IREE is not installed")
 pytest.importorskip("torch_mlir", reason="torch-mlir is not installed")
+pytestmark = pytest.mark.slow
 
 IREE = load_target("iree")
 STRUCTURED = """

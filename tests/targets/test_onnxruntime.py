@@ -22,7 +22,7 @@ from fuzzir_oracles.judge import Status
 from fuzzir_oracles.outcome import Kind
 from support import case_of, ramp
 
-pytest.importorskip("onnx")
+pytest.importorskip("onnxruntime", reason="ONNX Runtime is not installed")
 
 
 @pytest.fixture(scope="module")

@@ -17,6 +17,7 @@ from fuzzir.triage.cause import is_same_failure
 from support import FOUNDING, ROOT, case_of, fuzzir, ramp
 
 pytest.importorskip("tvm_ffi", reason="TVM is not installed")
+pytestmark = pytest.mark.slow
 
 CHEAP = {"target": "tvm", "options": (("llvm_opt", 0),)}
 CLOSE_VALUES = np.float32([[[80000, 80001, 80002, 80003]]])
