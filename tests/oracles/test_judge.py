@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
+from fuzzir import load_case
 from fuzzir_oracles import Kind, Status
 from fuzzir_oracles.judge import expect, judge
 from fuzzir_oracles.outcome import Failure, Refused, Returned, Run, Unsupported
-from support import parse
+from support import ROOT, parse
 
 X = np.float32([1, 2])
 
@@ -73,3 +74,8 @@ def test_an_undefined_input_set_hides_nothing_on_another():
         expect(module("return R.floor_divide(x, x)", "int32"), sets), Returned(runs)
     ).failure
     assert "input set 1" in failure.message
+
+
+def test_a_negative_count_of_nothing_is_invalid():
+    case = load_case(ROOT / "corpora" / "regressions" / "negative-repeats-of-nothing.fzr")
+    assert expect(case.module, case.arrays()).defect == "shape"

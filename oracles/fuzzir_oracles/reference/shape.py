@@ -109,8 +109,9 @@ def _take(contract: Contract, x: Bounded, indices: Bounded, *, axis: int) -> Bou
 
 
 def _tile(x: Array, *, repeats: Sequence[int]) -> Array:
-    if len(repeats) != x.ndim:
-        raise ValueError(f"needs a count for each axis of {x.shape}")
+    # NumPy lets a negative count pass if the array is empty.
+    if len(repeats) != x.ndim or min(repeats, default=0) < 0:
+        raise ValueError(f"needs a count of at least 0 for each axis of {x.shape}")
     return np.tile(x, repeats)
 
 
