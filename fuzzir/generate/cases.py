@@ -14,6 +14,7 @@ from fuzzir.generate.near_misses import draw_near_miss
 from fuzzir.generate.scope import EVERYTHING, Scope
 from fuzzir.generate.values import VALUE_CLASSES, draw_tensors
 from fuzzir_compiler import ir
+from fuzzir_oracles.bounded import leaves
 from fuzzir_oracles.contract import STRICT
 from fuzzir_oracles.errors import NoResultError
 from fuzzir_oracles.judge import Expectation
@@ -21,6 +22,7 @@ from fuzzir_oracles.reference.graph import Reference
 
 BROKEN_SHARE = 0.055
 _KINDS = {"near miss": 17, "drill": 42, "module": 41}
+_EMPTY_KEPT = 0.35
 MAX_OPS = 2000
 
 
@@ -41,10 +43,10 @@ def draw_case(
         raise UsageError(f"a module may have from 1 to {MAX_OPS} operators, not {ops}")
     is_checked = "invalid" in scope.features
     kind = draw.weighted(_KINDS) if is_checked and ops is None else "module"
-    if kind == "near miss" and (near_miss := draw_near_miss(draw, scope)):
+    if kind == "near miss" and (near_miss := _mostly_full(draw, draw_near_miss(draw, scope))):
         return scope.with_settings(draw, near_miss[0]), near_miss[1]
     is_mini = scope.with_settings is EVERYTHING.with_settings and "lowered" in scope.features
-    if kind == "drill" and is_mini and (drill := draw_drill(draw, scope)):
+    if kind == "drill" and is_mini and (drill := _mostly_full(draw, draw_drill(draw, scope))):
         return drill
     case, results = draw_module(draw, ops, scope)
     case = scope.with_settings(draw, case)
@@ -59,6 +61,15 @@ def draw_case(
     breaks = is_checked and draw.chance(share)
     broken = break_case(draw, case) if breaks else None
     return broken or (case, Expectation(tuple(map(tuple, case.arrays())), tuple(results), STRICT))
+
+
+def _mostly_full(
+    draw: Draw, drawn: tuple[Case, Expectation] | None
+) -> tuple[Case, Expectation] | None:
+    """Small cases often return only empty tensors, which can show a crash but no wrong value."""
+    tensors = list(leaves(drawn[1].results)) if drawn else []
+    is_empty = tensors and not any(tensor.lo.size for tensor in tensors)
+    return None if is_empty and not draw.chance(_EMPTY_KEPT) else drawn
 
 
 def other_values(draw: Draw, tensors: Sequence[Input]) -> tuple[Input, ...]:
