@@ -27,6 +27,8 @@ from fuzzir_oracles.reference.graph import Reference
 BROKEN_SHARE = 0.055
 _KINDS = {"near miss": 17, "margin": 6, "limit": 2, "drill": 62, "module": 13}
 _EMPTY_KEPT = 0.35
+# Another set of inputs costs a fraction of a case, since it is compiled already.
+_HARD_SHARE, _HARD_CLASSES = 0.5, ("flat", "flat", "huge", "huge", "tiny", "edges", "offset")
 MAX_OPS = 2000
 
 
@@ -68,7 +70,7 @@ def _draw_case(
     if kind == "limit" and has_drills and (limit := draw_limit(draw, scope)):
         return limit
     if kind == "drill" and has_drills and (drill := _mostly_full(draw, draw_drill(draw, scope))):
-        return drill
+        return _with_hard_values(draw, *drill) if draw.chance(_HARD_SHARE) else drill
     case, results = draw_module(draw, ops, scope)
     case = scope.with_settings(draw, case)
     for _ in range(scope.more_input_sets):
@@ -91,6 +93,25 @@ def _mostly_full(
     tensors = list(leaves(drawn[1].results)) if drawn else []
     is_empty = tensors and not any(tensor.lo.size for tensor in tensors)
     return None if is_empty and not draw.chance(_EMPTY_KEPT) else drawn
+
+
+def _with_hard_values(draw: Draw, case: Case, expectation: Expectation) -> tuple[Case, Expectation]:
+    """With one more set of inputs, each at some extreme, if the result is defined for them."""
+    if expectation.problem or case.expect == "refuse" or not case.inputs[0]:
+        return case, expectation
+    tensors = tuple(
+        x
+        if x.dtype in ("int32", "int64") and draw.chance(0.3)
+        else draw_tensors(draw, draw.choice(_HARD_CLASSES), x.dtype, [x.shape])[0]
+        for x in case.inputs[0]
+    )
+    arrays = tuple(x.array() for x in tensors)
+    try:
+        result = Reference(case.module)(*arrays)
+    except NoResultError:
+        return case, expectation
+    inputs, results = (*expectation.inputs, arrays), (*expectation.results, result)
+    return replace(case, inputs=(*case.inputs, tensors)), Expectation(inputs, results, STRICT)
 
 
 def other_values(draw: Draw, tensors: Sequence[Input]) -> tuple[Input, ...]:

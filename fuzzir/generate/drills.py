@@ -21,6 +21,7 @@ from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.hazards import add_hazard_kernel
 from fuzzir.generate.idioms import add_idiom_kernel
 from fuzzir.generate.kernels import add_kernel
+from fuzzir.generate.lemmas import add_lemma_kernel
 from fuzzir.generate.modules import draw_sizes, grown
 from fuzzir.generate.mutations import break_case
 from fuzzir.generate.near_misses import OPERATOR_WEIGHTS
@@ -260,6 +261,7 @@ _WEIGHTS = {
     _Drill(_folds, _KERNELS, (*_FLOATS, "float32", "int32"), draw_schedule=draw_fold_schedule): 10,
     _Drill(_indices, _KERNELS, symbolic=0.4, scheduled=0.4, walking=0.6, broken=0.5): 6,
     _Drill(add_idiom_kernel, _KERNELS, most_elements=256, symbolic=0.9, scheduled=0.5): 6,
+    _Drill(add_lemma_kernel, _KERNELS, symbolic=0, scheduled=0.3): 6,
     _Drill(_copies, _KERNELS, most_elements=24, symbolic=0, walking=0.15, broken=0.1): 6,
     _Drill(tables.add_index_table, _KERNELS, symbolic=0.5, scheduled=0.4): 12,
     _Drill(

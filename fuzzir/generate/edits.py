@@ -14,6 +14,8 @@ _Owner = TypeVar("_Owner", ir.Kernel, ir.Function)
 # Nothing inside these is a node.
 _LEAVES = ir.Sym, ir.TensorData, ir.OpCall, str, int, float, type(None)
 _INDICES = "indices", "shape", "guards", "spatial", "reduce"
+# No module has this name.
+_STRAY = "undefined"
 _OPERATIONS = ("add", "multiply", "subtract", "maximum", "less", "negative", "logical_and")
 
 
@@ -83,6 +85,8 @@ def _one_changed(draw: Draw, items: tuple[_T, ...], change: Callable[[_T], _T]) 
 
 
 def _index(draw: Draw, index: Index, loops: ir.Loops) -> Index:
+    if draw.chance(0.06):
+        return _with_stray(draw, index)
     name, extent = draw.choice(loops) if loops else ("", 2)
     other, step = ir.var(name) if name else 1, draw.integer(1, 3)
     ways: Sequence[Callable[[], Index]] = (
@@ -100,25 +104,39 @@ def _index(draw: Draw, index: Index, loops: ir.Loops) -> Index:
     return draw.choice(ways)()
 
 
+def _with_stray(draw: Draw, index: Index) -> Index:
+    """With a variable that may not be in scope. It keeps its value, so its bounds hide nothing."""
+    return index + symbolic.minimum(ir.var(draw.choice((_STRAY, *"ijkl"))), 0)
+
+
 def _size(draw: Draw, size: Index) -> Index:
-    return draw.choice((size + 1, size - 1, size - 1, 2 * size, size // 2, 1, 0))
+    if draw.chance(0.06):
+        return _with_stray(draw, size)
+    return draw.choice((size + 1, size - 1, size - 1, 2 * size, size // 2, 1, 0, -1))
 
 
 def _kernel(draw: Draw, kernel: ir.Kernel, place: _Place) -> ir.Kernel:
-    if draw.chance(0.2):
-        return replace(kernel, scratch=_rearranged(draw, kernel.scratch))
+    match draw.weighted({"body": 7, "scratch": 2, "params": 1, "sizes": 1}):
+        case "scratch":
+            return replace(kernel, scratch=_rearranged(draw, kernel.scratch))
+        case "params":
+            return replace(kernel, params=_rearranged(draw, kernel.params))
+        case "sizes":
+            return replace(kernel, size_params=_rearranged(draw, kernel.size_params))
     return replace(kernel, body=_rearranged(draw, kernel.body))
 
 
 def _loop(draw: Draw, loop: ir.For, place: _Place) -> ir.For:
-    match draw.weighted({"extent": 3, "triangle": 2 * bool(place.loops), "kind": 2, "body": 1}):
+    match draw.weighted({"extent": 6, "triangle": 4 * bool(place.loops), "kind": 6, "body": 3}):
         case "extent":
             return replace(loop, extent=_size(draw, loop.extent))
         case "triangle":
             outer = ir.var(draw.choice(place.loops)[0])
             return replace(loop, extent=symbolic.minimum(outer + 1, loop.extent))
         case "kind":
-            return replace(loop, kind=draw.choice((ir.LoopKind.UNROLLED, ir.LoopKind.VECTORIZED)))
+            kind = draw.choice((ir.LoopKind.UNROLLED, *[ir.LoopKind.VECTORIZED] * 2))
+            extent = _size(draw, loop.extent) if draw.chance(0.3) else loop.extent
+            return replace(loop, kind=kind, extent=extent)
     return loop.around(_rearranged(draw, loop.body))
 
 
@@ -146,12 +164,14 @@ def _access(draw: Draw, access: ir.Load | ir.Store, place: _Place) -> ir.Load | 
 
 
 def _index_value(draw: Draw, value: ir.IndexValue, place: _Place) -> ir.IndexValue:
+    if draw.chance(0.15):
+        return ir.IndexValue(_with_stray(draw, value.index))
     return ir.IndexValue(_index(draw, value.index, place.loops))
 
 
 def _prim(draw: Draw, prim: ir.Prim, place: _Place) -> ir.Prim:
     if draw.chance(0.2):
-        return replace(prim, args=prim.args[::-1])
+        return replace(prim, args=draw.choice((prim.args[::-1], _rearranged(draw, prim.args))))
     op = draw.choice(ir.COMPARISONS if prim.op in ir.COMPARISONS else _OPERATIONS)
     return ir.prim(op, *prim.args)
 
@@ -173,6 +193,10 @@ def _literal(draw: Draw, literal: ir.Literal, place: _Place) -> ir.Expr:
     assert isinstance(place.owner, ir.Kernel)
     if draw.chance(0.25):
         return ir.literal(1, draw.choice(ir.DTYPES))
+    if ir.is_integer(literal.dtype) and draw.chance(0.3):
+        return ir.literal(draw.choice(ir.extremes(literal.dtype)), literal.dtype)
+    if draw.chance(0.2):
+        return ir.cast(ir.IndexValue(_index(draw, 1, place.loops)), literal.dtype)
     buffer = draw.choice(list(place.owner.buffers().values()))
     point: list[Index] = [*(ir.var(name) for name, _ in place.loops), *[0] * buffer.rank]
     return buffer[point[: buffer.rank]]
@@ -189,8 +213,13 @@ def _tuple_type(draw: Draw, type_: ir.TupleType, place: _Place) -> ir.TupleType:
 
 
 def _function(draw: Draw, function: ir.Function, place: _Place) -> ir.Function:
-    if draw.chance(0.3):
-        return replace(function, result=draw.choice([*function.types(), "undefined"]))
+    match draw.weighted({"body": 5, "result": 3, "params": 1, "sizes": 1}):
+        case "result":
+            return replace(function, result=draw.choice([*function.types(), _STRAY]))
+        case "params":
+            return replace(function, params=_rearranged(draw, function.params))
+        case "sizes":
+            return replace(function, size_params=_rearranged(draw, function.size_params))
     return replace(function, body=_rearranged(draw, function.body))
 
 
@@ -203,7 +232,12 @@ def _binding(draw: Draw, binding: ir.Binding, place: _Place) -> ir.Binding:
     assert isinstance(place.owner, ir.Function)
     if not value.args:
         return binding
-    at, name = draw.integer(0, len(value.args) - 1), draw.choice(list(place.owner.types()))
+    at, name = draw.integer(0, len(value.args) - 1), draw.choice([*place.owner.types(), _STRAY])
+    if draw.chance(0.2):
+        # Another kind of value, which may be given a tuple where it needs a tensor.
+        shape = ir.tensors_in(binding.type, ir.TensorType((), "bool"))[0].shape
+        others = ir.View((name,), shape), ir.GetItem((name,), 0), ir.MakeTuple(value.args)
+        return replace(binding, value=draw.choice((*others, ir.Alias((name,)))))
     return replace(binding, value=ir.with_args(value, with_item(value.args, at, name)))
 
 
@@ -212,13 +246,17 @@ def _field(draw: Draw, field: ir.GetItem, place: _Place) -> ir.GetItem:
 
 
 def _call(draw: Draw, call: ir.Call | ir.CallTIR, place: _Place) -> ir.Call | ir.CallTIR:
-    match draw.weighted({"args": 2, "sizes": 2, "callee": 1}):
+    match draw.weighted({"args": 3, "sizes": 2, "flag": 2, "callee": 1}):
         case "args":
-            return replace(call, args=_rearranged(draw, call.args))
+            return replace(call, args=() if draw.chance(0.3) else _rearranged(draw, call.args))
+        case "flag" if isinstance(call, ir.Call):
+            return replace(call, gradient=not call.gradient)
+        case "flag":
+            return replace(call, in_place=True)
         case "sizes":
             sizes = _one_changed(draw, call.sizes, lambda size: draw.choice((size + 1, -1)))
             return replace(call, sizes=sizes if call.sizes else (1,))
-    return replace(call, callee=draw.choice((place.owner.name, "undefined")))
+    return replace(call, callee=draw.choice((place.owner.name, _STRAY)))
 
 
 # For each kind of node, its edit and its weight.

@@ -5,33 +5,22 @@ asked about many such accesses. The case is one that it lets pass, or else the l
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from fuzzir.case import Case
 from fuzzir.generate.draw import Draw
+from fuzzir.generate.nests import Nest, draw_nest
 from fuzzir.generate.scope import Scope
-from fuzzir.generate.terms import Term, as_condition, as_index, draw_condition, draw_term, value_of
+from fuzzir.generate.terms import as_condition, as_index, draw_term, value_of
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.verifier.bounds import check_indexing
 from fuzzir_oracles.judge import Expectation, expect
 
 _NESTS, _ACCESSES = 4, 5
-# Sizes are listed up to the first. An extreme that is met by the second is taken to hold for all.
-_LARGEST_SIZE, _SMALL_SIZE = 5, 3
+# An extreme that is met at sizes up to this, and not passed at larger ones, is taken to hold for all.
+_SMALL_SIZE = 3
 _OUT = ir.Buffer("out", (), "float32")
-
-
-@dataclass(frozen=True)
-class _Nest:
-    sizes: tuple[str, ...]
-    loops: tuple[tuple[str, Term], ...]
-    guards: tuple[Term, ...]
-    # The access is on that side of the condition.
-    condition: tuple[Term, bool] | None
-    # Each variable's value at each point that the access runs at.
-    points: dict[str, ir.Array]
 
 
 def draw_margin(draw: Draw, scope: Scope) -> tuple[Case, Expectation] | None:
@@ -56,10 +45,8 @@ def _is_let_pass(kernel: ir.Kernel) -> bool:
 def _candidates(draw: Draw, scope: Scope) -> Iterator[tuple[ir.Kernel, dict[str, int]]]:
     """Each with the sizes at which it goes wrong."""
     for _ in range(_NESTS if "kernels" in scope.features else 0):
-        nest = _draw_nest(draw)
-        names = [*nest.points, *(name for name, _ in nest.loops)]
-        divisors: list[Term] = [extent for _, extent in nest.loops]
-        divisors += [("+", name, 1) for name in nest.points]
+        nest = draw_nest(draw)
+        names, divisors = nest.names, nest.divisors
         is_small = np.ones(len(nest.points[names[0]]), bool)
         for name in nest.sizes:
             is_small &= nest.points[name] <= _SMALL_SIZE
@@ -73,43 +60,7 @@ def _candidates(draw: Draw, scope: Scope) -> Iterator[tuple[ir.Kernel, dict[str,
                 yield kernel, {name: int(nest.points[name][at]) for name in nest.sizes}
 
 
-def _draw_nest(draw: Draw) -> _Nest:
-    sizes = ("n", "m")[: draw.weighted({0: 4, 1: 5, 2: 2})]
-    points: dict[str, ir.Array] = {}
-    for name in sizes:
-        points = _across(points, name, _LARGEST_SIZE + 1)
-    loops = []
-    for name in ("i", "j", "k")[: draw.weighted({1: 4, 2: 5, 3: 1})]:
-        loops.append((name, extent := _draw_extent(draw, sizes, list(points))))
-        points = _across(points, name, extent)
-    names = [*points, *(name for name, _ in loops)]
-    guards = (draw_term(draw, names, (), draw.integer(1, 2)),) if draw.chance(0.3) else ()
-    condition = (draw_condition(draw, names), draw.chance(0.5)) if draw.chance(0.45) else None
-    runs = np.ones(len(points[names[0]]), bool)
-    for guard in guards:
-        runs &= value_of(guard, points) >= 0
-    if condition:
-        runs &= value_of(condition[0], points) == condition[1]
-    return _Nest(sizes, tuple(loops), guards, condition, {k: v[runs] for k, v in points.items()})
-
-
-def _draw_extent(draw: Draw, sizes: tuple[str, ...], outer: list[str]) -> Term:
-    if sizes and draw.chance(0.5):
-        return draw.choice(sizes)
-    if outer and draw.chance(0.4):
-        return draw_term(draw, outer, (), 1)
-    return draw.integer(1, 7)
-
-
-def _across(points: dict[str, ir.Array], name: str, extent: Term) -> dict[str, ir.Array]:
-    """Each point once for each step of one more loop."""
-    count = len(next(iter(points.values()), [0]))
-    steps = np.maximum(np.zeros(count, int) + value_of(extent, points), 0)
-    counter = np.arange(steps.sum()) - np.repeat(steps.cumsum() - steps, steps)
-    return {**{key: np.repeat(values, steps) for key, values in points.items()}, name: counter}
-
-
-def _kernel(draw: Draw, nest: _Nest, index: ir.Index, span: int) -> ir.Kernel:
+def _kernel(draw: Draw, nest: Nest, index: ir.Index, span: int) -> ir.Kernel:
     """`index` is -1 at its least. It goes where that is too little, with room on the other side."""
     room = min(2 * span + 8, 64) * ir.product(ir.var(name) + 1 for name in nest.sizes)
     source = ir.Buffer("a", (room,), _OUT.dtype)

@@ -139,6 +139,14 @@ def _edges(draw: Draw, dtype: str) -> Sampler:
     return lambda a, b: values[(a * len(values)).astype(int)]
 
 
+def _flat(draw: Draw, dtype: str) -> Sampler:
+    """One extreme in all or most places, which a fold may mistake for its starting value."""
+    least, greatest = np.array(ir.extremes(dtype)).astype(dtype)
+    values, stray = _edge_values(dtype), draw.choice((0, 0.2))
+    usual = draw.choice((least, greatest, values[0], *np.array(_limits(dtype)[:2]).astype(dtype)))
+    return lambda a, b: np.where(b < stray, values[(a * len(values)).astype(int)], usual)
+
+
 VALUE_CLASSES: Mapping[str, Callable[[Draw, str], Sampler]] = {
     "ordinary": _ordinary,
     "positive": _positive,
@@ -156,6 +164,7 @@ VALUE_CLASSES: Mapping[str, Callable[[Draw, str], Sampler]] = {
     "nan": _sprinkled(_for_floats(math.nan)),
     "limits": _sprinkled(_limits),
     "edges": _edges,
+    "flat": _flat,
 }
 
 

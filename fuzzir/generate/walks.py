@@ -2,6 +2,7 @@
 
 Most edits are refused, which takes a moment. One that is accepted goes to the reference. If it is
 invalid, the verifier is wrong. If not, the walk goes on from a module that no rule would have made.
+A refusal that cannot rest on a failed proof must have a reason that the reference sees too.
 """
 
 from collections.abc import Iterator
@@ -11,21 +12,36 @@ from fuzzir.case import Case
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.edits import edits
 from fuzzir_compiler import ir
+from fuzzir_compiler.ir.graph import sizes_used
 from fuzzir_compiler.ir.module import with_kernel
+from fuzzir_compiler.ir.verifier.bounds import check_indexing
+from fuzzir_compiler.ir.verifier.declarations import sizes_in_scope
+from fuzzir_oracles.errors import InvalidModuleError
+from fuzzir_oracles.form import check_form
 from fuzzir_oracles.judge import Expectation, expect
 
-_EDITS = 16
+# An edit that breaks the rules of form costs far less than one that needs a proof or a run.
+_EDITS, _WELL_FORMED = 36, 12
+_PLANS = 16
 # Where there are kernels, since the reference takes long over irregular ones.
 _MOST_KEPT = 2
 
 
 def walk(draw: Draw, case: Case, expectation: Expectation) -> tuple[Case, Expectation]:
-    kept, modules = 0, _edited(draw, case.module)
+    kept, modules, arrays = 0, _edited(draw, case.module), case.arrays()
+    left = _WELL_FORMED
     for _ in range(_EDITS):
-        module = next(modules)
-        if module == case.module or _is_refused(module, case.module):
+        if not left:
+            break
+        if (module := next(modules)) == case.module:
             continue
-        found = expect(module, case.arrays())
+        left -= (has_form := _has_form(module, case.module))
+        if _is_refused(module, case.module):
+            is_suspect = has_form and _needs_no_proof(module, case.module)
+            if is_suspect and not (found := expect(module, arrays)).problem:
+                return replace(case, module=module), found
+            continue
+        found = expect(module, arrays)
         if found.defect:
             return replace(case, module=module, expect="refuse"), found
         if not found.problem:
@@ -46,7 +62,7 @@ def with_slots(draw: Draw, case: Case) -> Case:
         slots = tuple(draw.integer(0, 2) for _ in range(count))
         return replace(binding, value=replace(call, slots=slots))
 
-    for _ in range(_EDITS):
+    for _ in range(_PLANS):
         functions = (replace(f, body=tuple(map(planned, f.body))) for f in case.module.functions)
         module = replace(case.module, functions=tuple(functions))
         if not _is_refused(module, case.module):
@@ -75,6 +91,26 @@ def _cut_short(new: ir.Function, old: ir.Function) -> ir.Function:
         if binding != before:
             return replace(new, body=new.body[:count], result=binding.name)
     return new
+
+
+def _has_form(module: ir.Module, before: ir.Module) -> bool:
+    try:
+        check_form(module, before)
+    except InvalidModuleError:
+        return False
+    return True
+
+
+def _needs_no_proof(module: ir.Module, before: ir.Module) -> bool:
+    """Whether one run shows it to be valid: all of it runs, at fixed sizes, with proved bounds."""
+    kernels = [kernel for kernel in module.kernels if kernel is not before.kernel[kernel.name]]
+    shapes = [size for k in module.kernels for b in k.buffers().values() for size in b.shape]
+    return (
+        not ir.variables(*shapes)
+        and not any(sizes_in_scope(f) | sizes_used(f.body) for f in module.functions)
+        and module.reachable_from([ir.ENTRY]).functions == module.functions
+        and not any(any(check_indexing(kernel.body, kernel.buffers())) for kernel in kernels)
+    )
 
 
 def _is_refused(module: ir.Module, before: ir.Module) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
 from fuzzir.generate.scope import EVERYTHING
+from fuzzir.targets.mini_algebra import check_algebra
 from fuzzir.targets.mini_misuse import check_layout, check_misuse
 from fuzzir.targets.mini_repro import write_reproducer
 from fuzzir.targets.mini_text import check_text
@@ -96,7 +97,10 @@ class MiniTarget:
         is_thorough = dict(case.options).get("round_trip")
         if is_thorough:
             progress.compiling(ROUND_TRIP)
-            if failure := check_text(case.module, ROUND_TRIP):
+            if failure := check_text(case.module, ROUND_TRIP, executable.module):
+                return failure
+            progress.compiling(VERIFY)
+            if failure := check_algebra(case.module, VERIFY):
                 return failure
         memory = self._memory = self._memory or GuardedMemory(progress.running)
         progress.running("")

@@ -11,6 +11,7 @@ from fuzzir_compiler.backend.memory import Memory
 from fuzzir_compiler.backend.runtime import Executable
 from fuzzir_compiler.context import Options
 from fuzzir_oracles.outcome import Failure, Kind, arrays_in
+from fuzzir_oracles.reference.sizes import shape_value
 
 # What is wrong, and the call.
 _Mistake = tuple[str, Callable[[], object]]
@@ -23,7 +24,10 @@ def check_misuse(
     """For a module that has compiled, and that runs on those arrays."""
     for error, mistakes in (
         (errors.SettingsError, _wrong_settings(module)),
+        (errors.SettingsError, _passes_after_planning(executable.module)),
         (errors.ArgumentError, _wrong_arguments(executable, arrays)),
+        (errors.MissingLoweringError, _unlowered(module)),
+        (ValueError, _missing_sizes(module)),
     ):
         for mistake, call in mistakes:
             try:
@@ -61,6 +65,7 @@ def _wrong_settings(module: ir.Module) -> Iterator[_Mistake]:
     for name in (*(field.name for field in dataclasses.fields(Options)), "?"):
         for junk in _JUNK:
             yield f"the option {name}={junk!r}", partial(Options.from_mapping, {name: junk})
+    yield "a group of nothing", partial(Options, max_group_size=0)
     check, usual = partial(pipeline.check_passes, module), pipeline.DEFAULT_PASSES
     yield "an unknown pass", partial(check, (usual[0], "?", *usual[1:]))
     yield "an unknown primitive", partial(check, usual, [ScheduleStep("?")])
@@ -71,7 +76,29 @@ def _wrong_settings(module: ir.Module) -> Iterator[_Mistake]:
         yield f"a pass before {pipeline.GRADIENT}", partial(check, (pipeline.LEGALIZE, *usual))
 
 
+def _passes_after_planning(lowered: ir.Module) -> Iterator[_Mistake]:
+    values = (binding.value for function in lowered.functions for binding in function.body)
+    if any(isinstance(value, ir.CallTIR) and value.slots for value in values):
+        again = partial(pipeline.check_passes, lowered, pipeline.DEFAULT_PASSES[:1])
+        yield "a pass on a planned module", again
+
+
+def _unlowered(module: ir.Module) -> Iterator[_Mistake]:
+    if set(module.operators()) - {"call_tir"} or module.has_gradients():
+        yield "native code for what is not lowered", partial(Executable, module, Options())
+
+
+def _missing_sizes(module: ir.Module) -> Iterator[_Mistake]:
+    for name in ir.size_variables(*module.main.param_types):
+        yield "a size without its value", partial(ir.var(name).evaluate, {})
+
+
 def _wrong_arguments(executable: Executable, arrays: Sequence[ir.Array]) -> Iterator[_Mistake]:
+    for function in executable.module.functions:
+        tensors = ir.tensors_in(*function.param_types)
+        if function.private and not ir.size_variables(*tensors):
+            given = [np.zeros(shape_value(each.shape, {}), each.dtype) for each in tensors]
+            yield "a private function", partial(executable, *given, function=function.name)
     yield "a missing function", partial(executable, *arrays, function="?")
     yield "a further argument", partial(executable, *arrays, np.zeros(1))
     yield "a further size", partial(executable, *arrays, sizes=[1])

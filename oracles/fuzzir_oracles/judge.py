@@ -14,6 +14,7 @@ from fuzzir_oracles.arrays import everywhere
 from fuzzir_oracles.bounded import Bounded, Tree, leaves
 from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.errors import InvalidModuleError, NoResultError
+from fuzzir_oracles.form import check_form
 from fuzzir_oracles.outcome import (
     Failure,
     Kind,
@@ -80,6 +81,10 @@ def expect(
 ) -> Expectation:
     sets = tuple(map(tuple, inputs))
     results, skipped, problem = {}, [], None
+    try:
+        check_form(module)
+    except InvalidModuleError as error:
+        return Expectation(sets, (), contract, error)
     for number, arrays in enumerate(sets):
         try:
             results[number] = Reference(module, contract)(*arrays)

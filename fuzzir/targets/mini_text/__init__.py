@@ -6,6 +6,7 @@ from fuzzir.generate.draw import SeededDraw
 from fuzzir.targets.mini_text.arithmetic import check_arithmetic
 from fuzzir.targets.mini_text.junk import check_junk
 from fuzzir.targets.mini_text.limits import check_limit
+from fuzzir.targets.mini_text.printing import check_dag, check_edited
 from fuzzir.targets.mini_text.shorthand import in_shorthand
 from fuzzir.targets.mini_text.tensors import check_tensor
 from fuzzir.targets.mini_text.typos import check_typos, read_as_file
@@ -13,7 +14,7 @@ from fuzzir_compiler import ir
 from fuzzir_oracles.outcome import Failure, Kind
 
 
-def check_text(module: ir.Module, stage: str) -> Failure | None:
+def check_text(module: ir.Module, stage: str, lowered: ir.Module | None = None) -> Failure | None:
     """For a valid module. What is drawn depends on its text alone."""
     text = ir.format_module(module)
     short = in_shorthand(text)
@@ -25,6 +26,8 @@ def check_text(module: ir.Module, stage: str) -> Failure | None:
         or check_junk(draw, module)
         or check_tensor(draw)
         or check_limit(draw)
+        or check_edited(draw, draw.choice((module, lowered or module)))
+        or next(filter(None, map(check_dag, (lowered or module).kernels[:1])), "")
     )
     return Failure(Kind.ROUND_TRIP, problem, stage) if problem else None
 

@@ -1,15 +1,16 @@
 """A typo may be refused, or may change the module. It may not raise anything else, nor be lost."""
 
+import itertools
 import re
+from collections.abc import Iterator
 
 from fuzzir.generate.draw import Draw
+from fuzzir.targets.mini_text.slips import WORD, slips
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.parser import read_module
 from fuzzir_compiler.ir.text.source import MAX_NESTING, parse_documented_source
 
-_TYPOS, _LONGEST_DEFINITION = 12, 1500
-# It is in no module, so one that parses must have it somewhere.
-_WORD = "zz"
+_TYPOS, _SLIPS, _LONGEST_DEFINITION = 6, 10, 1500
 _TOKEN = re.compile(r'"[^"]*"|\w+=(?!=)|[\w.]+|[<>=!]=|//|[-+*%<>/]|[)\]:]')
 _KEYWORDS = "def", "for", "in", "with"
 _FOR_NUMBERS = "0", "-1", "1.5", "True", "1e999", "1e39", str(2**62), str(2**64 + 1), "bits(-1)"
@@ -30,17 +31,23 @@ def read_as_file(text: str) -> ir.Module:
 
 def check_typos(draw: Draw, text: str) -> str:
     definitions = [each for each in re.split(r"\n+(?=@)", text) if len(each) < _LONGEST_DEFINITION]
-    for _ in range(_TYPOS if definitions else 0):
-        lines = draw.choice(definitions).splitlines()
-        at = draw.choice([number for number, line in enumerate(lines) if _TOKEN.search(line)])
-        lines[at] = _garbled(draw, lines[at], text)
+    for garbled in _mistyped(draw, definitions, text) if definitions else ():
         try:
-            problem = _problem("\n".join(lines), draw.chance(0.5))
+            problem = _problem(garbled, draw.chance(0.5))
         except Exception as error:
             problem = f"raises {type(error).__name__}"
         if problem:
-            return f"a typo {problem}\n{lines[at].strip()[:200]}"
+            return f"a typo {problem}\n{garbled[: 2 * _LONGEST_DEFINITION]}"
     return ""
+
+
+def _mistyped(draw: Draw, definitions: list[str], text: str) -> Iterator[str]:
+    for _ in range(_TYPOS):
+        lines = draw.choice(definitions).splitlines()
+        at = draw.choice([number for number, line in enumerate(lines) if _TOKEN.search(line)])
+        lines[at] = _garbled(draw, lines[at], text)
+        yield "\n".join(lines)
+    yield from itertools.islice(slips(draw, draw.choice(definitions)), _SLIPS)
 
 
 def _problem(garbled: str, is_file: bool) -> str:
@@ -50,7 +57,7 @@ def _problem(garbled: str, is_file: bool) -> str:
         is_placed = 1 <= error.line <= garbled.count("\n") + 2
         return "" if is_placed else "is reported outside the text"
     printed = ir.format_module(module)
-    if _WORD in garbled and _WORD not in printed:
+    if WORD in garbled and WORD not in printed:
         return "is passed over"
     return "" if ir.parse_module(printed) == module else "gives what does not read back"
 
