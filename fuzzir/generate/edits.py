@@ -233,9 +233,10 @@ def _binding(draw: Draw, binding: ir.Binding, place: _Place) -> ir.Binding:
     if not value.args:
         return binding
     at, name = draw.integer(0, len(value.args) - 1), draw.choice([*place.owner.types(), _STRAY])
-    if draw.chance(0.2):
+    if draw.chance(0.3):
         # Another kind of value, which may be given a tuple where it needs a tensor.
         shape = ir.tensors_in(binding.type, ir.TensorType((), "bool"))[0].shape
+        name = draw.choice((name, value.args[0]))
         others = ir.View((name,), shape), ir.GetItem((name,), 0), ir.MakeTuple(value.args)
         return replace(binding, value=draw.choice((*others, ir.Alias((name,)))))
     return replace(binding, value=ir.with_args(value, with_item(value.args, at, name)))

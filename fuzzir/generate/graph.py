@@ -175,11 +175,10 @@ class Graph:
 
     def _type_by_reference(self, value: ir.Value) -> ir.Type:
         """If inference alone chose what to keep, a rule that refuses too much would go unseen."""
-        if isinstance(value, ir.OpCall) and "invalid" in self.scope.features and not self.sizes[0]:
+        if "invalid" in self.scope.features and not self.sizes[0]:
             with contextlib.suppress(NoResultError):
-                return Reference(ir.Module()).type_of(
-                    value, [self.values[a][0] for a in value.args]
-                )
+                args = [self.values[arg][0] for arg in value.args]
+                return Reference(self.state.callees).type_of(value, args)
         raise RejectedError
 
     def _check_scope(self, binding: ir.Binding) -> None:

@@ -4,15 +4,19 @@ It is asked about many. The kernel holds one that it cannot prove, or else any f
 """
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from fuzzir.generate.draw import Draw
 from fuzzir.generate.graph import Graph
+from fuzzir.generate.intervals import interval_of
+from fuzzir.generate.terms import Term, as_index, draw_term
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Index
 from fuzzir_compiler.ir.symbolic import maximum, minimum
 
-_KEPT = 3
+_RANDOM, _KEPT = 40, 3
 I, J, N, M = map(ir.var, "ijnm")  # noqa: E741
 
 
@@ -96,6 +100,7 @@ LEMMAS: Sequence[Lemma] = (
 EXTENTS: Sequence[tuple[Index, Index]] = (
     (5, 3),
     (1, 7),
+    (4, 2),
     (N, 4),
     (6, M),
     (N, M),
@@ -122,7 +127,8 @@ def add_lemma_kernel(graph: Graph) -> None:
     draw = graph.draw
     loops = tuple(zip("ij", extents := draw.choice(EXTENTS), strict=True))
     parts = all_parts(extents)
-    asked = [lemma(draw.choice(parts)) for lemma in draw.shuffled(LEMMAS)]
+    asked = [lemma(draw.choice(parts)) for lemma in LEMMAS]
+    asked = draw.shuffled([*asked, *_by_intervals(draw, loops)])
     unproved = [each for each in asked if not _is_proved(loops, *each)]
     out = ir.Buffer("out", (), "int64")
     total: ir.Expr = out[()]
@@ -136,6 +142,18 @@ def add_lemma_kernel(graph: Graph) -> None:
     body = ir.loop_nest(loops, ir.Block(out.name, (), ("i", "j"), (start,), (step,)))
     kernel = ir.Kernel("lemmas", (out,), (), body, ("n", "m"))
     graph.add_kernel_call(kernel, (), out.type, (draw.integer(1, 3), draw.integer(1, 3)))
+
+
+def _by_intervals(draw: Draw, loops: ir.Loops) -> Iterator[Sequence[Index]]:
+    """Random indices, each moved so that interval arithmetic only just shows it to be at least 0."""
+    divisors: list[Term] = [("+", name, 1) for name in "ijn"]
+    for _ in range(_RANDOM):
+        index = as_index(draw_term(draw, "iijjn", divisors, draw.integer(1, 4)))
+        low, high = interval_of(index, dict(loops))
+        if math.isfinite(low):
+            yield [index - int(low)]
+        if math.isfinite(high):
+            yield [int(high) - index]
 
 
 def _is_proved(loops: ir.Loops, claim: Index, *facts: Index) -> bool:

@@ -18,7 +18,7 @@ from fuzzir_compiler.ir.verifier.bounds import check_indexing
 from fuzzir_oracles.judge import Expectation, expect
 
 _NESTS, _ACCESSES = 4, 5
-# An extreme that is met at sizes up to this, and not passed at larger ones, is taken to hold for all.
+# An extreme of all listed points that is met at sizes up to this is taken to hold for all sizes.
 _SMALL_SIZE = 3
 _OUT = ir.Buffer("out", (), "float32")
 

@@ -79,11 +79,9 @@ class Reference:
         return result
 
     @quietly
-    def type_of(self, call: ir.OpCall, args: Sequence[Tree]) -> ir.Type:
-        """What a call at fixed sizes gives, found by making it and not by inference."""
-        result = self._operator(call, ir.TupleType(()), args, {})
-        tensors = [ir.TensorType(tensor.shape, tensor.dtype) for tensor in leaves(result)]
-        return tensors[0] if isinstance(result, Bounded) else ir.TupleType(tuple(tensors))
+    def type_of(self, value: ir.Value, args: Sequence[Tree]) -> ir.Type:
+        """What a value at fixed sizes is, found by making it and not by inference."""
+        return _type_of(self._value(ir.Binding("value", ir.TupleType(()), value), args, {}))
 
     def _call(self, name: str, args: Sequence[Tree], passed: Sequence[int]) -> Tree:
         function = self._module.function.get(name)
@@ -212,6 +210,12 @@ class Reference:
             result = result.moved(np.asarray) if isinstance(result, Bounded) else result
             self._tape.append(OperatorEntry(call.op, operands, named, result))
         return result
+
+
+def _type_of(tree: Tree) -> ir.Type:
+    if isinstance(tree, Bounded):
+        return ir.TensorType(tree.shape, tree.dtype)
+    return ir.TupleType(tuple(map(_type_of, tree)))
 
 
 def _shape_of(tree: Tree) -> Sequence[object]:
