@@ -25,7 +25,7 @@ def fuse_ops(module: ir.Module, context: Context) -> ir.Module:
     return module.with_functions(functions)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Node:
     binding: ir.Binding
     position: int
@@ -41,7 +41,7 @@ class _Node:
         self.group = _Group([self], self.pattern)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Group:
     members: list[_Node]
     pattern: Pattern
@@ -106,7 +106,11 @@ def _partition(nodes: list[_Node], context: Context) -> list[list[ir.Binding]]:
     # Later passes count on the limit, to bound their work on one kernel.
     largest = max((len(group.members) for group in groups), default=0)
     assert largest <= context.options.max_group_size, f"a group of {largest} is over the limit"
-    return [[n.binding for n in sorted(g.members, key=lambda n: n.position)] for g in groups]
+    found = [[n.binding for n in sorted(g.members, key=lambda n: n.position)] for g in groups]
+    # Nodes and groups point at each other, which would keep the function for the collector.
+    for node in nodes:
+        del node.group
+    return found
 
 
 # From the patterns of the source's group, the path, the groups between and the sink's group.

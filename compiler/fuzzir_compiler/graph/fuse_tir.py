@@ -6,6 +6,7 @@ producers are inlined. A function that still holds an operator, a view or a grap
 """
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -186,14 +187,7 @@ class Caller:
         sizes = ir.match_call(group.function, [self._types[arg] for arg in call.args], call.sizes)
         start = len(self.body)
         held: dict[ir.Buffer, str] = {}
-
-        def name_of(tree: _Tree) -> str:
-            if isinstance(tree, tuple):
-                return self._emit(binding.name, ir.MakeTuple(tuple(map(name_of, tree))))
-            if tree not in held:
-                held[tree] = self._fetch(tree.name, group.sources[tree], call)
-            return held[tree]
-
+        name_of = functools.partial(self._name_of, binding.name, call, held)
         if group.outputs:
             kernel = group.kernel
             args = tuple(name_of(buffer) for buffer in kernel.params if buffer in group.sources)
@@ -209,6 +203,14 @@ class Caller:
             self.body[-1] = replace(binding, value=self.body[-1].value)
         else:
             self.body.append(replace(binding, value=ir.Alias((result,))))
+
+    def _name_of(self, hint: str, call: ir.Call, held: dict[ir.Buffer, str], tree: _Tree) -> str:
+        if isinstance(tree, tuple):
+            fields = tuple(self._name_of(hint, call, held, branch) for branch in tree)
+            return self._emit(hint, ir.MakeTuple(fields))
+        if tree not in held:
+            held[tree] = self._fetch(tree.name, self._fused[call.callee].sources[tree], call)
+        return held[tree]
 
     def _fetch(self, hint: str, source: ir.Constant | tuple[int, ...], call: ir.Call) -> str:
         if isinstance(source, ir.Constant):

@@ -394,7 +394,10 @@ def map_accesses(
 
 def substitute_body(body: Sequence[Stmt], values: Mapping[str, Index]) -> tuple[Stmt, ...]:
     """Replace variables. A loop variable mapped to another variable is renamed."""
+    return tuple([_substitute_stmt(stmt, values) for stmt in body] if values else body)
 
+
+def _substitute_stmt(stmt: Stmt, values: Mapping[str, Index]) -> Stmt:
     def rename(name: str) -> str:
         return symbolic.as_variable(values.get(name, 0)) or name
 
@@ -402,17 +405,14 @@ def substitute_body(body: Sequence[Stmt], values: Mapping[str, Index]) -> tuple[
         indices = symbolic.substitute_all(store.indices, values)
         return Store(store.buffer, indices, substitute_expr(store.value, values))
 
-    def visit(stmt: Stmt) -> Stmt:
-        if isinstance(stmt, For):
-            extent = symbolic.substitute(stmt.extent, values)
-            return For(rename(stmt.variable), extent, tuple(map(visit, stmt.body)), stmt.kind)
-        return Block(
-            stmt.name,
-            tuple(map(rename, stmt.spatial)),
-            tuple(map(rename, stmt.reduce)),
-            tuple(map(change, stmt.init)),
-            tuple(map(change, stmt.body)),
-            symbolic.substitute_all(stmt.guards, values),
-        )
-
-    return tuple(map(visit, body)) if values else tuple(body)
+    if isinstance(stmt, For):
+        extent = symbolic.substitute(stmt.extent, values)
+        return For(rename(stmt.variable), extent, substitute_body(stmt.body, values), stmt.kind)
+    return Block(
+        stmt.name,
+        tuple(map(rename, stmt.spatial)),
+        tuple(map(rename, stmt.reduce)),
+        tuple(map(change, stmt.init)),
+        tuple(map(change, stmt.body)),
+        symbolic.substitute_all(stmt.guards, values),
+    )

@@ -3,7 +3,6 @@
 A statement is left as it was if its simpler form can no longer be proved in bounds.
 """
 
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -105,34 +104,37 @@ def _map_indices(store: ir.Store, change: Callable[[Index], Index]) -> ir.Store:
     return ir.Store(store.buffer, indices, ir.map_leaves(store.value, leaf))
 
 
+def _simplified(
+    stmt: ir.Stmt, loops: ir.Loops, rules: Rules, fire: Callable[[str], None]
+) -> ir.Stmt:
+    if isinstance(stmt, ir.For) and stmt.extent == 0:
+        return stmt  # Code that never runs owes no positive divisors.
+    if isinstance(stmt, ir.For):
+        loops += ((stmt.variable, stmt.extent),)
+        return stmt.around([_simplified(inner, loops, rules, fire) for inner in stmt.body])
+    # The init runs even when the reduction is empty, and must write where the body does.
+    outer = tuple(loop for loop in loops if loop[0] not in stmt.reduce)
+    ranges, spatial = map(rules["index.ranges"], (loops, outer))
+    # Inlining and fusion leave many copies of one index.
+    done: dict[Index, Index] = {}
+
+    def simplified(index: Index) -> Index:
+        if not _has_operation(index):
+            return index
+        if index not in done:
+            known = spatial if ir.variables(index).isdisjoint(stmt.reduce) else ranges
+            done[index] = simplify_index(index, known, rules, fire)
+        return done[index]
+
+    (block,) = ir.map_stores([stmt], lambda store: _map_indices(store, simplified))
+    return block
+
+
 def _statement(stmt: ir.Stmt, kernel: ir.Kernel, context: Context) -> ir.Stmt:
     if not any(any(map(_has_operation, _indices(store))) for store in ir.stores_in([stmt])):
         return stmt
     fired: list[str] = []
-
-    def visit(each: ir.Stmt, loops: ir.Loops) -> ir.Stmt:
-        if isinstance(each, ir.For) and each.extent == 0:
-            return each  # Code that never runs owes no positive divisors.
-        if isinstance(each, ir.For):
-            return each.around(
-                visit(inner, (*loops, (each.variable, each.extent))) for inner in each.body
-            )
-        # The init runs even when the reduction is empty, and must write where the body does.
-        outer = tuple(loop for loop in loops if loop[0] not in each.reduce)
-        ranges, spatial = map(context.rules["index.ranges"], (loops, outer))
-
-        # Inlining and fusion leave many copies of one index.
-        @functools.cache
-        def simplified(index: Index) -> Index:
-            if not _has_operation(index):
-                return index
-            known = spatial if ir.variables(index).isdisjoint(each.reduce) else ranges
-            return simplify_index(index, known, context.rules, fired.append)
-
-        (block,) = ir.map_stores([each], lambda store: _map_indices(store, simplified))
-        return block
-
-    simpler = visit(stmt, ())
+    simpler = _simplified(stmt, (), context.rules, fired.append)
     if (
         simpler == stmt
         or any(check_indexing([simpler], kernel.buffers()))

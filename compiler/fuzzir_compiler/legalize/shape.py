@@ -80,17 +80,18 @@ def _split(
     ]
 
 
-def _concat(dag: Dag, out: TensorType, tensors: Sequence[Buffer], *, axis: int) -> Buffer:
-    def choose(parts: Sequence[Buffer], start: Index, i: Shape) -> Expr:
-        """A binary search, so that many parts make a shallow expression."""
-        if len(parts) == 1:
-            return _shifted(parts[0], axis, -start, i)
-        left, right = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-        middle = start + sum(part.shape[axis] for part in left)
-        in_left = compare("less", i[axis], middle)
-        return ir.Select(in_left, choose(left, start, i), choose(right, middle, i))
+def _chosen(parts: Sequence[Buffer], axis: int, start: Index, i: Shape) -> Expr:
+    """A binary search, so that many parts make a shallow expression."""
+    if len(parts) == 1:
+        return _shifted(parts[0], axis, -start, i)
+    left, right = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    middle = start + sum(part.shape[axis] for part in left)
+    in_left = compare("less", i[axis], middle)
+    return ir.Select(in_left, _chosen(left, axis, start, i), _chosen(right, axis, middle, i))
 
-    return dag.compute("joined", out.shape, functools.partial(choose, tensors, 0))
+
+def _concat(dag: Dag, out: TensorType, tensors: Sequence[Buffer], *, axis: int) -> Buffer:
+    return dag.compute("joined", out.shape, functools.partial(_chosen, tensors, axis, 0))
 
 
 def _pad(

@@ -1,6 +1,6 @@
 """A kernel being scheduled, and what is known of each block's freedom to be reordered."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -92,17 +92,7 @@ class Schedule:
         scratch: Sequence[ir.Buffer] = (),
     ) -> None:
         """Put new statements in the place of old ones, unless the verifier would refuse them."""
-
-        def visit(stmt: ir.Stmt) -> Sequence[ir.Stmt]:
-            for old, new in changes:
-                if stmt is old:
-                    return new
-            if isinstance(stmt, ir.Block):
-                return [stmt]
-            body = tuple(new for old in stmt.body for new in visit(old))
-            return [stmt if body == stmt.body else stmt.around(body)]
-
-        body = tuple(new for old in self.kernel.body for new in visit(old))
+        body = _exchanged(self.kernel.body, {id(old): new for old, new in reversed(changes)})
         kernel = replace(self.kernel, body=body, scratch=(*self.kernel.scratch, *scratch))
         changed = [stmt for stmt in body if not any(stmt is old for old in self.kernel.body)]
         require(
@@ -124,6 +114,21 @@ class Schedule:
             return replace(block, guards=tuple(each for each in block.guards if each != guard))
 
         self.kernel = replace(self.kernel, body=map_blocks(self.kernel.body, without))
+
+
+def _exchanged(
+    body: Sequence[ir.Stmt], changes: Mapping[int, Sequence[ir.Stmt]]
+) -> tuple[ir.Stmt, ...]:
+    """`changes` goes by the `id` of a statement, since two may be equal."""
+    result: list[ir.Stmt] = []
+    for stmt in body:
+        if id(stmt) in changes:
+            result += changes[id(stmt)]
+        elif isinstance(stmt, ir.For) and (inner := _exchanged(stmt.body, changes)) != stmt.body:
+            result.append(stmt.around(inner))
+        else:
+            result.append(stmt)
+    return tuple(result)
 
 
 def _freedom(block: ir.Block) -> Freedom:
