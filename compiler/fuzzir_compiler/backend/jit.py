@@ -1,5 +1,6 @@
 """Compiles LLVM IR text, and links it into this process."""
 
+import ctypes
 import functools
 import importlib.resources
 import os
@@ -7,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
+
+from fuzzir_compiler.backend.loader import load
 
 _HALF_SYMBOLS = ("__truncdfhf2", "__truncsfhf2", "__extendhfsf2", "__extendhfdf2")
 
@@ -16,11 +19,10 @@ class Library:
 
     def __init__(self, text: str, exports: Iterable[str], level: int, cpu: str) -> None:
         image = _compile(text, level, cpu)
-        imports = {name: _half_library()[name] for name in _HALF_SYMBOLS if name.encode() in image}
-        self._tracker = _link(image, exports, imports)
+        self._addresses = _load(image, exports)
 
     def address(self, symbol: str) -> int:
-        return int(self._tracker[symbol])
+        return int(self._addresses[symbol])
 
 
 @functools.cache
@@ -51,7 +53,8 @@ def _linker() -> Any:
 @functools.cache
 def _half_library() -> Any:
     text = (importlib.resources.files(__package__) / "half.ll").read_text(encoding="utf-8")
-    return _link(_compile(text, 0, "generic"), _HALF_SYMBOLS, {})
+    image = _compile(text, 0, "generic")
+    return load(image, lambda name: None) or _link(image, _HALF_SYMBOLS, {})
 
 
 def _compile(text: str, level: int, cpu: str) -> bytes:
@@ -68,6 +71,21 @@ def _compile(text: str, level: int, cpu: str) -> bytes:
                 passes.run(module, builder)
                 passes.close()
         return bytes(machine.emit_object(module))
+
+
+def _load(image: bytes, exports: Iterable[str]) -> Any:
+    if loaded := load(image, _imported):
+        return loaded
+    imports = {name: _half_library()[name] for name in _HALF_SYMBOLS if name.encode() in image}
+    return _link(image, exports, imports)
+
+
+@functools.lru_cache(maxsize=256)
+def _imported(name: str) -> int | None:
+    if name in _HALF_SYMBOLS:
+        return int(_half_library()[name])
+    function = getattr(ctypes.CDLL(None), name, None)
+    return None if function is None else ctypes.cast(function, ctypes.c_void_p).value
 
 
 def _link(image: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Any:
