@@ -2,6 +2,7 @@
 
 A kernel is run by `void symbol(i64* packed, i64 number)`. `packed` holds the addresses of its
 parameters and scratch buffers, then the values of its size variables in the order of `size_order`.
+It must be as long as any of the symbol's kernels needs, since they share the code that unpacks it.
 Text is several times quicker to make than llvmlite's object model, and no name from the module
 appears in it.
 """
@@ -11,6 +12,7 @@ from collections.abc import Callable, Container, Mapping, Sequence, Set
 from fuzzir_compiler import ir
 from fuzzir_compiler.backend import instructions
 from fuzzir_compiler.backend.instructions import Instructions
+from fuzzir_compiler.backend.nests import is_plain, merged_nest
 from fuzzir_compiler.context import Rules
 from fuzzir_compiler.ir.symbolic import Atom, flat_index
 from fuzzir_compiler.ir.verifier.declarations import sizes_in_scope
@@ -41,9 +43,11 @@ def emit_module(
     """The kernels named `in_place` may get one buffer twice."""
     declarations: set[str] = set()
     lines = []
+    # Or level 0 would take its slow way for each call of the maths library.
+    traits = "nounwind" if optimizing else 'nounwind "no-builtins"'
     for symbol, kernels in groups.items():
-        code = Instructions(declarations, rules)
-        lines.append(f"define void @{symbol}(ptr %packed, i64 %number) nounwind {{\nentry:")
+        code = Instructions(declarations, rules, optimizing=optimizing)
+        lines.append(f"define void @{symbol}(ptr %packed, i64 %number) {traits} {{\nentry:")
         if optimizing and kernels[0].name not in in_place:
             _Emitter(kernels[0], code, rules).with_distinct_buffers(f"{symbol}.body")
         else:
@@ -54,13 +58,14 @@ def emit_module(
 
 def _dispatch(kernels: Sequence[ir.Kernel], code: Instructions, rules: Rules) -> None:
     """A chain of tests, since level 0 is slow to compile a `switch`."""
-    for number, kernel in enumerate(kernels[:-1]):
+    emitters = [_Emitter(kernel, code, rules) for kernel in kernels]
+    for number, emitter in enumerate(emitters[:-1]):
         chosen = code.emit(f"icmp eq i64 %number, {number}")
         code.lines.append(f"br i1 {chosen}, label %kernel{number}, label %other{number}")
         with code.branch(f"kernel{number}"):
-            _Emitter(kernel, code, rules).run()
+            emitter.run()
         code.start(f"other{number}")
-    _Emitter(kernels[-1], code, rules).run()
+    emitters[-1].run()
 
 
 def _can_trap(expr: ir.Expr, loaded: Container[ir.Load]) -> bool:
@@ -114,8 +119,8 @@ class _Emitter:
     def _unpack(self, kind: str, position: int) -> str:
         address = "%packed"
         if position:
-            address = self._code.emit(f"getelementptr i64, ptr %packed, i64 {position}")
-        return self._code.emit(f"load {kind}, ptr {address}")
+            address = self._code.pure(f"getelementptr i64, ptr %packed, i64 {position}")
+        return self._code.pure(f"load {kind}, ptr {address}")
 
     def _statements(self, body: Sequence[ir.Stmt]) -> None:
         for stmt in body:
@@ -152,8 +157,10 @@ class _Emitter:
 
     def _loop(self, loop: ir.For) -> None:
         extent = loop.extent
-        if not isinstance(extent, int) or (extent > 1 and loop.kind == ir.LoopKind.SERIAL):
-            self._counted_loop(loop)
+        if not self._code.optimizing and is_plain(loop):
+            self._nest(*merged_nest(loop, self._buffers))
+        elif not isinstance(extent, int) or (loop.kind == ir.LoopKind.SERIAL and extent > 0):
+            self._nest(((loop.variable, extent),), loop.body)
         elif extent > 1 and loop.kind == ir.LoopKind.VECTORIZED and not self._may_collide(loop):
             self._variables[loop.variable], self._lane = "0", loop.variable
             with self._code.mode(extent, ""):
@@ -164,10 +171,20 @@ class _Emitter:
                 self._variables[loop.variable] = str(value)
                 self._statements(loop.body)
 
-    def _counted_loop(self, loop: ir.For) -> None:
+    def _nest(self, loops: ir.Loops, body: Sequence[ir.Stmt]) -> None:
+        for depth, (variable, extent) in enumerate(loops, 1):
+            if extent != 1:
+                self._counted_loop(variable, extent, loops[depth:], body)
+                return
+            self._variables[variable] = "0"
+        self._statements(body)
+
+    def _counted_loop(
+        self, variable: str, count: ir.Index, inner: ir.Loops, body: Sequence[ir.Stmt]
+    ) -> None:
         code = self._code
-        extent, name, before = self._index(loop.extent), code.fresh("loop"), code.label
-        if isinstance(loop.extent, int):
+        extent, name, before = self._index(count), code.fresh("loop"), code.label
+        if isinstance(count, int):
             code.lines.append(f"br label %{name}")
         else:
             runs = code.pure(f"icmp sgt i64 {extent}, 0")
@@ -175,8 +192,8 @@ class _Emitter:
         with code.branch(name):
             phi_at = len(code.lines)
             code.lines.append("")
-            self._variables[loop.variable] = counter = f"%{name}.i"
-            self._statements(loop.body)
+            self._variables[variable] = counter = f"%{name}.i"
+            self._nest(inner, body)
             following = code.emit(f"add nsw i64 {counter}, 1")
             again = code.emit(f"icmp slt i64 {following}, {extent}")
             code.lines.append(f"br i1 {again}, label %{name}, label %{name}.end")

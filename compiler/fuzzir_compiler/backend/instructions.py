@@ -55,10 +55,25 @@ def _is_unsigned(dtype: str) -> bool:
     return dtype in ("uint8", "bool")
 
 
+class _Branch:
+    """A class, since every loop has one and `contextmanager` costs several times as much."""
+
+    def __init__(self, available: dict[str, str]) -> None:
+        self._available, self._count = available, len(available)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        while len(self._available) > self._count:
+            self._available.popitem()
+
+
 class Instructions:
     """With `lanes` set, every value is a vector. Lanes outside `mask` must have no effect."""
 
-    def __init__(self, declarations: set[str], rules: Rules) -> None:
+    def __init__(self, declarations: set[str], rules: Rules, *, optimizing: bool) -> None:
+        self.optimizing = optimizing
         self.lines: list[str] = []
         self.label = "entry"
         self.lanes = 0
@@ -89,14 +104,10 @@ class Instructions:
         self.lines.append(f"{label}:")
         self.label = label
 
-    @contextmanager
-    def branch(self, label: str) -> Iterator[None]:
+    def branch(self, label: str) -> _Branch:
         """Code that may not run, so that nothing computed in it can be reused afterwards."""
-        count = len(self._available)
         self.start(label)
-        yield
-        while len(self._available) > count:
-            self._available.popitem()
+        return _Branch(self._available)
 
     @contextmanager
     def mode(self, lanes: int, mask: str) -> Iterator[None]:
@@ -196,6 +207,9 @@ class Instructions:
             return value
         if target == "bool":
             return self.prim("not_equal", source, value, self.constant(0, source))
+        if source == "bool" and ir.is_float(target) and not (self.optimizing or self.lanes):
+            # Level 0 takes its slow way from an i1.
+            return self.cast(self.cast(value, source, "int32"), "int32", target)
         source = "float32" if source == "bfloat16" else source
         wider = source == "bool" or ir.bit_width(target) > ir.bit_width(source)
         if ir.is_float(source) and ir.is_float(target):
@@ -244,6 +258,9 @@ class Instructions:
 
     def intrinsic(self, name: str, dtype: str, *operands: str) -> str:
         kind, symbol = self.type(dtype), f"llvm.{name}.{self.mangled(dtype)}"
+        # Level 0 is several times as quick to compile a plain call.
+        if not self.optimizing and kind in ("float", "double") and name != "sqrt":
+            symbol = name + "f" * (kind == "float")
         return self.pure(self.call(symbol, kind, *((kind, x) for x in operands)))
 
     def _libm(self, op: str, dtype: str, a: str) -> str:

@@ -9,6 +9,8 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
+from fuzzir_compiler.backend.memory import protect
+
 # 64 bits and little-endian; a relocatable object for x86-64.
 _MAGIC, _KIND = b"\x7fELF\x02\x01", struct.pack("<HH", 1, 62)
 # Where the table of sections starts, and how many it has.
@@ -22,9 +24,6 @@ _SYMBOL_TABLE, _RELOCATION_TABLE, _WRITABLE = 2, 4, 1
 _PC32, _PLT32 = 2, 4
 # `jmp *0(%rip)` and then an address, since a call reaches only 2 GB.
 _JUMP = b"\xff\x25\0\0\0\0"
-
-_protect = ctypes.CDLL(None).mprotect
-_protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 class _Section(NamedTuple):
@@ -72,7 +71,7 @@ def load(image: bytes, resolve: Callable[[str], int | None]) -> Loaded | None:
     region = mmap.mmap(-1, len(code), flags=mmap.MAP_PRIVATE)
     region.write(code)
     base = ctypes.addressof(ctypes.c_char.from_buffer(region))
-    if _protect(base, len(code), mmap.PROT_READ | mmap.PROT_EXEC):
+    if protect(base, len(code), mmap.PROT_READ | mmap.PROT_EXEC):
         return None
     return Loaded(region, {name: base + place for name, place in symbols if place})
 

@@ -3,8 +3,8 @@
 import ctypes
 import itertools
 import struct
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,16 @@ Result: TypeAlias = "Array | tuple[Result, ...]"
 _Sizes: TypeAlias = Mapping[str, ir.Index]
 
 _KernelPointer = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+
+class _Native(NamedTuple):
+    """How to call a kernel."""
+
+    pointer: Callable[[bytes, int], None]
+    number: int
+    sizes: list[str]
+    # The length of its packed arguments, in bytes.
+    length: int
 
 
 class Executable:
@@ -40,13 +50,15 @@ class Executable:
         optimizing = options.llvm_opt > 0
         groups = grouped([k for k in module.kernels if k.name in called], optimizing=optimizing)
         self.llvm_ir = emit_module(groups, in_place, rules, optimizing=optimizing)
-        self._native = {}
+        self._native: dict[str, _Native] = {}
         if groups:
             self._library = Library(self.llvm_ir, groups, options.llvm_opt, options.llvm_cpu)
         for symbol, kernels in groups.items():
             pointer = _KernelPointer(self._library.address(symbol))
-            for number, kernel in enumerate(kernels):
-                self._native[kernel.name] = pointer, number, size_order(kernel)
+            orders = [(kernel, size_order(kernel)) for kernel in kernels]
+            length = 8 * max(len(k.params) + len(k.scratch) + len(order) for k, order in orders)
+            for number, (kernel, order) in enumerate(orders):
+                self._native[kernel.name] = _Native(pointer, number, order, length)
 
     def __call__(
         self,
@@ -72,28 +84,35 @@ class Executable:
         values: dict[str, Any] = {p.name: arg for p, arg in zip(function.params, args, strict=True)}
         storage: dict[int, Array] = {}
         for binding in function.body:
-            operands = [values[arg] for arg in binding.value.args]
-            values[binding.name] = self._value(binding, operands, sizes, memory, storage)
+            value = binding.value
+            operands = [values[arg] for arg in value.args]
+            if isinstance(value, ir.CallTIR):
+                made = self._call_tir(value, binding.name, operands, sizes, memory, storage)
+            else:
+                made = self._value(binding, operands, sizes, memory)
+            values[binding.name] = made
         result: Result = values[function.result]
         return result
 
-    def _value(
+    def _call_tir(
         self,
-        binding: ir.Binding,
+        call: ir.CallTIR,
+        name: str,
         args: list[Any],
         sizes: _Sizes,
         memory: Memory,
         storage: dict[int, Array],
     ) -> Any:
+        outputs = []
+        for tensor, slot in itertools.zip_longest(ir.tensors_in(call.out), call.slots):
+            shape = _evaluate(tensor.shape, sizes)
+            outputs.append(_output(shape, tensor.dtype, name, slot, memory, storage))
+        kernel = self.module.kernel[call.callee]
+        self._kernel(kernel, args + outputs, _evaluate(call.sizes, sizes), memory)
+        return tuple(outputs) if isinstance(call.out, ir.TupleType) else outputs[0]
+
+    def _value(self, binding: ir.Binding, args: list[Any], sizes: _Sizes, memory: Memory) -> Any:
         match binding.value:
-            case ir.CallTIR() as call:
-                outputs = [
-                    _output(_evaluate(t.shape, sizes), t.dtype, binding.name, slot, memory, storage)
-                    for t, slot in itertools.zip_longest(ir.tensors_in(call.out), call.slots)
-                ]
-                kernel = self.module.kernel[call.callee]
-                self._kernel(kernel, [*args, *outputs], _evaluate(call.sizes, sizes), memory)
-                return tuple(outputs) if isinstance(call.out, ir.TupleType) else outputs[0]
             case ir.Call(callee=callee, sizes=passed):
                 function = self.module.function[callee]
                 return self._function(function, args, _evaluate(passed, sizes), memory)
@@ -110,15 +129,14 @@ class Executable:
     def _kernel(
         self, kernel: ir.Kernel, buffers: list[Array], passed: Sequence[int], memory: Memory
     ) -> None:
-        pointer, number, order = self._native[kernel.name]
-        sizes = _bind(kernel, buffers, passed) if order else {}
-        buffers += [
-            memory.allocate(_evaluate(b.shape, sizes), b.dtype, b.name) for b in kernel.scratch
-        ]
+        pointer, number, order, length = self._native[kernel.name]
+        sizes = _bind_kernel(kernel, buffers, passed) if order else {}
+        for each in kernel.scratch:
+            buffers.append(memory.allocate(_evaluate(each.shape, sizes), each.dtype, each.name))
         addresses = list(map(memory.address, buffers))
-        words = addresses + [sizes[name] for name in order]
+        words = addresses + [sizes[name] for name in order] if order else addresses
         memory.before_kernel(kernel.name)
-        pointer(struct.pack(f"{len(words)}q", *words), number)
+        pointer(struct.pack(f"{len(words)}q", *words).ljust(length, b"\0"), number)
         memory.after_kernel(kernel.name, addresses)
 
 
@@ -139,13 +157,28 @@ def _output(
     return array
 
 
-def _bind(callee: ir.Function | ir.Kernel, args: Sequence[Result], passed: Sequence[int]) -> _Sizes:
-    sizes = ir.bind_sizes(callee.param_types, [_type_of(arg) for arg in args])
+def _bind(callee: ir.Function, args: Sequence[Result], passed: Sequence[int]) -> _Sizes:
+    declared = callee.param_types
+    is_fixed = not ir.size_variables(*declared)
+    sizes = {} if is_fixed else ir.bind_sizes(declared, [_type_of(arg) for arg in args])
     return sizes | dict(zip(callee.size_params, passed, strict=True))
 
 
+def _bind_kernel(kernel: ir.Kernel, buffers: Sequence[Array], passed: Sequence[int]) -> _Sizes:
+    """As `_bind`, without the work of making types."""
+    sizes = dict(zip(kernel.size_params, passed, strict=True))
+    for param, buffer in zip(kernel.params, buffers, strict=False):
+        for size, value in zip(param.shape, buffer.shape, strict=False):
+            if not isinstance(size, int) and size.name is not None:
+                sizes.setdefault(size.name, value)
+    return sizes
+
+
 def _evaluate(shape: ir.Shape, sizes: _Sizes) -> tuple[int, ...]:
-    return tuple([size if isinstance(size, int) else size.evaluate(sizes) for size in shape])
+    for each in shape:
+        if not isinstance(each, int):
+            return tuple([s if isinstance(s, int) else s.evaluate(sizes) for s in shape])
+    return shape  # type: ignore[return-value]
 
 
 def _type_of(value: object) -> ir.Type:

@@ -14,7 +14,10 @@ from fuzzir_compiler.ir.types import MAX_RANK, TensorType, Type, bound_variables
 
 
 def sizes_in_scope(owner: Function | Kernel) -> frozenset[str]:
-    return bound_variables(*owner.param_types) | frozenset(owner.size_params)
+    if isinstance(owner, Function):
+        return bound_variables(*owner.param_types) | frozenset(owner.size_params)
+    sizes = [size for param in owner.params for size in param.shape if not isinstance(size, int)]
+    return frozenset([*owner.size_params, *[size.name for size in sizes if size.name is not None]])
 
 
 def check_names(names: Iterable[str]) -> Iterator[str]:
