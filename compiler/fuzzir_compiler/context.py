@@ -16,6 +16,7 @@ _CHOICES: Mapping[str, tuple[object, ...]] = {
     "llvm_opt": (0, 1, 2, 3),
     "llvm_cpu": ("host", "generic"),
 }
+_ONE_OF = {name: "one of " + ", ".join(map(str, each)) for name, each in _CHOICES.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,25 +31,27 @@ class Options:
     pass_all_tuple_fields: bool = False
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value, kind = getattr(self, field.name), type(field.default)
-            if field.name in _CHOICES:
-                valid = value in _CHOICES[field.name]
-                expected = "one of " + ", ".join(map(str, _CHOICES[field.name]))
+        for name, kind in _KINDS.items():
+            value = getattr(self, name)
+            if name in _CHOICES:
+                valid, expected = value in _CHOICES[name], _ONE_OF[name]
             elif kind is bool:
                 valid, expected = True, "true or false"
             else:
                 valid, expected = isinstance(value, int) and value > 0, "a positive integer"
             if not valid or type(value) is not kind:
-                raise SettingsError(f"option {field.name} must be {expected}, got {value!r}")
+                raise SettingsError(f"option {name} must be {expected}, got {value!r}")
 
     @classmethod
     def from_mapping(cls, values: Mapping[str, Any]) -> Self:
-        names = [field.name for field in fields(cls)]
+        names = list(_KINDS)
         for name in values:
             if name not in names:
                 raise SettingsError(unknown("option", name, names))
         return cls(**values)
+
+
+_KINDS = {field.name: type(field.default) for field in fields(Options)}
 
 
 class ScheduleStep(NamedTuple):

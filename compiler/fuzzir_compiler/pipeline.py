@@ -165,9 +165,11 @@ def compile_module(
 
 def completed(module: ir.Module, passes: Sequence[str]) -> tuple[str, ...]:
     """Those passes, and any others that the module needs to reach native code."""
-    first = [GRADIENT] if module.has_gradients() and GRADIENT not in passes else []
-    has_operators = module.has_gradients() or set(module.operators()) - {"call_tir"}
-    lowering = [LEGALIZE] if has_operators and LEGALIZE not in passes else []
+    first = [GRADIENT] if GRADIENT not in passes and module.has_gradients() else []
+    needs_lowering = LEGALIZE not in passes and (
+        module.has_gradients() or set(module.operators()) - {"call_tir"}
+    )
+    lowering = [LEGALIZE] if needs_lowering else []
     end = passes.index(PLAN_MEMORY) if PLAN_MEMORY in passes else len(passes)
     return (*first, *passes[:end], *lowering, *passes[end:])
 

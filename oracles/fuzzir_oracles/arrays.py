@@ -20,7 +20,7 @@ _T = TypeVar("_T")
 ZERO, HALF, ONE, MINUS_ONE = map(np.array, (0.0, 0.5, 1.0, -1.0))
 # It would look up a name each time, too.
 DTYPES = {name: np.dtype(name) for name in ir.DTYPES}
-FLOAT64, INT64 = DTYPES["float64"], DTYPES["int64"]
+FLOAT64, INT64, BOOL = DTYPES["float64"], DTYPES["int64"], DTYPES["bool"]
 
 
 def everywhere(mask: Array) -> bool:

@@ -24,6 +24,8 @@ _STORED_AS = {"bool": "int8", "bfloat16": "int16", "float16": "int16"}
 # At level 0, each function costs LLVM half as much as a small kernel does, so kernels share one.
 # They share its stack frame too, which is why there is a limit.
 _KERNELS_PER_FUNCTION = 16
+# A buffer and indices. A tuple is hashed several times as fast as a `Load`.
+_Element = tuple[str, ir.Shape]
 _HIDDEN_ZERO = 'call i64 asm "", "=r,0"(i64 0) nounwind willreturn memory(none)'
 
 
@@ -68,9 +70,9 @@ def _dispatch(kernels: Sequence[ir.Kernel], code: Instructions, rules: Rules) ->
     emitters[-1].run()
 
 
-def _can_trap(expr: ir.Expr, loaded: Container[ir.Load]) -> bool:
+def _can_trap(expr: ir.Expr, loaded: Container[_Element]) -> bool:
     return any(
-        (isinstance(node, ir.Load) and node not in loaded)
+        (isinstance(node, ir.Load) and (node.buffer, node.indices) not in loaded)
         or isinstance(node, ir.IndexValue)
         or (isinstance(node, ir.Prim) and node.op in ir.DIVISIONS)
         for node in ir.subexpressions(expr)
@@ -101,7 +103,7 @@ class _Emitter:
         # The offsets worked out for the block being written.
         self._offsets: dict[object, str] = {}
         # What the store being written is sure to have loaded by now.
-        self._loaded: dict[ir.Load, str] = {}
+        self._loaded: dict[_Element, str] = {}
 
     def run(self) -> None:
         self._statements(self._rules["codegen.lower_init"](self._kernel.body))
@@ -216,9 +218,10 @@ class _Emitter:
     def _offset(self, indices: ir.Shape, shape: ir.Shape) -> str:
         offset = "0"
         for index, size in zip(indices, shape, strict=True):
-            if offset != "0":
-                offset = self._multiply(offset, self._index(size))
-            offset = self._add(offset, self._index(index))
+            if offset == "0":
+                offset = self._index(index)
+            else:
+                offset = self._add(self._multiply(offset, self._index(size)), self._index(index))
         return offset
 
     def _address(self, access: ir.Load | ir.Store) -> str:
@@ -335,8 +338,8 @@ class _Emitter:
     def _expr(self, expr: ir.Expr) -> str:
         code = self._code
         if isinstance(expr, ir.Load):
-            if (value := self._loaded.get(expr)) is None:
-                value = self._loaded[expr] = code.from_memory(self._load(expr), expr.dtype)
+            if (value := self._loaded.get(key := (expr.buffer, expr.indices))) is None:
+                value = self._loaded[key] = code.from_memory(self._load(expr), expr.dtype)
             return value
         if isinstance(expr, ir.Prim):
             if expr.op in ("floor_divide", "floor_mod"):

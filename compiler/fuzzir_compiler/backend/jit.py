@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib.resources
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,6 +13,9 @@ import llvmlite.binding as llvm
 from fuzzir_compiler.backend.loader import load
 
 _HALF_SYMBOLS = ("__truncdfhf2", "__truncsfhf2", "__extendhfsf2", "__extendhfdf2")
+# A context is dear to make, and keeps every constant that it has seen.
+_MODULES_PER_CONTEXT = 32
+_compiled = itertools.count()
 
 
 class Library:
@@ -57,10 +61,14 @@ def _half_library() -> Any:
     return load(image, lambda name: None) or _link(image, _HALF_SYMBOLS, {})
 
 
+@functools.lru_cache(maxsize=1)
+def _context(turn: int) -> Any:
+    return llvm.create_context()
+
+
 def _compile(text: str, level: int, cpu: str) -> bytes:
     machine, text = _machine(level, cpu), _preamble(level, cpu) + text
-    # A context of its own, or every constant would stay in the global one.
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with llvm.parse_assembly(text, _context(next(_compiled) // _MODULES_PER_CONTEXT)) as module:
         module.verify()
         if level:
             tuning = llvm.create_pipeline_tuning_options(speed_level=level)

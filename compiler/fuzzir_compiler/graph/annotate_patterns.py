@@ -5,8 +5,6 @@ reduction, it takes the hardest pattern among its loads: at the store's index, a
 in order, or anywhere else. With one, what counts is whether an input is read for many outputs.
 """
 
-from dataclasses import replace
-
 from fuzzir_compiler import ir
 from fuzzir_compiler.context import Context
 from fuzzir_compiler.ir import Pattern
@@ -16,11 +14,13 @@ _MAX_REDUCTIONS = 2
 
 
 def annotate_patterns(module: ir.Module, context: Context) -> ir.Module:
-    kernels = (
-        kernel if kernel.pattern is not None else replace(kernel, pattern=pattern_of(kernel))
-        for kernel in module.kernels
-    )
-    return module.with_kernels(kernels)
+    return module.with_kernels(map(_annotated, module.kernels))
+
+
+def _annotated(k: ir.Kernel) -> ir.Kernel:
+    if k.pattern is not None:
+        return k
+    return ir.Kernel(k.name, k.params, k.scratch, k.body, k.size_params, pattern_of(k))
 
 
 def pattern_of(kernel: ir.Kernel) -> Pattern:
@@ -33,14 +33,14 @@ def pattern_of(kernel: ir.Kernel) -> Pattern:
     if not all(_is_point(store.indices) for store in stores):
         return Pattern.OPAQUE
     if not reductions:
-        return max(_map_pattern(store, load) for store in stores for load in _reads(store))
+        return max([_map_pattern(store, load) for store in stores for load in _reads(store)])
     if len(reductions) == 1 and not _reuses_input(reductions[0]):
         return Pattern.REDUCTION
     return Pattern.OUT_ELEMENTWISE_FUSABLE
 
 
 def _reads(store: ir.Store) -> list[ir.Shape]:
-    return [store.indices, *(load.indices for load in ir.loads_in(store.value))]
+    return [store.indices] + [load.indices for load in ir.loads_in(store.value)]
 
 
 def _is_point(indices: ir.Shape) -> bool:

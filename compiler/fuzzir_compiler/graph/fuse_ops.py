@@ -5,12 +5,18 @@ through, together with everything on the paths between the two. So a diamond fus
 group has one result. The patterns along those paths decide whether it may.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.context import Context, Rules
 from fuzzir_compiler.ir import Pattern
+
+_PATTERNS: Mapping[type, Pattern] = {
+    ir.Alias: Pattern.ELEMENTWISE,
+    ir.GetItem: Pattern.INJECTIVE,
+    ir.MakeTuple: Pattern.TUPLE,
+}
 
 
 def fuse_ops(module: ir.Module, context: Context) -> ir.Module:
@@ -48,24 +54,17 @@ class _Group:
 
 
 def _pattern(value: ir.Value, module: ir.Module) -> Pattern:
-    match value:
-        case ir.CallTIR(callee=callee):
-            pattern = module.kernel[callee].pattern
-            return Pattern.OPAQUE if pattern is None else pattern
-        case ir.Alias():
-            return Pattern.ELEMENTWISE
-        case ir.GetItem():
-            return Pattern.INJECTIVE
-        case ir.MakeTuple():
-            return Pattern.TUPLE
-    return Pattern.OPAQUE
+    if not isinstance(value, ir.CallTIR):
+        return _PATTERNS.get(type(value), Pattern.OPAQUE)
+    pattern = module.kernel[value.callee].pattern
+    return Pattern.OPAQUE if pattern is None else pattern
 
 
 def _build_graph(function: ir.Function, module: ir.Module) -> list[_Node]:
     nodes: dict[str, _Node] = {}
     for position, binding in enumerate(function.body):
         node = _Node(binding, position, _pattern(binding.value, module))
-        for producer in (nodes[arg] for arg in binding.value.args if arg in nodes):
+        for producer in filter(None, map(nodes.get, binding.value.args)):
             edge = Pattern.INJECTIVE if node.pattern == Pattern.TUPLE else node.pattern
             if edge == Pattern.BROADCAST and _shape(producer.binding) == _shape(binding):
                 edge = Pattern.ELEMENTWISE
@@ -83,6 +82,9 @@ def _shape(binding: ir.Binding) -> ir.Shape | None:
 
 def _find_post_dominator(node: _Node) -> None:
     """The users' lowest common ancestor in the tree, which is complete for later nodes."""
+    if len(node.users) == 1:
+        ((node.post_dominator, node.path_pattern),) = node.users.items()
+        return
     frontier = set(node.users)
     pattern = max(node.users.values(), default=Pattern.OPAQUE)
     while len(frontier) > 1:
@@ -97,20 +99,20 @@ def _find_post_dominator(node: _Node) -> None:
 def _partition(nodes: list[_Node], context: Context) -> list[list[ir.Binding]]:
     # Kernels with a reduction pick their consumers first, then the injective ones are grouped.
     # A tuple that has joined its consumer takes on its fields' producers in the last round.
+    pairs = [(node, node.post_dominator) for node in nodes if node.post_dominator]
     for rule in (_fuses_forward, _fuses_injective, _fuses_injective):
-        for node in nodes:
-            sink = node.post_dominator
-            if sink is not None and node.group is not sink.group:
+        for node, sink in pairs:
+            if node.group is not sink.group:
                 _try_merge(node, sink, rule, context)
-    groups = dict.fromkeys(node.group for node in nodes)
+    groups: dict[_Group, list[ir.Binding]] = {node.group: [] for node in nodes}
     # Later passes count on the limit, to bound their work on one kernel.
-    largest = max((len(group.members) for group in groups), default=0)
+    largest = max([len(group.members) for group in groups], default=0)
     assert largest <= context.options.max_group_size, f"a group of {largest} is over the limit"
-    found = [[n.binding for n in sorted(g.members, key=lambda n: n.position)] for g in groups]
-    # Nodes and groups point at each other, which would keep the function for the collector.
     for node in nodes:
+        groups[node.group].append(node.binding)
+        # Nodes and groups point at each other, which would keep the function for the collector.
         del node.group
-    return found
+    return list(groups.values())
 
 
 # From the patterns of the source's group, the path, the groups between and the sink's group.
@@ -197,9 +199,9 @@ def _outline(
             )
         )
         call = ir.Call(name, args, tuple(map(ir.var, sizes)))
-        replacements[result.name] = replace(result, value=call)
+        replacements[result.name] = ir.Binding(result.name, result.type, call)
     body = tuple(replacements[b.name] for b in function.body if b.name in replacements)
-    return [*outlined, replace(function, body=body)]
+    return [*outlined, function.around(body)]
 
 
 STEPS: Rules = {

@@ -41,8 +41,9 @@ class _UnprovableError(Exception):
 
 
 def _is_fusable(function: ir.Function) -> bool:
-    is_lowered = not any(isinstance(b.value, ir.OpCall | ir.View | ir.Call) for b in function.body)
-    return function.primitive and function.private and is_lowered
+    if not (function.primitive and function.private):
+        return False
+    return not any(isinstance(b.value, (ir.OpCall, ir.View, ir.Call)) for b in function.body)
 
 
 def _stays(function: ir.Function, fused: Set[str]) -> bool:
@@ -104,9 +105,10 @@ class _Fuser:
         kernel = inline_producers(kernel, {buffer.name for buffer in between})
         if not context.options.pass_all_tuple_fields:
             used = {access.buffer for access in ir.accesses_in(kernel.body)}
-            kernel = replace(kernel, params=tuple(b for b in kernel.params if b.name in used))
+            params = tuple([buffer for buffer in kernel.params if buffer.name in used])
+            kernel = ir.Kernel(kernel.name, params, kernel.scratch, kernel.body)
         size_params = context.rules["fuse_tir.size_params"](self._sizes, kernel)
-        kernel = replace(kernel, size_params=size_params)
+        kernel = replace(kernel, size_params=size_params) if size_params else kernel
         return Fused(function, kernel, outputs, result, self._sources)
 
     def _buffer(self, name: str, type_: ir.TensorType) -> ir.Buffer:
@@ -164,7 +166,7 @@ def _rewrite_calls(function: ir.Function, fused: Mapping[str, Fused], rules: Rul
     caller = Caller(function, fused)
     for binding in function.body:
         rules["fuse_tir.rewrite"](caller, binding)
-    return replace(function, body=tuple(caller.body))
+    return function.around(caller.body)
 
 
 class Caller:
@@ -200,7 +202,7 @@ class Caller:
                 held[buffer] = made if len(types) == 1 else self._emit(buffer.name, field)
         result = name_of(group.result)
         if len(self.body) > start and self.body[-1].name == result:
-            self.body[-1] = replace(binding, value=self.body[-1].value)
+            self.body[-1] = ir.Binding(binding.name, binding.type, self.body[-1].value)
         else:
             self.body.append(replace(binding, value=ir.Alias((result,))))
 

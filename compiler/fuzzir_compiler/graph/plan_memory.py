@@ -4,8 +4,6 @@ Views, tuples and the results of calls keep alive every tensor that they may sha
 elementwise kernel writes over an argument that nothing needs afterwards.
 """
 
-from dataclasses import replace
-
 from fuzzir_compiler import ir
 from fuzzir_compiler.context import Context, Rules
 from fuzzir_compiler.ir.lifetimes import Output, byte_count, last_uses, sharing
@@ -32,7 +30,8 @@ def _overwritable(call: ir.CallTIR, kernel: ir.Kernel) -> set[int]:
 
 def _fits(tensor: ir.TensorType, capacity: ir.Index) -> bool:
     """For every value of the sizes."""
-    return ir.Ranges().interval(capacity - byte_count(tensor))[0] >= 0
+    spare = capacity - byte_count(tensor)
+    return (spare if isinstance(spare, int) else ir.Ranges().interval(spare)[0]) >= 0
 
 
 def _plan(function: ir.Function, module: ir.Module, context: Context) -> ir.Function:
@@ -76,7 +75,7 @@ def _plan(function: ir.Function, module: ir.Module, context: Context) -> ir.Func
             binding = ir.Binding(binding.name, binding.type, planned)
         body.append(binding)
         free += [slot_of[tensor] for tensor in dying.get(position, ()) if tensor in slot_of]
-    return replace(function, body=tuple(body))
+    return function.around(body)
 
 
 STEPS: Rules = {"plan_memory.sharing": sharing, "plan_memory.fits": _fits}

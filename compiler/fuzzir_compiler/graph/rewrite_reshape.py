@@ -18,6 +18,8 @@ VIEW = "reshape.view"
 
 def rewrite_dataflow_reshape(module: ir.Module, context: Context) -> ir.Module:
     reads = {kernel.name: _read_in_order(kernel, context.rules) for kernel in module.kernels}
+    if not any(reads.values()):
+        return module
 
     def rewrite(binding: ir.Binding) -> ir.Binding:
         call = binding.value
@@ -34,7 +36,7 @@ def rewrite_dataflow_reshape(module: ir.Module, context: Context) -> ir.Module:
 
     functions = (
         # A primitive function becomes one kernel, in which a view has no place.
-        f if f.primitive else replace(f, body=tuple(map(rewrite, f.body)))
+        f if f.primitive else f.around(map(rewrite, f.body))
         for f in module.functions
     )
     return module.with_functions(functions)

@@ -14,6 +14,7 @@ FLOATS = (*HALVES, "float32", "float64")
 INTEGERS = ("int8", "uint8", "int16", "int32", "int64")
 NUMBERS = FLOATS + INTEGERS
 DTYPES = (*NUMBERS, "bool")
+_FLOAT_SET = frozenset(FLOATS)
 
 # What a type written without a dtype has. It parses, so that the verifier can refuse it.
 NO_DTYPE = ""
@@ -26,7 +27,7 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
 
 
 def is_float(dtype: str) -> bool:
-    return dtype in FLOATS
+    return dtype in _FLOAT_SET
 
 
 @functools.cache

@@ -120,7 +120,12 @@ class Function:
 
     @property
     def param_types(self) -> tuple[Type, ...]:
-        return tuple(param.type for param in self.params)
+        return tuple([param.type for param in self.params])
+
+    def around(self, body: Iterable[Binding]) -> Function:
+        """This function with another body. Most passes do this, and `replace` is slow."""
+        rest = self.result, self.size_params, self.private, self.primitive
+        return Function(self.name, self.params, tuple(body), *rest)
 
     @property
     def result_type(self) -> Type | None:
@@ -131,7 +136,9 @@ class Function:
     def types(self) -> dict[str, Type]:
         """The type of every name."""
         types = {param.name: param.type for param in self.params}
-        return types | {binding.name: binding.type for binding in self.body}
+        for binding in self.body:
+            types[binding.name] = binding.type
+        return types
 
 
 def rename_args(value: Value, names: Mapping[str, str]) -> Value:

@@ -44,7 +44,7 @@ class Module:
         return [
             value.op if isinstance(value, OpCall) else "call_tir"
             for value in values
-            if isinstance(value, OpCall | CallTIR)
+            if isinstance(value, (OpCall, CallTIR))
         ]
 
     def has_gradients(self) -> bool:

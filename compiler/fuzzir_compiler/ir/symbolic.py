@@ -35,7 +35,7 @@ Term: TypeAlias = tuple[Monomial, int]
 _ALIVE: weakref.WeakValueDictionary[tuple[Term, ...], Sym] = weakref.WeakValueDictionary()
 _ALIVE_LOCK = threading.RLock()
 # Kernels have the same few loop variables and sizes, so the same arithmetic comes up again.
-_remembered = functools.lru_cache(maxsize=4096, typed=True)
+_remembered = functools.lru_cache(maxsize=16384, typed=True)
 
 
 class Sym:
@@ -168,7 +168,7 @@ def variables(*indices: Index) -> frozenset[str]:
     found: frozenset[str] = frozenset()
     for index in indices:
         if isinstance(index, Sym):
-            found |= index.variables
+            found = found | index.variables if found else index.variables
     return found
 
 
@@ -193,7 +193,7 @@ def atoms(index: Index) -> Iterator[Atom]:
 def product(factors: Iterable[Index]) -> Index:
     result: Index = 1
     for factor in factors:
-        result = result * factor
+        result = factor if result == 1 else result * factor
     return result
 
 
@@ -247,7 +247,9 @@ def rewrite_atoms(index: Index, rewrite: Callable[[Atom], Index]) -> Index:
         return rewrite(index.atom)
     terms: list[Term] = []
     for monomial, coefficient in index.terms:
-        terms += terms_of(product(map(rewrite, monomial)) * coefficient)
+        # Scaled as terms, since each `Sym` on the way would have to be interned.
+        for each, factor in terms_of(product(map(rewrite, monomial))):
+            terms.append((each, factor * coefficient))
     return from_terms(terms)
 
 

@@ -114,6 +114,8 @@ def bound_variables(*types: Type) -> frozenset[str]:
 def bind_sizes(declared: Sequence[Type], given: Sequence[Type]) -> dict[str, Index]:
     """Read each variable off the first axis that it is. The rest is for the caller to check."""
     sizes: dict[str, Index] = {}
+    if not _symbolic_sizes(declared):
+        return sizes
     for formal, actual in zip(tensors_in(*declared), tensors_in(*given), strict=False):
         for size, value in zip(formal.shape, actual.shape, strict=False):
             if not isinstance(size, int) and size.name is not None:

@@ -84,13 +84,15 @@ def _has_operation(index: Index) -> bool:
     return any(atom.op != "var" for monomial, _ in index.terms for atom in monomial)
 
 
-def _indices(store: ir.Store) -> list[Index]:
-    found = list(store.indices)
-    for node in ir.subexpressions(store.value):
-        if isinstance(node, ir.Load):
-            found += node.indices
-        elif isinstance(node, ir.IndexValue):
-            found.append(node.index)
+def _indices(stmt: ir.Stmt) -> set[Index]:
+    found: set[Index] = set()
+    for store in ir.stores_in([stmt]):
+        found.update(store.indices)
+        for node in ir.subexpressions(store.value):
+            if isinstance(node, ir.Load):
+                found.update(node.indices)
+            elif isinstance(node, ir.IndexValue):
+                found.add(node.index)
     return found
 
 
@@ -131,7 +133,7 @@ def _simplified(
 
 
 def _statement(stmt: ir.Stmt, kernel: ir.Kernel, context: Context) -> ir.Stmt:
-    if not any(any(map(_has_operation, _indices(store))) for store in ir.stores_in([stmt])):
+    if not any(map(_has_operation, _indices(stmt))):
         return stmt
     fired: list[str] = []
     simpler = _simplified(stmt, (), context.rules, fired.append)

@@ -4,8 +4,6 @@ A rule is `rule(dag, result_type, *operands, **attributes)` and returns the outp
 returns None declines, and the operator stays. Equal calls share one kernel.
 """
 
-from dataclasses import replace
-
 from fuzzir_compiler import ir
 from fuzzir_compiler.context import Context
 from fuzzir_compiler.legalize.te import Dag
@@ -31,7 +29,7 @@ class Legalizer:
             call = binding.value
             kernel = None
             if isinstance(call, ir.OpCall):
-                kernel = self._kernel(call, tuple(types[arg] for arg in call.args), binding.type)
+                kernel = self._kernel(call, tuple([types[arg] for arg in call.args]), binding.type)
             if kernel is None:
                 body.append(binding)
                 continue
@@ -48,7 +46,7 @@ class Legalizer:
             sizes = tuple(map(ir.var, kernel.size_params))
             lowered = ir.CallTIR(kernel.name, tuple(args), binding.type, sizes)
             body.append(ir.Binding(binding.name, binding.type, lowered))
-        return replace(function, body=tuple(body))
+        return function.around(body)
 
     def _kernel(
         self, call: ir.OpCall, types: tuple[ir.Type, ...], out: ir.Type

@@ -1,6 +1,7 @@
 """Tensor expressions: a DAG of stages, each of which defines a tensor element by element."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
@@ -26,16 +27,10 @@ class Stage:
     body: tuple[Expr, ...]
 
     def lower(self) -> tuple[ir.Stmt, ...]:
-        point = _point(self.spatial)
-
-        def stores(values: Sequence[Expr]) -> tuple[ir.Store, ...]:
-            pairs = zip(self.tensors, values, strict=False)
-            return tuple([ir.Store(tensor.name, point, value) for tensor, value in pairs])
-
-        spatial, reduce = tuple(dict(self.spatial)), tuple(dict(self.reduce))
-        block = ir.Block(
-            self.tensors[0].name, spatial, reduce, stores(self.init), stores(self.body)
-        )
+        names, points = [t.name for t in self.tensors], itertools.repeat(_point(self.spatial))
+        init = tuple(map(ir.Store, names, points, self.init))
+        body = tuple(map(ir.Store, names, points, self.body))
+        block = ir.Block(names[0], tuple(dict(self.spatial)), tuple(dict(self.reduce)), init, body)
         return ir.loop_nest(self.spatial + self.reduce, block)
 
 
@@ -111,7 +106,7 @@ class Dag:
         """An element of `x`, or `outside`. Only the bounds that cannot be proved are tested."""
         ranges, tests = ir.Ranges(self._scope), []
         for index, size in zip(indices, x.shape, strict=True):
-            if is_within(ranges, index, size):
+            if (ir.as_variable(index), size) in self._scope or is_within(ranges, index, size):
                 continue
             if not ranges.proves(index):
                 tests.append(compare("greater_equal", index, 0))
@@ -124,17 +119,21 @@ class Dag:
 
     def to_kernel(self, name: str, outputs: Sequence[Buffer]) -> ir.Kernel:
         params = (*self.inputs, *outputs)
-        scratch = tuple(t for stage in self.stages for t in stage.tensors if t not in outputs)
-        body = tuple(stmt for stage in self.stages for stmt in stage.lower())
+        made = {output.name for output in outputs}
+        scratch = tuple([t for stage in self.stages for t in stage.tensors if t.name not in made])
+        body = tuple([stmt for stage in self.stages for stmt in stage.lower()])
         unbound = self._sizes and self._sizes - ir.bound_variables(*(b.type for b in params))
         return ir.Kernel(name, params, scratch, body, tuple(sorted(unbound)))
 
     def _loops(self, prefix: str, extents: Shape) -> ir.Loops:
-        while self._sizes and any(
-            size.startswith(prefix) and size[len(prefix) :].isdigit() for size in self._sizes
-        ):
-            prefix += "_"
-        return tuple([(f"{prefix}{n}", extent) for n, extent in enumerate(extents)])
+        return tuple(zip(_loop_names(prefix, len(extents), self._sizes), extents, strict=True))
+
+
+@functools.lru_cache(maxsize=1024)
+def _loop_names(prefix: str, count: int, sizes: frozenset[str]) -> tuple[str, ...]:
+    while any(size.startswith(prefix) and size[len(prefix) :].isdigit() for size in sizes):
+        prefix += "_"
+    return tuple(f"{prefix}{n}" for n in range(count))
 
 
 def compare(op: str, a: ir.Index, b: ir.Index) -> ir.Prim:

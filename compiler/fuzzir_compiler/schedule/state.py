@@ -45,10 +45,13 @@ class Schedule:
     def __init__(self, kernel: ir.Kernel, rules: Rules) -> None:
         self.rules = rules
         self.block_names = ir.Namer()
-        body = map_blocks(
-            kernel.body, lambda b: replace(b, name=self.block_names.fresh(b.name or "block"))
-        )
-        self.kernel = self._first = replace(kernel, body=body)
+        old = [block.name for _, block in ir.blocks_in(kernel.body)]
+        new = [self.block_names.fresh(name or "block") for name in old]
+        if new != old:
+            names = iter(new)
+            body = map_blocks(kernel.body, lambda block: replace(block, name=next(names)))
+            kernel = replace(kernel, body=body)
+        self.kernel = self._first = kernel
 
     # Most kernels of a module take no step, so these wait until one is tried.
     @cached_property

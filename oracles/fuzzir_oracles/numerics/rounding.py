@@ -12,7 +12,7 @@ import numpy as np
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Array
-from fuzzir_oracles.arrays import DTYPES, FLOAT64, MINUS_ONE, ONE, ZERO, anywhere, everywhere
+from fuzzir_oracles.arrays import BOOL, DTYPES, FLOAT64, MINUS_ONE, ONE, ZERO, anywhere, everywhere
 from fuzzir_oracles.bounded import Bounded, format_of
 
 
@@ -28,10 +28,8 @@ def surely_finite(a: Array, b: Array) -> bool:
 
 
 def has_zero(lo: Array, hi: Array) -> bool:
-    """Counting is several times as fast as `all` on small arrays."""
-    if np.count_nonzero(lo) < lo.size:
-        return True
-    return hi is not lo and bool(np.count_nonzero(hi) < hi.size)
+    """NumPy's own tests for zeros are several times as slow on small arrays."""
+    return not everywhere(lo.astype(BOOL)) or not (hi is lo or everywhere(hi.astype(BOOL)))
 
 
 def settle(

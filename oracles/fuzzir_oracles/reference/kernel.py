@@ -4,6 +4,7 @@ A loop whose iterations are independent runs all at once, as one axis of a grid.
 as `out[i] = out[i] + term` is bounded for any order of summing. All else runs in sequence.
 """
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -176,28 +177,28 @@ class _Machine:
         return value
 
     def _value(self, expr: ir.Expr, grid: Grid) -> Bounded:
-        match expr:
-            case ir.Literal(value=value, dtype=dtype):
-                return Bounded.exactly(value, dtype)
-            case ir.IndexValue(index=index):
-                return Bounded.exactly(index_value(index, grid.variables), "int64")
-            case ir.Load(buffer=name):
-                places = self._locate(expr, expr.dtype, grid)
-                if name in self.written and not everywhere(self.written[name][places]):
-                    raise UndefinedError(f"buffer {name} is read before it is written")
-                return self._flat[name].moved(lambda ends: ends[places])
-            case ir.Cast(value=inner, dtype=dtype):
-                operands, rule = [self._expr(inner, grid)], elementwise.RULES["cast"]
-                return apply_rule("cast", rule, self._contract, operands, {"dtype": dtype})
-            case ir.Prim(op=op, args=args):
-                arity, dtypes = ir.PRIMITIVES.get(op, (0, ()))
-                given = {arg.dtype for arg in args}
-                if len(args) != arity or len(given) != 1 or not given <= set(dtypes):
-                    raise InvalidModuleError("dtype", f"{op} does not take these operands")
-                operands = [self._expr(arg, grid) for arg in args]
-                return apply_rule(op, elementwise.RULES[op], self._contract, operands, {})
-            case ir.Select():
-                return self._select(expr, grid)
+        """Asks for the commonest kinds first, and not by `match`, which is slower."""
+        if isinstance(expr, ir.Load):
+            name, places = expr.buffer, self._locate(expr, expr.dtype, grid)
+            if name in self.written and not everywhere(self.written[name][places]):
+                raise UndefinedError(f"buffer {name} is read before it is written")
+            return self._flat[name].moved(operator.itemgetter(places))
+        if isinstance(expr, ir.Prim):
+            op, args = expr.op, expr.args
+            arity, dtypes = ir.PRIMITIVES.get(op, (0, ()))
+            given = {arg.dtype for arg in args}
+            if len(args) != arity or len(given) != 1 or given.isdisjoint(dtypes):
+                raise InvalidModuleError("dtype", f"{op} does not take these operands")
+            operands = [self._expr(arg, grid) for arg in args]
+            return apply_rule(op, elementwise.RULES[op], self._contract, operands, {})
+        if isinstance(expr, ir.Literal):
+            return Bounded.exactly(expr.value, expr.dtype)
+        if isinstance(expr, ir.IndexValue):
+            return Bounded.exactly(index_value(expr.index, grid.variables), "int64")
+        if isinstance(expr, ir.Cast):
+            operands, rule = [self._expr(expr.value, grid)], elementwise.RULES["cast"]
+            return apply_rule("cast", rule, self._contract, operands, {"dtype": expr.dtype})
+        return self._select(expr, grid)
 
     def _select(self, select: ir.Select, grid: Grid) -> Bounded:
         """Each side is evaluated only at the points that may choose it."""

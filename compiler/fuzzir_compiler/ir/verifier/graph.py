@@ -23,7 +23,10 @@ MAX_CALL_DEPTH = 32
 def check_module(module: Module) -> Iterator[str]:
     yield from check_names([*(f.name for f in module.functions), *(k.name for k in module.kernels)])
     calls = {f.name: module.function.keys() & callees(f) for f in module.functions}
-    if not any(calls.values()):
+    # Callees mostly come first, which rules out a cycle. So few functions cannot nest too deep.
+    order = {name: position for position, name in enumerate(calls)}
+    is_ordered = all(order[callee] < order[name] for name in calls for callee in calls[name])
+    if is_ordered and len(calls) <= MAX_CALL_DEPTH:
         return
     depths: dict[str, int] = {}
     try:
