@@ -217,11 +217,12 @@ class _Emitter:
 
     def _offset(self, indices: ir.Shape, shape: ir.Shape) -> str:
         offset = "0"
-        for index, size in zip(indices, shape, strict=True):
+        for axis, index in enumerate(indices):
             if offset == "0":
                 offset = self._index(index)
             else:
-                offset = self._add(self._multiply(offset, self._index(size)), self._index(index))
+                scaled = self._multiply(offset, self._index(shape[axis]))
+                offset = self._add(scaled, self._index(index))
         return offset
 
     def _address(self, access: ir.Load | ir.Store) -> str:

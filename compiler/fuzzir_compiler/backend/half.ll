@@ -65,3 +65,23 @@ define double @__extendhfdf2(half %x) nounwind {
   %result = fpext float %single to double
   ret double %result
 }
+
+; For level 0, where a float16 is held as a float: see instructions.py.
+
+define float @half_from_bits(i16 %bits) nounwind {
+  %x = bitcast i16 %bits to half
+  %result = call float @__extendhfsf2(half %x)
+  ret float %result
+}
+
+define i16 @half_to_bits(float %x) nounwind {
+  %narrow = call half @__truncsfhf2(float %x)
+  %result = bitcast half %narrow to i16
+  ret i16 %result
+}
+
+define float @half_round(double %x) nounwind {
+  %narrow = call half @__truncdfhf2(double %x)
+  %result = call float @__extendhfsf2(half %narrow)
+  ret float %result
+}

@@ -1,7 +1,8 @@
 """Writes the LLVM instructions for scalar operations, on one value or on a vector of them.
 
 A bfloat16 is held as a float whose low half is zero, and is rounded after each operation. LLVM's
-own type would call helpers that the process does not have.
+own type would call helpers that the process does not have. At level 0 a scalar float16 is held as
+a float too, since one `half` sends its whole block down LLVM's slow way of selecting instructions.
 """
 
 import functools
@@ -74,6 +75,7 @@ class Instructions:
 
     def __init__(self, declarations: set[str], rules: Rules, *, optimizing: bool) -> None:
         self.optimizing = optimizing
+        self._scalars = _REGISTERS if optimizing else {**_REGISTERS, "float16": "float"}
         self.lines: list[str] = []
         self.label = "entry"
         self.lanes = 0
@@ -117,7 +119,13 @@ class Instructions:
         self.lanes, self.mask = earlier
 
     def type(self, dtype: str) -> str:
-        return f"<{self.lanes} x {_REGISTERS[dtype]}>" if self.lanes else _REGISTERS[dtype]
+        return f"<{self.lanes} x {_REGISTERS[dtype]}>" if self.lanes else self._scalars[dtype]
+
+    def _is_wide_half(self, dtype: str) -> bool:
+        return dtype == "float16" and not (self.optimizing or self.lanes)
+
+    def _helper(self, name: str, result: str, value: str, source: str) -> str:
+        return self.pure(self.call(name, self.type(result), (self.type(source), value)))
 
     def mangled(self, dtype: str) -> str:
         """The type as it is spelt in an intrinsic's name."""
@@ -130,6 +138,8 @@ class Instructions:
         return f"call {result} @{name}({', '.join(' '.join(arg) for arg in args)})"
 
     def constant(self, value: float, dtype: str) -> str:
+        if self._is_wide_half(dtype):
+            return self.constant(float(np.float16(value)), "float32")
         if dtype == "float16":
             text = f"0xH{int(np.float16(value).view(np.uint16)):04X}"
         else:
@@ -164,6 +174,8 @@ class Instructions:
 
     def to_memory(self, value: str, dtype: str) -> str:
         if dtype == "float16":
+            if self._is_wide_half(dtype):
+                return self._helper("half_to_bits", "int16", value, dtype)
             return self._convert("bitcast", value, dtype, "int16")
         if dtype == "bfloat16":
             bits = self._convert("bitcast", value, dtype, "int32")
@@ -176,6 +188,8 @@ class Instructions:
 
     def from_memory(self, value: str, dtype: str) -> str:
         if dtype == "float16":
+            if self._is_wide_half(dtype):
+                return self._helper("half_from_bits", dtype, value, "int16")
             return self._convert("bitcast", value, "int16", dtype)
         if dtype == "bfloat16":
             bits = self.prim(
@@ -203,6 +217,12 @@ class Instructions:
     def cast(self, value: str, source: str, target: str) -> str:
         if target == "bfloat16" and source != target:
             return self._to_bfloat16(self.cast(value, source, "float32"))
+        if self._is_wide_half(target) and source != target:
+            # A float64 holds exactly whatever does not overflow, so this rounds once.
+            wide = self.cast(value, source, "float64")
+            return self._helper("half_round", target, wide, "float64")
+        if self._is_wide_half(source) and source != target:
+            source = "float32"
         if _REGISTERS[source] == _REGISTERS[target]:
             return value
         if target == "bool":
@@ -223,9 +243,10 @@ class Instructions:
         return self._convert(instruction, value, source, target)
 
     def prim(self, op: str, dtype: str, a: str, b: str = "") -> str:
-        if dtype == "bfloat16":
+        if dtype in ir.HALVES and (dtype == "bfloat16" or self._is_wide_half(dtype)):
             result = self.prim(op, "float32", a, b)
-            return result if op in ir.COMPARISONS or op == "isnan" else self._to_bfloat16(result)
+            is_truth = op in ir.COMPARISONS or op == "isnan"
+            return result if is_truth else self.cast(result, "float32", dtype)
         kind, floating = self.type(dtype), ir.is_float(dtype)
         if self.mask and op in ir.DIVISIONS:
             b = self._rules["codegen.masked_divisor"](self, dtype, b)

@@ -12,7 +12,10 @@ import llvmlite.binding as llvm
 
 from fuzzir_compiler.backend.loader import load
 
-_HALF_SYMBOLS = ("__truncdfhf2", "__truncsfhf2", "__extendhfsf2", "__extendhfdf2")
+_HALF_SYMBOLS = (
+    *("__truncdfhf2", "__truncsfhf2", "__extendhfsf2", "__extendhfdf2"),
+    *("half_from_bits", "half_to_bits", "half_round"),
+)
 # A context is dear to make, and keeps every constant that it has seen.
 _MODULES_PER_CONTEXT = 32
 _compiled = itertools.count()
