@@ -1,6 +1,7 @@
 """A driver: generates cases, has its sandbox run them, and triages those that it is handed."""
 
 import contextlib
+import gc
 import itertools
 import time
 import traceback
@@ -26,6 +27,8 @@ from fuzzir_oracles.outcome import Outcome, Returned
 
 LONGEST_TRIAGE = 120.0
 _MOST_REDRAWS = 8
+# Our own compiler leaves next to no cycles, so a collection would only walk over its caches.
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 
 class Driver(contextlib.ExitStack):
@@ -39,6 +42,9 @@ class Driver(contextlib.ExitStack):
         if (version := self._checker.target.version) != settings.version:
             raise HarnessError(f"a worker has {version}, and the campaign {settings.version}")
         self._checker.target.load()
+        if not self._checker.target.is_external:
+            self.callback(gc.set_threshold, *gc.get_threshold())
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         self._torch = second_opinion()
         checkers = filter(None, (self._checker, self._faultless, self._torch))
         self._sandboxes = [self.enter_context(checker).sandbox for checker in checkers]
