@@ -116,11 +116,13 @@ class Operator:
             elif type_.dtype not in self.operand_dtypes[role]:
                 allowed = " or ".join(self.operand_dtypes[role])
                 raise DiagnosticError(f"operand {role} must be {allowed}, got {type_.dtype}")
-        dtypes = sorted({tensor.dtype for tensor in data}) or [named["dtype"]]
-        if len(dtypes) > 1:
-            raise DiagnosticError(f"operands differ in dtype: {' and '.join(dtypes)}")
-        if dtypes[0] not in self.dtypes:
-            raise DiagnosticError(f"takes {', '.join(self.dtypes)}, not {dtypes[0]}")
+        dtype = data[0].dtype if data else named["dtype"]
+        for tensor in data:
+            if tensor.dtype != dtype:
+                dtypes = sorted({each.dtype for each in data})
+                raise DiagnosticError(f"operands differ in dtype: {' and '.join(dtypes)}")
+        if dtype not in self.dtypes:
+            raise DiagnosticError(f"takes {', '.join(self.dtypes)}, not {dtype}")
         return self.infer(*operands, **named)
 
 
@@ -142,6 +144,8 @@ def normal_axes(axes: Sequence[int] | None, rank: int) -> tuple[int, ...]:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """Only a literal 1 stretches. A symbolic size never does, even when it is 1 at run time."""
+    if shapes.count(shapes[0]) == len(shapes):
+        return shapes[0]
     result: list[Index] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
