@@ -147,7 +147,7 @@ def _floor(a: float, b: float) -> float:
     return -(a < 0) if math.isinf(b) else a // b
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=16384)
 def _factor_out(index: Index, atom: Atom) -> tuple[Index, Index]:
     """`(slope, rest)` with `index == slope * atom + rest`."""
     slope, rest = [], []

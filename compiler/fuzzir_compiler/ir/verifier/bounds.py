@@ -52,7 +52,7 @@ def check_indexing(body: Sequence[Stmt], buffers: Mapping[str, Buffer]) -> Itera
                 yield from check_divisors(index, ranges)
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=16384)
 def is_within(ranges: Ranges, index: Index, size: Index) -> bool:
     """Lowering, inlining, scheduling and verifying all ask this of the same accesses."""
     return ranges.proves_within(index, size)
