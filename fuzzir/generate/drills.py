@@ -28,9 +28,10 @@ from fuzzir.generate.near_misses import OPERATOR_WEIGHTS
 from fuzzir.generate.operands import draw_dtype, draw_shape, fresh, operand
 from fuzzir.generate.operators import add_operator, apply_operator
 from fuzzir.generate.operators.shape import draw_regrouping
+from fuzzir.generate.plans import add_tenants, with_slots
 from fuzzir.generate.scope import Scope
 from fuzzir.generate.settings import draw_fold_schedule, with_drill_settings
-from fuzzir.generate.walks import walk, with_slots
+from fuzzir.generate.walks import walk
 from fuzzir_compiler import ScheduleStep, ir
 from fuzzir_oracles.bounded import leaves
 from fuzzir_oracles.contract import STRICT
@@ -246,6 +247,8 @@ class _Drill:
     draw_schedule: Callable[[Draw], tuple[ScheduleStep, ...]] | None = None
     # Of those that take no walk, the share that are broken on purpose.
     broken: float = 0.0
+    # The share that come with a plan of storage, and so take no passes.
+    planned: float = 0.0
 
 
 _FLOATS = "float32", "float64"
@@ -262,6 +265,7 @@ _WEIGHTS = {
     _Drill(_indices, _KERNELS, symbolic=0.4, scheduled=0.4, walking=0.6, broken=0.5): 6,
     _Drill(add_idiom_kernel, _KERNELS, most_elements=256, symbolic=0.9, scheduled=0.5): 6,
     _Drill(add_lemma_kernel, _KERNELS, symbolic=0, scheduled=0.3): 6,
+    _Drill(add_tenants, _KERNELS, symbolic=0, scheduled=0, walking=0.3, planned=0.6): 6,
     _Drill(_copies, _KERNELS, most_elements=24, symbolic=0, walking=0.15, broken=0.1): 6,
     _Drill(tables.add_index_table, _KERNELS, symbolic=0.5, scheduled=0.4): 12,
     _Drill(
@@ -340,7 +344,6 @@ def _finished(graph: Graph, drill: _Drill) -> tuple[Case, Expectation]:
     case = with_drill_settings(draw, case, drill.scheduled, drill.recipes)
     if drill.draw_schedule:
         case = replace(case, schedule=drill.draw_schedule(draw))
-    outputs = ir.tensors_in(*(b.type for b in graph.state.body if isinstance(b.value, ir.CallTIR)))
-    if outputs and draw.chance(0.2 if outputs[1:] else 0.02):
+    if case.expect != "refuse" and draw.chance(drill.planned):
         case = with_slots(draw, case)
     return case, expectation

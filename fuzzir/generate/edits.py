@@ -230,6 +230,8 @@ def _binding(draw: Draw, binding: ir.Binding, place: _Place) -> ir.Binding:
         type_ = _shaped(draw, binding.type, place)
         return ir.Binding(binding.name, type_, replace(value, shape=type_.shape))
     assert isinstance(place.owner, ir.Function)
+    if draw.chance(0.1):
+        return replace(binding, type=draw.choice(list(place.owner.types().values())))
     if not value.args:
         return binding
     at, name = draw.integer(0, len(value.args) - 1), draw.choice([*place.owner.types(), _STRAY])
@@ -243,7 +245,7 @@ def _binding(draw: Draw, binding: ir.Binding, place: _Place) -> ir.Binding:
 
 
 def _field(draw: Draw, field: ir.GetItem, place: _Place) -> ir.GetItem:
-    return replace(field, index=draw.choice((field.index + 1, field.index - 1, -1)))
+    return replace(field, index=draw.choice((field.index + 1, field.index - 1, -1, -2)))
 
 
 def _call(draw: Draw, call: ir.Call | ir.CallTIR, place: _Place) -> ir.Call | ir.CallTIR:

@@ -84,6 +84,14 @@ def _of_copies(count: int) -> ir.Module:
     return _of_loops(ir.LoopKind.UNROLLED, factor, count // factor)
 
 
+def _of_dividend(largest: int) -> ir.Module:
+    out, i = ir.Buffer("out", (2,), "int64"), ir.var("i")
+    store = ir.Store(out.name, (i,), ir.IndexValue((2**62 * i + (largest - 2**62)) // 7))
+    body = ir.loop_nest((("i", 2),), ir.Block(out.name, ("i",), (), (), (store,)))
+    main = _function(ir.ENTRY, ir.Binding("y", out.type, ir.CallTIR("divide", (), out.type)))
+    return ir.Module((main,), (ir.Kernel("divide", (out,), (), body),))
+
+
 # As docs/case-format.md states them. They are kept apart from the IR's own, so as to check those.
 _LIMITS: Mapping[Callable[[int], ir.Module], int] = {
     _of_rank: 8,
@@ -92,4 +100,5 @@ _LIMITS: Mapping[Callable[[int], ir.Module], int] = {
     _of_call_depth: 32,
     _of_lanes: 64,
     _of_copies: 64,
+    _of_dividend: 2**63 - 1,
 }

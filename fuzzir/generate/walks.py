@@ -22,7 +22,6 @@ from fuzzir_oracles.judge import Expectation, expect
 
 # An edit that breaks the rules of form costs far less than one that needs a proof or a run.
 _EDITS, _WELL_FORMED = 36, 12
-_PLANS = 16
 # Where there are kernels, since the reference takes long over irregular ones.
 _MOST_KEPT = 2
 
@@ -36,7 +35,7 @@ def walk(draw: Draw, case: Case, expectation: Expectation) -> tuple[Case, Expect
         if (module := next(modules)) == case.module:
             continue
         left -= (has_form := _has_form(module, case.module))
-        if _is_refused(module, case.module):
+        if is_refused(module, case.module):
             is_suspect = has_form and _needs_no_proof(module, case.module)
             if is_suspect and not (found := expect(module, arrays)).problem:
                 return replace(case, module=module), found
@@ -50,24 +49,6 @@ def walk(draw: Draw, case: Case, expectation: Expectation) -> tuple[Case, Expect
                 break
             modules = _edited(draw, module)
     return case, expectation
-
-
-def with_slots(draw: Draw, case: Case) -> Case:
-    """Planned at random, if the verifier takes the plan. No result may depend on it."""
-
-    def planned(binding: ir.Binding) -> ir.Binding:
-        if not isinstance(call := binding.value, ir.CallTIR):
-            return binding
-        count = len(ir.tensors_in(call.out)) + draw.weighted({0: 8, 1: 1, -1: 1})
-        slots = tuple(draw.integer(0, 2) for _ in range(count))
-        return replace(binding, value=replace(call, slots=slots))
-
-    for _ in range(_PLANS):
-        functions = (replace(f, body=tuple(map(planned, f.body))) for f in case.module.functions)
-        module = replace(case.module, functions=tuple(functions))
-        if not _is_refused(module, case.module):
-            return replace(case, module=module, passes=(), schedule=())
-    return case
 
 
 def _edited(draw: Draw, module: ir.Module) -> Iterator[ir.Module]:
@@ -113,7 +94,7 @@ def _needs_no_proof(module: ir.Module, before: ir.Module) -> bool:
     )
 
 
-def _is_refused(module: ir.Module, before: ir.Module) -> bool:
+def is_refused(module: ir.Module, before: ir.Module) -> bool:
     try:
         ir.verify(module, since=before)
     except Exception as error:  # If it is not a diagnostic, the compiler will show it.

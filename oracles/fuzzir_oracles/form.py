@@ -55,6 +55,7 @@ def _check_kernel_call(call: ir.CallTIR, args: Sequence[ir.Type], kernel: ir.Ker
     tensors = [each for each in (*args, *outputs) if isinstance(each, ir.TensorType)]
     is_whole = len(tensors) == len(call.args) + len(outputs) == len(kernel.params)
     _require(is_whole, "arity", f"{kernel.name} needs a tensor for each of its parameters")
+    _require(len(call.slots) in (0, len(outputs)), "arity", "each output needs one slot")
     written = {store.buffer for store in ir.stores_in(kernel.body)}
     for position, buffer in enumerate(kernel.params):
         if position < len(args) and buffer.name in written:

@@ -8,6 +8,7 @@ from fuzzir.targets.mini_text.junk import check_junk
 from fuzzir.targets.mini_text.limits import check_limit
 from fuzzir.targets.mini_text.printing import check_dag, check_edited
 from fuzzir.targets.mini_text.shorthand import in_shorthand
+from fuzzir.targets.mini_text.specimens import check_specimen, draw_specimen
 from fuzzir.targets.mini_text.tensors import check_tensor
 from fuzzir.targets.mini_text.typos import check_typos, read_as_file
 from fuzzir_compiler import ir
@@ -21,12 +22,14 @@ def check_text(module: ir.Module, stage: str, lowered: ir.Module | None = None) 
     draw = SeededDraw(zlib.crc32(text.encode()))
     problem = (
         _misreading(short, module)
+        or check_specimen(draw)
         or check_typos(draw, draw.choice((text, text, short)))
         or check_arithmetic(draw)
         or check_junk(draw, module)
         or check_tensor(draw)
         or check_limit(draw)
         or check_edited(draw, draw.choice((module, lowered or module)))
+        or check_edited(draw, draw_specimen(draw))
         or next(filter(None, map(check_dag, (lowered or module).kernels[:1])), "")
     )
     return Failure(Kind.ROUND_TRIP, problem, stage) if problem else None

@@ -54,6 +54,7 @@ _LIMITS: Sequence[tuple[str, int, Callable[[int], str]]] = (
     ("loops", 24, _of_loops),
     # The function, the statement, the call and the number are a level each.
     ("nesting", 150, lambda n: _index("-" * (n - 4) + "1")),
+    ("nesting over lines", 150, lambda n: _index("-\n" * (n - 4) + "1")),
     ("a size", 2**63 - 1, lambda n: _function("x", str(n))),
     ("a negative index", 2**63, lambda n: _index(f"-{n}")),
     ("an attribute", 2**62 - 1, lambda n: _function(f"R.triu(x, diagonal=-{n})", "1")),
@@ -66,6 +67,7 @@ _LIMITS: Sequence[tuple[str, int, Callable[[int], str]]] = (
     ("a run", 4096, lambda n: _function(f"R.flip(x, axes=[{'0, ' * n}])", "1")),
     ("an index's characters", 20_000, lambda n: _index("n" * n)),
     ("a chain", 128, lambda n: _index(" % ".join("ijk"[at % 3] for at in range(n + 1)))),
+    ("factors", 127, lambda n: _index(" * ".join("i" * (n + 1)))),
     ("terms", 1024, _of_terms),
     ("rank", 8, lambda n: _function(f'R.const(({"1, " * n}), "int8", [0])')),
     ("elements", 2**26, lambda n: _function(f'R.const((0, {n}), "int8", [])')),

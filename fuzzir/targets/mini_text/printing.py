@@ -10,7 +10,7 @@ from fuzzir_compiler import format_dag, ir
 from fuzzir_oracles.errors import InvalidModuleError
 from fuzzir_oracles.form import check_form
 
-_EDITS, _MOST_BINDINGS = 5, 12
+_EDITS, _MOST_BINDINGS = 6, 12
 _DAG_LINE = re.compile(r"(?P<target>\w+\[.*?\]) (?P<sign>\S*=) (?P<term>.*?)(?: for (?P<over>.*))?")
 _FOLDS = {"+=": "add", "*=": "multiply"}
 
@@ -26,7 +26,7 @@ def check_edited(draw: Draw, module: ir.Module) -> str:
     edited += [
         ir.Module((), (each,))
         for kernel in draw.shuffled(module.kernels)[:1]
-        for each in itertools.islice(edits(draw, kernel), _EDITS)
+        for each in itertools.islice(edits(draw, kernel), _EDITS // 2)
         if _has_form(each)
     ]
     for each in edited:

@@ -7,7 +7,7 @@ from typing import Any
 from fuzzir.generate.draw import Draw
 
 # It is in no module, so one that parses must have it somewhere.
-WORD = "zz"
+WORD = "Q"
 _SIGNS: dict[type, tuple[type, ...]] = {
     ast.operator: (ast.Pow, ast.MatMult, ast.BitOr, ast.LShift, ast.Div, ast.Mod),
     ast.cmpop: (ast.Is, ast.In, ast.Eq, ast.GtE),
@@ -15,16 +15,16 @@ _SIGNS: dict[type, tuple[type, ...]] = {
 }
 # `_` stands for the expression that was there.
 _EXPRESSIONS = (
-    *("zz", "None", "1", "1 + 1", "-zz", "()", "'?'", "zz()", "zz[0]", "zz.zz.zz", "R.zz"),
-    *("(_, zz)", "_.zz", "_[zz]", "_(zz)", "_ @ zz", "_ < zz < 1", "not _", "_ if zz else _"),
+    *("Q", "None", "1", "1 + 1", "-Q", "()", "'?'", "Q()", "Q[0]", "Q.Q.Q", "R.Q"),
+    *("Q", "Q", "(_, Q)", "_.Q", "_[Q]", "_(Q)", "_ @ Q", "_ < Q < 1", "not _", "_ if Q else _"),
 )
 _ADDED = {
-    "args": "zz",
-    "elts": "zz",
-    "targets": "zz",
-    "decorator_list": "zz",
-    "body": "zz = zz",
-    "orelse": "zz[0] = zz",
+    "args": "Q",
+    "elts": "Q",
+    "targets": "Q",
+    "decorator_list": "Q",
+    "body": "Q = Q",
+    "orelse": "Q[0] = Q",
 }
 
 
@@ -56,6 +56,8 @@ def _is_node(value: object) -> bool:
 def _changed(draw: Draw, node: ast.AST, name: str, old: Any) -> Any:
     if not isinstance(old, list):
         return _other(draw, old)
+    if isinstance(node, ast.Call) and name == "args" and not node.keywords and draw.chance(0.1):
+        return []
     if not old or draw.chance(0.3):
         return [*old, _added(node, name)]
     at = draw.integer(0, len(old) - 1)

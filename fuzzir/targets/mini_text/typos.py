@@ -6,22 +6,23 @@ from collections.abc import Iterator
 
 from fuzzir.generate.draw import Draw
 from fuzzir.targets.mini_text.slips import WORD, slips
+from fuzzir.targets.mini_text.specimens import mistyped_specimens
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.parser import read_module
 from fuzzir_compiler.ir.text.source import MAX_NESTING, parse_documented_source
 
-_TYPOS, _SLIPS, _LONGEST_DEFINITION = 6, 10, 1500
+_TYPOS, _SLIPS, _LONGEST_DEFINITION = 5, 3, 1500
 _TOKEN = re.compile(r'"[^"]*"|\w+=(?!=)|[\w.]+|[<>=!]=|//|[-+*%<>/]|[)\]:]')
 _KEYWORDS = "def", "for", "in", "with"
 _FOR_NUMBERS = "0", "-1", "1.5", "True", "1e999", "1e39", str(2**62), str(2**64 + 1), "bits(-1)"
 _FOR_WORDS = (
-    *("", "None", '"?"', "()", "[0]", "...", "\0", "b'0'", "f'{zz}'"),
-    *("zz", "zz()", "zz, zz", "zz=", "*zz", "zz.add", "T.zz"),
+    *("", "None", '"?"', "()", "[0]", "...", "\0", "b'0'", "f'{Q}'"),
+    *("Q", "Q()", "Q, Q", "Q=", "*Q", "Q.add", "T.Q"),
 )
-_FOR_SIGNS = "**", "|", "is", "in", "<= zz <=", ",", "@", "+ zz +", "< zz.zz", "- -"
-_BEFORE_CLOSING = ", zz", ", zz=1", ", *zz", ", **zz", ", 0"
-_BEFORE_COLON = " as zz", " -> zz", ", zz()", ": zz"
-_LINES = "zz", "zz()", "zz = 1", "return zz", "else: zz", "@zz", "zz[0] **= 1", "zz: 0"
+_FOR_SIGNS = "**", "|", "is", "in", "<= Q <=", ",", "@", "+ Q +", "< Q.Q", "- -"
+_BEFORE_CLOSING = ", Q", ", Q=1", ", *Q", ", **Q", ", 0"
+_BEFORE_COLON = " as Q", " -> Q", ", Q()", ": Q"
+_LINES = "Q", "Q()", "Q = 1", "return Q", "else: Q", "@Q", "Q[0] **= 1", "Q: 0"
 
 
 def read_as_file(text: str) -> ir.Module:
@@ -31,7 +32,8 @@ def read_as_file(text: str) -> ir.Module:
 
 def check_typos(draw: Draw, text: str) -> str:
     definitions = [each for each in re.split(r"\n+(?=@)", text) if len(each) < _LONGEST_DEFINITION]
-    for garbled in _mistyped(draw, definitions, text) if definitions else ():
+    own = _mistyped(draw, definitions, text) if definitions else ()
+    for garbled in itertools.chain(own, mistyped_specimens(draw)):
         try:
             problem = _problem(garbled, draw.chance(0.5))
         except Exception as error:
