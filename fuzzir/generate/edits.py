@@ -239,8 +239,9 @@ def _binding(draw: Draw, binding: ir.Binding, place: _Place) -> ir.Binding:
         # Another kind of value, which may be given a tuple where it needs a tensor.
         shape = ir.tensors_in(binding.type, ir.TensorType((), "bool"))[0].shape
         name = draw.choice((name, value.args[0]))
-        others = ir.View((name,), shape), ir.GetItem((name,), 0), ir.MakeTuple(value.args)
-        return replace(binding, value=draw.choice((*others, ir.Alias((name,)))))
+        others: list[ir.Value] = [ir.View((name,), shape), ir.GetItem((name,), 0)]
+        others += ir.MakeTuple(value.args), ir.Alias((name,))
+        return replace(binding, value=draw.choice(others))
     return replace(binding, value=ir.with_args(value, with_item(value.args, at, name)))
 
 
@@ -254,7 +255,7 @@ def _call(draw: Draw, call: ir.Call | ir.CallTIR, place: _Place) -> ir.Call | ir
             return replace(call, args=() if draw.chance(0.3) else _rearranged(draw, call.args))
         case "flag" if isinstance(call, ir.Call):
             return replace(call, gradient=not call.gradient)
-        case "flag":
+        case "flag" if isinstance(call, ir.CallTIR):
             return replace(call, in_place=True)
         case "sizes":
             sizes = _one_changed(draw, call.sizes, lambda size: draw.choice((size + 1, -1)))

@@ -32,10 +32,11 @@ def _of_atom(atom: Atom, extents: Mapping[str, ir.Index]) -> Interval:
     left, right = interval_of(atom.left, extents), interval_of(atom.right, extents)
     if atom.op == "floormod":
         return 0, min(right[1] - 1, math.inf if left[0] < 0 else left[1])
-    combine = {"min": min, "max": max, "floordiv": _quotient}[atom.op]
-    corners = [combine(a, b) for a in left for b in right]
+    corners = [_at_corner(atom.op, a, b) for a in left for b in right]
     return min(corners), max(corners)
 
 
-def _quotient(a: float, b: float) -> float:
+def _at_corner(op: str, a: float, b: float) -> float:
+    if op != "floordiv":
+        return min(a, b) if op == "min" else max(a, b)
     return a if math.isinf(a) else a // b

@@ -145,7 +145,7 @@ def add_lemma_kernel(graph: Graph) -> None:
 
 
 def _by_intervals(draw: Draw, loops: ir.Loops) -> Iterator[Sequence[Index]]:
-    """Random indices, each moved so that interval arithmetic only just shows it to be at least 0."""
+    """Random indices, each moved until interval arithmetic only just shows it to be at least 0."""
     divisors: list[Term] = [("+", name, 1) for name in "ijn"]
     for _ in range(_RANDOM):
         index = as_index(draw_term(draw, "iijjn", divisors, draw.integer(1, 4)))

@@ -73,6 +73,7 @@ def _with_plan(module: ir.Module, position: int, slots: tuple[int, ...]) -> ir.M
     main = module.main
     binding = main.body[position]
     assert isinstance(binding.value, ir.CallTIR)
-    planned = replace(binding, value=replace(binding.value, slots=slots))
+    # The verifier takes a call's word for it that the kernel may run in place.
+    planned = replace(binding, value=replace(binding.value, slots=slots, in_place=False))
     changed = replace(main, body=with_item(main.body, position, planned))
     return module.with_functions(changed if each is main else each for each in module.functions)

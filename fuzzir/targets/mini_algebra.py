@@ -51,7 +51,7 @@ def _draw_index(draw: Draw, nest: Nest) -> Term:
     for name, _ in nest.loops:
         stride: Term = draw.choice((1, 2, -1, -3))
         for factor in draw.some([*nest.sizes, "i"], 0.4) if draw.chance(0.6) else ():
-            stride = "*", stride, draw.choice((factor, factor, ("-", factor, 2)))
+            stride = "*", stride, ("-", factor, draw.choice((0, 0, 2)))
         term = "+", term, ("*", name, stride)
     return term
 
