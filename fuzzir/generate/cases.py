@@ -53,8 +53,7 @@ def draw_case(
         # The mistake is the mini compiler's, and any other target would take the blame for it.
         if "invalid" not in scope.features:
             raise
-        case = replace(dispute.case, expect="refuse")
-        return case, expect(case.module, case.arrays())
+        return dispute.case, expect(dispute.case.module, dispute.case.arrays())
 
 
 def _draw_case(

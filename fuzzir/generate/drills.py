@@ -15,7 +15,7 @@ from fuzzir.generate.affine import add_affine_kernel
 from fuzzir.generate.copies import add_copy_kernel
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import Features, draw_features
-from fuzzir.generate.folds import add_fold_kernel, add_scan_kernel
+from fuzzir.generate.folds import add_carry_kernel, add_fold_kernel, add_scan_kernel
 from fuzzir.generate.formulas import add_formula, add_inverses
 from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.hazards import add_hazard_kernel
@@ -56,6 +56,7 @@ _BULKY = [each for each in _STAGED if each.family != "image"]
 _RESIZING = [each for each in ir.OPERATORS.values() if each.family in ("shape", "image")]
 _MAKERS = [ir.OPERATORS[name] for name in ("full", "broadcast_to")]
 _KERNEL_MAKERS = {add_kernel: 4, add_hazard_kernel: 3, add_affine_kernel: 2, add_scan_kernel: 2}
+_KERNEL_MAKERS |= {add_fold_kernel: 1, add_carry_kernel: 1}
 _PLAIN = [ir.OPERATORS[name] for name in ("add", "subtract", "split", "reshape", "concat")]
 
 
@@ -80,6 +81,12 @@ def _folds(graph: Graph) -> None:
     for _ in range(3):
         with graph.attempt():
             add_fold_kernel(graph)
+
+
+def _recurrences(graph: Graph) -> None:
+    for add in (add_carry_kernel, add_carry_kernel, add_scan_kernel):
+        with graph.attempt():
+            add(graph)
 
 
 def _add_roomy(graph: Graph, operator: ir.Operator, share: float) -> str:
@@ -152,7 +159,7 @@ def _calls(graph: Graph) -> None:
                 structure.add_tuple(graph)
             else:
                 add_operator(graph, graph.draw.choice(_PLAIN))
-    structure.outline(graph, before)
+    structure.outline(graph, before, is_odd=graph.draw.chance(0.4))
     pool = graph.state.pool
     if fields := [leaf for leaf in pool if leaf.path and leaf not in before.pool]:
         # What counts as read does not join the result.
@@ -266,6 +273,7 @@ _WEIGHTS = {
     _Drill(add_idiom_kernel, _KERNELS, most_elements=256, symbolic=0.9, scheduled=0.5): 6,
     _Drill(add_lemma_kernel, _KERNELS, symbolic=0, scheduled=0.3): 6,
     _Drill(add_tenants, _KERNELS, symbolic=0, scheduled=0, walking=0.3, planned=0.6): 6,
+    _Drill(_recurrences, _KERNELS, ("int32",), symbolic=0, scheduled=0.5, walking=0.3): 4,
     _Drill(_copies, _KERNELS, most_elements=24, symbolic=0, walking=0.15, broken=0.1): 6,
     _Drill(tables.add_index_table, _KERNELS, symbolic=0.5, scheduled=0.4): 12,
     _Drill(
@@ -275,7 +283,7 @@ _WEIGHTS = {
     _Drill(_bulk, dtypes=_MIXED, most_elements=2048, symbolic=0): 6,
     _Drill(_variants, dtypes=_MIXED, has_hard_values=True, symbolic=0.2): 12,
     _Drill(_sizes, symbolic=1, scheduled=0.5, recipes=0.7, walking=0.3): 12,
-    _Drill(_calls, symbolic=0.4, walking=0.75): 10,
+    _Drill(_calls, symbolic=0.4, walking=0.6): 14,
     _Drill(_gradients, _GRADIENTS, _FLOATS): 5,
     _Drill(_layer_gradients, _GRADIENTS, _FLOATS, walking=0.3): 12,
     _Drill(
@@ -290,7 +298,7 @@ _WEIGHTS = {
     _Drill(families.add_sweep, dtypes=(*ir.DTYPES, "bool"), has_hard_values=True, scheduled=0.3): 8,
     _Drill(families.add_repeats, dtypes=("int32", "int64", "float32")): 3,
     _Drill(_at_one_dtype(add_inverses), dtypes=ir.FLOATS): 3,
-    _Drill(_at_one_dtype(families.add_identities), dtypes=_MIXED): 8,
+    _Drill(_at_one_dtype(families.add_identities), dtypes=(*_MIXED, "uint8", "int8")): 10,
     _Drill(_at_one_dtype(families.add_conversions), dtypes=ir.NUMBERS): 6,
     _Drill(_at_one_dtype(families.add_products), dtypes=_EXACT): 8,
     _Drill(_at_one_dtype(families.add_projections), dtypes=_EXACT, symbolic=0.4): 4,

@@ -1,5 +1,7 @@
 """Many small expressions of one family at once, so that a rule meets what it must leave alone."""
 
+import itertools
+
 import numpy as np
 
 from fuzzir.generate.graph import Graph
@@ -18,6 +20,8 @@ _BINARY = tuple(
     if each.family == "elementwise" and len(each.operands) == 2 and name not in ir.COMPARISONS
 )
 _NUMBERS = (*SPECIAL_NUMBERS, 1, -1, 3, -6, -4, 0.25, 2.0**14, 2.0**15, 2.0**-15)
+# Which of three factors, and how.
+_ODD_FACTORS = (*itertools.product(range(3), ("vector", "batch")), (0, "order"), (0, "scale"))
 
 
 def _usable(names: tuple[str, ...], dtype: str) -> list[str]:
@@ -48,13 +52,11 @@ def add_identities(graph: Graph, dtype: str) -> None:
     """Arithmetic on one tensor, with constants and with its own negative, from either side."""
     draw, shape = graph.draw, (graph.draw.integer(1, 2), 24)
     x = fresh(graph, shape, dtype, constant=0, value_class="edges")
-    for _ in range(4):
-        number = draw.choice(_NUMBERS)
-        if ir.is_float(dtype) and draw.chance(0.3):
+    for number in draw.run_of(_NUMBERS, 5):
+        if ir.is_float(dtype) and draw.chance(0.25):
             limits = format_of(dtype)
-            number = draw.choice(
-                (limits.smallest, limits.smallest_normal, 2 / limits.smallest_normal)
-            )
+            tiny = limits.smallest_normal
+            number = draw.choice((limits.smallest, tiny / 4, tiny, 2 / tiny))
         other = _constant(graph, number, shape, dtype)
         # Zero is special to sums and products, and the others to products and quotients.
         names = _ARITHMETIC[2:] if number else _ARITHMETIC[:3]
@@ -64,7 +66,7 @@ def add_identities(graph: Graph, dtype: str) -> None:
     with graph.attempt():
         signs = _usable(_SIGNS, dtype)
         inner = graph.add_operator(draw.choice(("negative", draw.choice(signs))), x)
-        for name in draw.some(signs, 0.25):
+        for name in draw.some(signs, 0.5):
             graph.add_operator(name, inner)
         y = fresh(graph, shape, dtype, constant=0, value_class="ordinary")
         graph.add_operator(draw.choice(_ARITHMETIC[:3]), *draw.shuffled((y, inner)))
@@ -100,7 +102,7 @@ def add_projections(graph: Graph, dtype: str) -> None:
     """One tensor by several weights, some of which are worked out on the way."""
     draw, depth = graph.draw, graph.draw.integer(2, 3)
     x = fresh(graph, (*draw.choice(((), (2,), (2, 3))), depth), dtype)
-    for _ in range(draw.integer(2, 4)):
+    for _ in range(draw.integer(3, 5)):
         shape = (depth, draw_size(graph))
         weight = fresh(graph, draw.choice((shape, shape, shape, shape[:1], (2, *shape))), dtype)
         weight = graph.add_operator("negative", weight) if draw.chance(0.25) else weight
@@ -109,9 +111,49 @@ def add_projections(graph: Graph, dtype: str) -> None:
 
 def add_products(graph: Graph, dtype: str) -> None:
     """Random trees of matrix products and transposes, with vectors and batches among them."""
-    for _ in range(3):
+    for _ in range(2):
         with graph.attempt():
             _add_tree(graph, dtype)
+    for odd in graph.draw.run_of(_ODD_FACTORS, 2):
+        with graph.attempt():
+            _add_chain(graph, dtype, odd)
+    with graph.attempt():
+        _add_turned_pair(graph, dtype)
+
+
+def _add_turned_pair(graph: Graph, dtype: str) -> None:
+    """Two cubes, each with its own order of axes or both with one, under one operator."""
+    draw = graph.draw
+    orders = [draw.shuffled(range(3)) for _ in range(2)]
+    operands = [
+        graph.add_operator("permute_dims", fresh(graph, (2, 2, 2), dtype), axes=draw.choice(orders))
+        for _ in range(2)
+    ]
+    graph.add_operator(draw.choice(("subtract", "matmul")), *operands)
+
+
+def _add_chain(graph: Graph, dtype: str, odd: tuple[int, str]) -> None:
+    """Three factors with a narrow waist, of which one is unlike the others."""
+    draw, (place, quirk) = graph.draw, odd
+    size = draw.integer(3, 4)
+    batch = (size,) if quirk == "order" else (2,) * draw.chance(0.3)
+    shapes = [(*batch, *sizes) for sizes in ((draw.integer(1, 2), size), (size, 1), (1, size))]
+    if quirk == "vector":
+        shapes[place] = (size,)
+        if place:
+            shapes[3 - place] = (size, size, size)
+    elif quirk == "batch":
+        shapes[place] = (*draw.choice(((), (1,), (2,), (3, 1))), *shapes[place][-2:])
+    # Such floats overflow in one order of multiplying, and not in the other.
+    classes = ("huge", "tiny", "huge") if quirk == "scale" else ("ordinary",) * 3
+    x, b, c = (
+        fresh(graph, shape, dtype, value_class=each)
+        for shape, each in zip(shapes, classes, strict=True)
+    )
+    product = graph.add_operator("matmul", b, c)
+    *outer, rows, columns = range(graph.tensor_type(product).rank)
+    axes = draw.shuffled(range(3)) if quirk == "order" else [*outer, columns, rows]
+    graph.add_operator("matmul", x, graph.add_operator("permute_dims", product, axes=axes))
 
 
 def _add_tree(graph: Graph, dtype: str) -> None:

@@ -54,6 +54,27 @@ def add_fold_kernel(graph: Graph) -> None:
     graph.add_kernel_call(kernel, (x,), out.type)
 
 
+def add_carry_kernel(graph: Graph) -> None:
+    """One nest, whose scratch may hold a value from one step of either loop to a later one."""
+    draw, dtype = graph.draw, draw_dtype(graph, ir.NUMBERS)
+    shape = 3, 3
+    a, carry, out = (ir.Buffer(name, shape, dtype) for name in ("a", "carry", "out"))
+    axes = draw.choice(((_I, _J), (_J, _I), (0, _J), (_I, 2), (_J, _J)))
+    # It is read where the step before wrote it, along one of the loops.
+    along = draw.choice("ij")
+    earlier = carry[ir.substitute_all(axes, {along: ir.var(along) - 1})]
+    has_earlier = ir.prim("greater", ir.IndexValue(ir.var(along)), ir.IndexValue(0))
+    stores = (
+        ir.Store(carry.name, axes, ir.Select(has_earlier, earlier * 2 + a[_I, _J], a[_I, _J])),
+        ir.Store(out.name, (_I, _J), carry[axes] - 1),
+    )
+    blocks = (ir.Block(store.buffer, ("i", "j"), (), (), (store,)) for store in stores)
+    body = ir.loop_nest(tuple(zip("ij", shape, strict=True)), *blocks)
+    kernel = ir.Kernel(f"carry{len(graph.state.callees.kernels)}", (a, out), (carry,), body)
+    x = fresh(graph, shape, dtype, constant=0, value_class="ordinary")
+    graph.add_kernel_call(kernel, (x,), out.type)
+
+
 def add_scan_kernel(graph: Graph) -> None:
     """Each element reads earlier ones of its own buffer, or of another that the block writes."""
     draw, dtype = graph.draw, draw_dtype(graph, ir.NUMBERS)

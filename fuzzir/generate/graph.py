@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -214,13 +214,21 @@ class Graph:
         except InvalidModuleError as error:
             if not isinstance(value, ir.OpCall):
                 raise
-            self.state.body.append(binding)
-            raise DisputedError(self.case(binding.name)) from error
+            raise DisputedError(self._disputed(binding)) from error
         except NoResultError:
             raise RejectedError from None
         if isinstance(value, (ir.OpCall, ir.CallTIR, ir.Call)):
             self._check_quality(results, operands)
         return results
+
+    def _disputed(self, binding: ir.Binding) -> Case:
+        """With the true type if there is one, since a wrong one may be refused as malformed."""
+        try:
+            binding, expect = replace(binding, type=self._type_by_reference(binding.value)), "pass"
+        except RejectedError:
+            expect = "refuse"
+        self.state.body.append(binding)
+        return replace(self.case(binding.name), expect=expect)
 
     def _publish(self, name: str, type_: ir.Type, values: list[Tree]) -> None:
         self.types[name], self.values[name] = type_, values

@@ -41,7 +41,7 @@ def add_hazard_kernel(graph: Graph) -> None:
     quirks = draw.evenly(_QUIRKS) + (draw.weighted(_QUIRKS) if draw.chance(0.5) else ())
     writer = _Writer(draw, ir.Buffer("a", shape, dtype), quirks)
     writer.starts_neutral = graph.features.tensor_expressions
-    for _ in range(draw.integer(1, 2) + ("overwrite" in quirks)):
+    for _ in range(draw.weighted({2: 1, 3: 2}) if "overwrite" in quirks else draw.integer(1, 2)):
         writer.stage(is_last=False)
     writer.stage(is_last=True)
     kernel = writer.finish(f"hazards{len(graph.state.callees.kernels)}")
@@ -100,7 +100,7 @@ class _Writer:
         return neutral(fold, dtype) if self.starts_neutral else ir.literal(1, dtype)
 
     def _draw_target(self, *, may_be_old: bool) -> ir.Buffer:
-        if may_be_old and self._written and self._has("overwrite", 0.2 + 0.3 * len(self._written)):
+        if may_be_old and self._written and self._has("overwrite", 0.55 * len(self._written) - 0.2):
             return self._draw.choice((self._written[0], *self._written))
         if self._out not in self._written and self._has("early output"):
             return self._out
@@ -139,7 +139,7 @@ class _Writer:
     def _value(self, reduce: Sequence[str], ready: list[ir.Buffer], *, is_last: bool) -> ir.Expr:
         """The last stage reads all that is unread, so that no stage is dead."""
         draw = self._draw
-        read = [each for each in self._unread if each in ready and (is_last or draw.chance(0.5))]
+        read = [each for each in self._unread if each in ready and (is_last or draw.chance(0.7))]
         self._unread = [each for each in self._unread if each not in read]
         if not read or draw.chance(0.3):
             read.append(draw.choice([self._source, *ready]))

@@ -43,9 +43,9 @@ def draw_near_miss(draw: Draw, scope: Scope) -> tuple[Case, Expectation] | None:
             actual = _type_by_reference(each)
         except NoResultError:
             continue
-        # The case declares a type that the compiler agrees to if it can, to give nothing away.
+        # A valid call must be taken at its true type. An invalid one gives nothing away.
         if inferred != actual:
-            return _finished(draw, each, inferred or actual or usual)
+            return _finished(draw, each, actual or inferred or usual)
         agreed[actual is not None].append((each, actual or usual))
     chosen = agreed[draw.chance(_VALID_SHARE)]
     return _finished(draw, *draw.choice(chosen)) if chosen else None

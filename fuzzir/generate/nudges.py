@@ -8,13 +8,9 @@ from fuzzir.generate.draw import Draw
 from fuzzir.generate.edits import with_item
 from fuzzir.generate.scope import Scope
 from fuzzir_compiler import ir
+from fuzzir_oracles.reference.arguments import WORDS
 from fuzzir_oracles.reference.defaults import DEFAULTS
 
-_WORDS = {
-    "algorithm": ("direct", "winograd"),
-    "method": ("nearest", "linear"),
-    "mode": ("constant", "reflect", "replicate"),
-}
 # Past what 32 bits hold.
 _FAR = 2**40
 
@@ -50,9 +46,7 @@ def nudged(draw: Draw, call: Call, scope: Scope) -> Iterator[Call]:
     """Some are valid, and some are not."""
     operands, dtypes = call.operands, sorted(scope.dtypes)
     for key, old in {**DEFAULTS[call.op], **call.attrs}.items():
-        others = (
-            draw.shuffled(dtypes)[:3] if key == "dtype" else _WORDS.get(key, _other_values(old))
-        )
+        others = draw.shuffled(dtypes)[:3] if key == "dtype" else WORDS.get(key, _other_values(old))
         yield from (call.with_attr(key, new) for new in others)
     for key in call.attrs:
         yield call._replace(attrs={k: v for k, v in call.attrs.items() if k != key})

@@ -71,8 +71,11 @@ def _is_checkable(graph: Graph, leaf: Leaf) -> bool:
     return not all(tensor.unknown.all() for tensor in leaves(tree))
 
 
-def outline(graph: Graph, before: State, *, gradient: bool = False) -> None:
-    """Move the bindings made since `before` into a function, and call it or its gradient."""
+def outline(graph: Graph, before: State, *, gradient: bool = False, is_odd: bool = False) -> None:
+    """Move the bindings made since `before` into a function, and call it or its gradient.
+
+    An odd function does not end by making its result.
+    """
     draw, state = graph.draw, graph.state
     inputs = {param.name for param in state.params}
     made = [leaf for leaf in state.pool if leaf not in before.pool and leaf.name not in inputs]
@@ -83,6 +86,10 @@ def outline(graph: Graph, before: State, *, gradient: bool = False) -> None:
     else:
         # A tuple may be returned as it came, and not packed anew.
         result = made[-1].name if made[-1].path and draw.chance(0.5) else add_result(graph, made)
+    if is_odd and draw.chance(0.5):
+        result = graph.add(ir.Alias((result,)))
+    elif is_odd:
+        graph.add(ir.MakeTuple((result,) * draw.integer(2, 4)))
     body = tuple(state.body[len(before.body) :])
     local = {binding.name for binding in body}
     args = tuple(dict.fromkeys(a for b in body for a in b.value.args if a not in local))
@@ -146,6 +153,8 @@ def add_selector(graph: Graph) -> None:
     """Call a function that computes nothing, and hands back one of its arguments."""
     draw, state = graph.draw, graph.state
     args = tuple(dict.fromkeys(operand(graph, ir.DTYPES) for _ in range(draw.integer(1, 4))))
+    if draw.chance(0.4):
+        args = (*args[2:], graph.add(ir.MakeTuple(args)))
     params = tuple(ir.Param(arg, graph.types[arg]) for arg in args)
     sizes, result = ir.unbound_sizes(params, ()), draw.choice(args)
     name = f"selector{len(state.callees.functions)}"

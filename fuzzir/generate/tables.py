@@ -1,7 +1,9 @@
 """Kernels that work out many random expressions at once, each into a row of their output."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from fuzzir.generate.affine import draw_index
 from fuzzir.generate.draw import Draw
@@ -11,8 +13,11 @@ from fuzzir.generate.terms import Term, as_condition, as_index, draw_condition, 
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.kernel import result_dtype
 from fuzzir_compiler.ir.text.printer import INFIX
+from fuzzir_compiler.ir.verifier.declarations import check_divisors
+from fuzzir_compiler.kernel.simplify_indices import simplify_index
+from fuzzir_oracles.reference.sizes import index_value
 
-_INDEX_ROWS, _SCALAR_ROWS = 8, 4
+_INDEX_ROWS, _SCALAR_ROWS, _INDICES_ASKED = 8, 4, 40
 
 
 def add_index_table(graph: Graph) -> None:
@@ -40,12 +45,42 @@ def add_index_table(graph: Graph) -> None:
     points: list[ir.Shape] = [(row, *map(ir.var, dict(loops))) for row in range(_INDEX_ROWS)]
     stores = tuple(ir.Store(out.name, point, value(loops)) for point in points)
     block = ir.Block(out.name, tuple(dict(loops)), (), (), stores)
-    if reduce:
+    if suspect := _missimplified(draw, loops):
+        # Alone, since a pass may drop all its work on a statement for one part that has no proof.
+        block = replace(block, body=tuple(replace(s, value=suspect) for s in stores))
+    elif reduce:
         step = ir.Store(out.name, points[0], out[points[0]] + value(loops + reduce))
         block = ir.Block(out.name, block.spatial, ("k",), stores, (step,))
+    around = loops + reduce * bool(block.reduce)
     passed = tuple(size for size in sizes if size not in ir.bound_variables(out.type))
-    kernel = ir.Kernel("indices", (out,), (), ir.loop_nest(loops + reduce, block), passed)
+    kernel = ir.Kernel("indices", (out,), (), ir.loop_nest(around, block), passed)
     graph.add_kernel_call(kernel, (), out.type, tuple(map(ir.var, passed)))
+
+
+def _missimplified(draw: Draw, loops: ir.Loops) -> ir.IndexValue | None:
+    """The simplifier is asked about many indices. This is one that it gets wrong, if any is."""
+    shape = [extent for _, extent in loops if isinstance(extent, int)]
+    if len(shape) < len(loops) or 0 in shape:
+        return None
+    points, ranges = dict(zip(dict(loops), np.indices(shape), strict=True)), ir.Ranges(loops)
+    for _ in range(_INDICES_ASKED):
+        index = (
+            draw_index(draw, loops, draw.integer(1, 2))
+            if draw.chance(0.5)
+            else as_index(draw_term(draw, list(points), (), draw.integer(2, 3)))
+        )
+        # Away from 0, a wrong rule is more likely to make something that can be proved.
+        index = ir.substitute(index, {"i": ir.var("i") + draw.choice((0, 0, 1, 7))})
+        try:
+            simpler = simplify_index(index, ranges)
+            if simpler == index or any(check_divisors(simpler, ranges)):
+                continue
+            if np.all(index_value(simpler, points) == index_value(index, points)):
+                continue
+        except Exception:  # The compiler will show it.
+            pass
+        return ir.IndexValue(index)
+    return None
 
 
 def add_scalar_table(graph: Graph) -> None:

@@ -141,8 +141,9 @@ def test_a_type_that_inference_gets_wrong_becomes_a_case(monkeypatch):
     monkeypatch.setitem(ir.OPERATORS, "flip", wrong)
     scope = Scope(frozenset({("flip", "float32")}), frozenset({"invalid"}))
     case, expectation = draw_case(SeededDraw(1), ops=1, broken_share=0, scope=scope)
-    assert (case.expect, expectation.defect) == ("refuse", "shape")
-    compiler.verify(case.module)
+    assert failure_of(case, expectation).kind == Kind.VALID_REFUSED
+    monkeypatch.undo()
+    assert failure_of(case, expectation) is None
 
 
 def test_arithmetic_shows_a_wrong_algebra(monkeypatch):

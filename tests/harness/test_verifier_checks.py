@@ -81,8 +81,10 @@ def test_the_rules_of_form_and_the_verifier_agree(body, is_valid):
 
 def test_a_walk_finds_what_a_strict_verifier_refuses(monkeypatch):
     def strict(body):
-        return ("no" for stmt in body if getattr(stmt, "kind", None) == ir.LoopKind.UNROLLED)
+        yield from check(body)
+        yield from ("no" for stmt in body if getattr(stmt, "kind", None) == ir.LoopKind.UNROLLED)
 
+    check = kernel.check_loop_kinds
     drawn = drilled(monkeypatch, add_tenants, 60, walking=1, planned=0)
     monkeypatch.setattr(kernel, "check_loop_kinds", strict)
     assert next(failures(drawn)).kind == Kind.VALID_REFUSED
@@ -168,7 +170,7 @@ def test_listed_values_show_a_wrong_bound(monkeypatch, request, owner, name, wro
 def test_specimens_show_a_parser_that_misreads_or_trips(monkeypatch):
     def problems():
         draws = (SeededDraw(seed) for seed in range(40))
-        return {(check_specimen(d) or check_typos(d, "")).partition("\n")[0] for d in draws}
+        return {(check_specimen(d) or check_typos(d, TOTAL)).partition("\n")[0] for d in draws}
 
     assert problems() == {""}
     monkeypatch.setattr(parse_graph, "_is_none", lambda node: False)

@@ -35,5 +35,5 @@ def _defaults(operator: ir.Operator) -> Mapping[str, ir.AttrValue]:
     return {key: known[key] for key in optional if key in known}
 
 
-# By operator. An attribute that is not here has the IR's default.
+# By operator. An attribute that is not here must be given.
 DEFAULTS = {name: _defaults(operator) for name, operator in ir.OPERATORS.items()}

@@ -11,8 +11,8 @@ from fuzzir_oracles.arrays import quietly
 from fuzzir_oracles.bounded import Bounded, Tree, leaves
 from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.errors import InvalidModuleError, NoResultError, TooLargeError, UndefinedError
+from fuzzir_oracles.reference.arguments import arranged
 from fuzzir_oracles.reference.backward import Entry, KernelEntry, OperatorEntry, pull_back
-from fuzzir_oracles.reference.defaults import DEFAULTS
 from fuzzir_oracles.reference.footprints import can_grow, check_footprint
 from fuzzir_oracles.reference.kernel import run_kernel
 from fuzzir_oracles.reference.kernel_trace import KernelTrace
@@ -181,14 +181,8 @@ class Reference:
     ) -> Tree:
         if call.op not in RULES:
             raise InvalidModuleError("scope", f"there is no operator {call.op}")
-        operator = ir.OPERATORS[call.op]
-        try:
-            operands, named = operator.arguments(call, args)
-        except ir.DiagnosticError as error:
-            raise InvalidModuleError("arity", f"{call.op}: {error}") from None
+        operands, named = arranged(call, args)
         _check_operands(call.op, call.keywords, tuple(map(_dtype_of, args)))
-        if defaults := DEFAULTS[call.op]:
-            named |= {**defaults, **dict(call.attrs)}
         for key, attr in call.attrs:
             if isinstance(attr, tuple) and ir.Sym in map(type, attr):
                 named[key] = tuple(_size_value(each, sizes) for each in attr)
