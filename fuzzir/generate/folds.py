@@ -31,6 +31,7 @@ _PLACES: Sequence[tuple[str, ir.Shape, ir.Shape]] = (
     ("ij", (_I, _I), ()),
     ("ij", (_I + _J, 1), ()),
 )
+_CARRIED: Sequence[ir.Shape] = (_I, _J), (_J, _I), (0, _J), (_I, 2), (_J, _J)
 
 
 def add_fold_kernel(graph: Graph) -> None:
@@ -59,7 +60,7 @@ def add_carry_kernel(graph: Graph) -> None:
     draw, dtype = graph.draw, draw_dtype(graph, ir.NUMBERS)
     shape = 3, 3
     a, carry, out = (ir.Buffer(name, shape, dtype) for name in ("a", "carry", "out"))
-    axes = draw.choice(((_I, _J), (_J, _I), (0, _J), (_I, 2), (_J, _J)))
+    axes = draw.choice(_CARRIED)
     # It is read where the step before wrote it, along one of the loops.
     along = draw.choice("ij")
     earlier = carry[ir.substitute_all(axes, {along: ir.var(along) - 1})]

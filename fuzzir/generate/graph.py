@@ -224,11 +224,11 @@ class Graph:
     def _disputed(self, binding: ir.Binding) -> Case:
         """With the true type if there is one, since a wrong one may be refused as malformed."""
         try:
-            binding, expect = replace(binding, type=self._type_by_reference(binding.value)), "pass"
+            self.state.body.append(replace(binding, type=self._type_by_reference(binding.value)))
         except RejectedError:
-            expect = "refuse"
-        self.state.body.append(binding)
-        return replace(self.case(binding.name), expect=expect)
+            self.state.body.append(binding)
+            return replace(self.case(binding.name), expect="refuse")
+        return self.case(binding.name)
 
     def _publish(self, name: str, type_: ir.Type, values: list[Tree]) -> None:
         self.types[name], self.values[name] = type_, values

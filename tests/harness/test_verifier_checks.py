@@ -79,6 +79,11 @@ def test_the_rules_of_form_and_the_verifier_agree(body, is_valid):
                 check(module)
 
 
+def test_a_loop_around_nothing_may_not_divide_by_zero():
+    with pytest.raises(ir.DiagnosticError, match="the divisor in 4 // i may not be positive"):
+        ir.verify(ir.parse_module(HEAD + "for i, j in T.grid(2, 4 // i): pass"))
+
+
 def test_a_walk_finds_what_a_strict_verifier_refuses(monkeypatch):
     def strict(body):
         yield from check(body)

@@ -17,7 +17,6 @@ from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.errors import InvalidModuleError, TooLargeError, UndefinedError
 from fuzzir_oracles.numerics import arithmetic, folds
 from fuzzir_oracles.reference import elementwise
-from fuzzir_oracles.reference.form import check_form
 from fuzzir_oracles.reference.grid import Grid
 from fuzzir_oracles.reference.kernel_trace import KernelTrace
 from fuzzir_oracles.reference.liberties import apply_rule, unless_wrapped
@@ -37,7 +36,6 @@ def run_kernel(
     contract: Contract,
     trace: KernelTrace | None = None,
 ) -> tuple[Bounded, ...]:
-    check_form(kernel)
     made = [_blank(allocatable_shape(type_, {}, kernel.name), type_.dtype) for type_ in outputs]
     sizes = bind_call(kernel, [*inputs, *made], passed)
     tensors = [tensor for tensor in inputs if isinstance(tensor, Bounded)] + made

@@ -27,8 +27,14 @@ from fuzzir_compiler.ir.kernel import (
     result_dtype,
     subexpressions,
 )
+from fuzzir_compiler.ir.ranges import Ranges
 from fuzzir_compiler.ir.symbolic import Index
-from fuzzir_compiler.ir.verifier.declarations import check_names, check_type, sizes_in_scope
+from fuzzir_compiler.ir.verifier.declarations import (
+    check_divisors,
+    check_names,
+    check_type,
+    sizes_in_scope,
+)
 
 
 def check_kernel(kernel: Kernel) -> Iterator[str]:
@@ -38,6 +44,7 @@ def check_kernel(kernel: Kernel) -> Iterator[str]:
     for buffer in buffers.values():
         yield from check_type(f"buffer {buffer.name}", buffer.type, sizes)
     yield from check_loop_kinds(kernel.body)
+    yield from _check_idle_loops(kernel.body, (), sizes)
     for loops, block in blocks_in(kernel.body):
         problems = list(_check_axes(block, loops, sizes))
         if block.guards:
@@ -67,6 +74,20 @@ def check_loop_kinds(body: Sequence[Stmt]) -> Iterator[str]:
                     "which touches what it writes at one index"
                 )
         pending += [(stmt, made) for stmt in loop.body]
+
+
+def _check_idle_loops(body: Sequence[Stmt], loops: Loops, sizes: frozenset[str]) -> list[str]:
+    """Loops around no block still work out their extents. The others are checked with a block."""
+    problems: list[str] = []
+    if not body:
+        idle = Block("", tuple(name for name, _ in loops), (), (), ())
+        problems += _check_axes(idle, loops, sizes)
+        for depth, (_, extent) in enumerate(loops):
+            problems += check_divisors(extent, Ranges(loops[:depth]))
+    for loop in body:
+        if isinstance(loop, For):
+            problems += _check_idle_loops(loop.body, (*loops, (loop.variable, loop.extent)), sizes)
+    return problems
 
 
 def _is_vectorizable(loop: For) -> bool:
