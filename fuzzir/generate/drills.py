@@ -15,7 +15,7 @@ from fuzzir.generate.affine import add_affine_kernel
 from fuzzir.generate.copies import add_copy_kernel
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import Features, draw_features
-from fuzzir.generate.folds import add_carry_kernel, add_fold_kernel, add_scan_kernel
+from fuzzir.generate.folds import add_carry_kernel, add_fold_kernel, add_row_kernel, add_scan_kernel
 from fuzzir.generate.formulas import add_formula, add_inverses
 from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.hazards import add_hazard_kernel
@@ -55,8 +55,8 @@ _STAGED += [each for each in _STAGED if each.family == "network"]
 _BULKY = [each for each in _STAGED if each.family != "image"]
 _RESIZING = [each for each in ir.OPERATORS.values() if each.family in ("shape", "image")]
 _MAKERS = [ir.OPERATORS[name] for name in ("full", "broadcast_to")]
-_KERNEL_MAKERS = {add_kernel: 4, add_hazard_kernel: 3, add_affine_kernel: 2, add_scan_kernel: 2}
-_KERNEL_MAKERS |= {add_fold_kernel: 1, add_carry_kernel: 1}
+_KERNEL_MAKERS = {add_kernel: 4, add_hazard_kernel: 2, add_affine_kernel: 2, add_scan_kernel: 2}
+_KERNEL_MAKERS[add_row_kernel] = 4
 _PLAIN = [ir.OPERATORS[name] for name in ("add", "subtract", "split", "reshape", "concat")]
 
 
@@ -84,7 +84,7 @@ def _folds(graph: Graph) -> None:
 
 
 def _recurrences(graph: Graph) -> None:
-    for add in (add_carry_kernel, add_carry_kernel, add_scan_kernel):
+    for add in (add_carry_kernel, add_carry_kernel, add_scan_kernel, add_row_kernel):
         with graph.attempt():
             add(graph)
 
@@ -292,8 +292,8 @@ _WEIGHTS = {
         _FLOATS,
         most_elements=12,
         symbolic=0.3,
-        walking=0.3,
-    ): 12,
+        walking=0.15,
+    ): 15,
     _Drill(_formulas, dtypes=_MIXED, has_hard_values=True, scheduled=0.3): 8,
     _Drill(families.add_sweep, dtypes=(*ir.DTYPES, "bool"), has_hard_values=True, scheduled=0.3): 8,
     _Drill(families.add_repeats, dtypes=("int32", "int64", "float32")): 3,

@@ -7,6 +7,7 @@ A scan is a fold that keeps every step, and has no such freedom.
 from collections.abc import Callable, Sequence
 
 from fuzzir.generate.graph import Graph
+from fuzzir.generate.kernels import neutral
 from fuzzir.generate.operands import draw_dtype, fresh
 from fuzzir_compiler import ir
 
@@ -31,6 +32,9 @@ _PLACES: Sequence[tuple[str, ir.Shape, ir.Shape]] = (
     ("ij", (_I, _I), ()),
     ("ij", (_I + _J, 1), ()),
 )
+_ROW_QUIRKS = dict.fromkeys(
+    ("place", "condition", "start", "update", "guard", "triangle", "shared"), 1
+)
 _CARRIED: Sequence[ir.Shape] = (_I, _J), (_J, _I), (0, _J), (_I, 2), (_J, _J)
 
 
@@ -51,6 +55,36 @@ def add_fold_kernel(graph: Graph) -> None:
     )
     kernel = ir.Kernel(f"fold{len(graph.state.callees.kernels)}", (a, out), (), body)
     # Products of whole numbers would be exact in any order.
+    x = fresh(graph, a.shape, dtype, constant=0, value_class="ordinary")
+    graph.add_kernel_call(kernel, (x,), out.type)
+
+
+def add_row_kernel(graph: Graph) -> None:
+    """A sum or a product of each row, which is a plain tensor expression but for one thing."""
+    draw, dtype = graph.draw, draw_dtype(graph, ir.NUMBERS)
+    a, out = ir.Buffer("a", (3, 3), dtype), ir.Buffer("out", (3,), dtype)
+    quirk, fold = draw.evenly(_ROW_QUIRKS), draw.choice(("add", "add", "multiply", "maximum"))
+    at = (2 - _I if quirk == "place" else _I,)
+    term: ir.Expr = a[_I, _K] * a[_K, 0]
+    if quirk == "condition":
+        # The second condition has a divisor only where the first holds.
+        inner, outer = (
+            ir.prim("greater", ir.IndexValue(each), ir.IndexValue(0)) for each in (_K // _I, _I)
+        )
+        term = ir.Select(outer, ir.Select(inner, term, a[0, 0]), a[1, 1])
+    start = a[_I, 1] if quirk == "start" else neutral(fold, dtype)
+    step = ir.prim(fold, out[at] * 2 if quirk == "update" else out[at], term)
+    guards = (_K - _I,) * (quirk == "guard")
+    stores = ((ir.Store(out.name, at, each),) for each in (start, step))
+    block = ir.Block(out.name, ("i",), ("k",), next(stores), next(stores), guards)
+    body: tuple[ir.Stmt, ...] = (ir.For("k", _I + 1 if quirk == "triangle" else 3, (block,)),)
+    outputs = [out]
+    if quirk == "shared":
+        outputs.append(second := ir.Buffer("second", out.shape, dtype))
+        store = ir.Store(second.name, at, out[at] * a[_I, 2])
+        body = (*body, ir.Block(second.name, ("i",), (), (), (store,)))
+    name = f"rows{len(graph.state.callees.kernels)}"
+    kernel = ir.Kernel(name, (a, outputs[-1]), tuple(outputs[:-1]), (ir.For("i", 3, body),))
     x = fresh(graph, a.shape, dtype, constant=0, value_class="ordinary")
     graph.add_kernel_call(kernel, (x,), out.type)
 

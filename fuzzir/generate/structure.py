@@ -109,7 +109,7 @@ def outline(graph: Graph, before: State, *, gradient: bool = False, is_odd: bool
         body,
         result,
         tuple(renamed[size] for size in sizes),
-        private=not draw.chance(0.1),
+        private=not draw.chance(0.15),
         primitive=primitive,
     )
     function = ir.substitute_function(function, {old: ir.var(new) for old, new in renamed.items()})

@@ -13,7 +13,7 @@ from fuzzir.case import Case
 from fuzzir.errors import UsageError
 from fuzzir.generate.scope import EVERYTHING
 from fuzzir.targets.mini_algebra import check_algebra
-from fuzzir.targets.mini_misuse import check_layout, check_misuse
+from fuzzir.targets.mini_misuse import check_interface, check_layout, check_misuse
 from fuzzir.targets.mini_repro import write_reproducer
 from fuzzir.targets.mini_text import check_text
 from fuzzir.targets.protocol import Bench, Progress
@@ -94,6 +94,10 @@ class MiniTarget:
         )
         if isinstance(executable, Refused | Unsupported | Failure):
             return executable
+        if case.module.functions[1:] and (
+            failure := check_interface(case.module, executable.module)
+        ):
+            return failure
         is_thorough = dict(case.options).get("round_trip")
         if is_thorough:
             progress.compiling(ROUND_TRIP)

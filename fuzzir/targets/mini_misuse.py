@@ -38,6 +38,22 @@ def check_misuse(
     return None
 
 
+def check_interface(module: ir.Module, lowered: ir.Module) -> Failure | None:
+    """Only `main` is run, but a program may call any public function."""
+    for old in (each for each in module.functions if not each.private):
+        new = lowered.function.get(old.name)
+        if not new or _interface(new) != _interface(old):
+            return Failure(Kind.WRONG_TYPE, f"the public function {old.name} is gone or changed")
+    return None
+
+
+def _interface(function: ir.Function) -> object:
+    """A pass may spell a size of the result in another way."""
+    assert function.result_type
+    result = ir.map_tensors(function.result_type, lambda t: ir.TensorType((1,) * t.rank, t.dtype))
+    return function.private, function.param_types, function.size_params, result
+
+
 def check_layout(
     executable: Executable, arrays: Sequence[ir.Array], memory: Memory
 ) -> Failure | None:

@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from fuzzir.generate import drills, lemmas
+from fuzzir.generate import drills, lemmas, tables
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.intervals import interval_of
@@ -17,17 +17,21 @@ from fuzzir.generate.terms import as_index, draw_term, value_of
 from fuzzir.generate.values import draw_tensors
 from fuzzir.targets.mini import MiniTarget
 from fuzzir.targets.mini_algebra import check_algebra
+from fuzzir.targets.mini_misuse import check_interface
 from fuzzir.targets.mini_text import printing
 from fuzzir.targets.mini_text.specimens import check_specimen
 from fuzzir.targets.mini_text.typos import check_typos
-from fuzzir_compiler import ir
+from fuzzir_compiler import ir, pipeline
 from fuzzir_compiler.ir import infer, ranges
 from fuzzir_compiler.ir.text import parse_graph, parse_kernel, printer
 from fuzzir_compiler.ir.verifier import graph, kernel
+from fuzzir_compiler.kernel import simplify_indices
+from fuzzir_oracles.bounded import Bounded
 from fuzzir_oracles.errors import InvalidModuleError
 from fuzzir_oracles.form import check_form
 from fuzzir_oracles.judge import judge
 from fuzzir_oracles.outcome import Kind
+from fuzzir_oracles.reference.graph import Reference
 from fuzzir_oracles.reference.sizes import index_value
 
 HEAD = '@T.prim_func\ndef f(a: T.Buffer((4,), "int64"), out: T.Buffer((4,), "int64")):\n '
@@ -211,6 +215,50 @@ def test_a_wrong_dag_shows(monkeypatch, old, new):
 def test_flat_tensors_lie_at_each_extreme(dtype):
     arrays = (draw_tensors(SeededDraw(s), "flat", dtype, [(9,)])[0].array() for s in range(60))
     assert {x[0].item() for x in arrays if (x == x[0]).all()} >= set(ir.extremes(dtype))
+
+
+def test_a_public_function_must_keep_its_interface():
+    text = '@R.function\ndef f(x: R.Tensor((2,), "int8")):\n return x, x'
+    module = ir.parse_module(text)
+    assert check_interface(module, module) is None
+    for changed in (text.replace("x, x", "x,"), text.replace("def f", "def g")):
+        assert check_interface(module, ir.parse_module(changed)).kind == Kind.WRONG_TYPE
+
+
+def test_the_reference_takes_operands_that_the_ir_wrongly_refuses(monkeypatch):
+    def refuse(self, call, values):
+        raise ir.DiagnosticError("no")
+
+    x = Bounded.exactly(np.float32([1, 2]))
+    call = ir.op_call("layer_norm", ["x"], {"bias": "x"})
+    monkeypatch.setattr(ir.Operator, "arguments", refuse)
+    assert Reference(ir.Module()).type_of(call, [x, x]) == ir.TensorType((2,), "float32")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        ir.OpCall("flip", ("x",)),
+        ir.OpCall("sum", ("x",), (("keepdims", 1),)),
+        ir.OpCall("sum", ("x",), (("keepdims", None),)),
+        ir.OpCall("abs", ("x",), (("axis", 0),)),
+        ir.OpCall("abs", ("x", "x"), (), ("bias",)),
+        ir.OpCall("layer_norm", ("x",) * 3, (), ("bias", "bias")),
+    ],
+)
+def test_the_reference_refuses_a_malformed_call(call):
+    with pytest.raises(InvalidModuleError):
+        Reference(ir.Module()).type_of(call, [Bounded.exactly(np.float32([1]))] * len(call.args))
+
+
+def test_the_simplifier_is_asked_until_it_errs(monkeypatch):
+    def wrong(known, a, b):
+        return a if b == 4 else None
+
+    monkeypatch.setitem(simplify_indices._OWN_RULES, "index.floormod_nested", wrong)
+    monkeypatch.setitem(pipeline.RULES, "index.floormod_nested", wrong)
+    drawn = drilled(monkeypatch, tables.add_index_table, 10, symbolic=0, scheduled=0)
+    assert len(list(failures(drawn))) >= 7
 
 
 def test_every_set_of_inputs_of_a_drill_has_its_result():
