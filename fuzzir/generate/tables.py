@@ -1,7 +1,7 @@
 """Kernels that work out many random expressions at once, each into a row of their output."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,6 +23,9 @@ _INDEX_ROWS, _SCALAR_ROWS, _INDICES_ASKED = 8, 4, 40
 def add_index_table(graph: Graph) -> None:
     """Indices as values, so that any of them will do, and every wrong one shows."""
     draw = graph.draw
+    if kernel := _missimplified(draw):
+        graph.add_kernel_call(kernel, (), kernel.params[0].type)
+        return
     loops = tuple((name, draw_size(graph)) for name in "ij"[: draw.weighted({1: 1, 2: 3})])
     reduce = (("k", draw.choice((0, 1, 3, draw_size(graph)))),) if draw.chance(0.3) else ()
     extents = [extent for _, extent in loops + reduce]
@@ -45,23 +48,21 @@ def add_index_table(graph: Graph) -> None:
     points: list[ir.Shape] = [(row, *map(ir.var, dict(loops))) for row in range(_INDEX_ROWS)]
     stores = tuple(ir.Store(out.name, point, value(loops)) for point in points)
     block = ir.Block(out.name, tuple(dict(loops)), (), (), stores)
-    if suspect := _missimplified(draw, loops):
-        # Alone, since a pass may drop all its work on a statement for one part that has no proof.
-        block = replace(block, body=tuple(replace(s, value=suspect) for s in stores))
-    elif reduce:
+    if reduce:
         step = ir.Store(out.name, points[0], out[points[0]] + value(loops + reduce))
         block = ir.Block(out.name, block.spatial, ("k",), stores, (step,))
-    around = loops + reduce * bool(block.reduce)
     passed = tuple(size for size in sizes if size not in ir.bound_variables(out.type))
-    kernel = ir.Kernel("indices", (out,), (), ir.loop_nest(around, block), passed)
+    kernel = ir.Kernel("indices", (out,), (), ir.loop_nest(loops + reduce, block), passed)
     graph.add_kernel_call(kernel, (), out.type, tuple(map(ir.var, passed)))
 
 
-def _missimplified(draw: Draw, loops: ir.Loops) -> ir.IndexValue | None:
-    """The simplifier is asked about many indices. This is one that it gets wrong, if any is."""
-    shape = [extent for _, extent in loops if isinstance(extent, int)]
-    if len(shape) < len(loops) or 0 in shape:
-        return None
+def _missimplified(draw: Draw) -> ir.Kernel | None:
+    """The simplifier is asked about many indices. This holds one that it gets wrong, if any is.
+
+    It stands alone, since the pass drops its work on a whole statement if one part has no proof.
+    """
+    shape = draw.integer(2, 9), draw.integer(1, 5)
+    loops: ir.Loops = tuple(zip("ij", shape, strict=True))
     points, ranges = dict(zip(dict(loops), np.indices(shape), strict=True)), ir.Ranges(loops)
     for _ in range(_INDICES_ASKED):
         index = (
@@ -79,7 +80,9 @@ def _missimplified(draw: Draw, loops: ir.Loops) -> ir.IndexValue | None:
                 continue
         except Exception:  # The compiler will show it.
             pass
-        return ir.IndexValue(index)
+        store = ir.Store("out", tuple(map(ir.var, "ij")), ir.IndexValue(index))
+        body = ir.loop_nest(loops, ir.Block("out", ("i", "j"), (), (), (store,)))
+        return ir.Kernel("index", (ir.Buffer("out", shape, "int64"),), (), body)
     return None
 
 

@@ -181,7 +181,7 @@ def test_near_misses_land_on_both_sides_and_the_verifier_agrees_with_the_referen
 
 @functools.cache
 def drills():
-    drawn = (draw_drill(SeededDraw(seed), EVERYTHING) for seed in range(120))
+    drawn = (draw_drill(SeededDraw(seed), EVERYTHING) for seed in range(200))
     return [each for each in drawn if each]
 
 
