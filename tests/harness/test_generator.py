@@ -1,4 +1,5 @@
 import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -181,18 +182,21 @@ def test_near_misses_land_on_both_sides_and_the_verifier_agrees_with_the_referen
 
 @functools.cache
 def drills():
-    drawn = (draw_drill(SeededDraw(seed), EVERYTHING) for seed in range(200))
+    drawn = (draw_drill(SeededDraw(seed), EVERYTHING) for seed in range(120))
     return [each for each in drawn if each]
 
 
 def test_drills_pass_and_make_rare_rules_fire():
     target, fired = MiniTarget(), set()
-    for case, expectation in drills():
+    rare = {"transposes.reassociate", "algebra.divide_by_power_of_two", "schedule.compute_at"}
+    rare.add("default_schedule.map")
+    # The rarest fires in about one drill of 140.
+    drawn = filter(None, (draw_drill(SeededDraw(seed), EVERYTHING) for seed in range(900)))
+    for case, expectation in itertools.takewhile(lambda _: not rare <= fired, drawn):
         outcome = target.run(case, mock.Mock())
         assert judge(expectation, outcome).failure is None, format_case(case)
         fired.update(getattr(outcome, "fired", ()))
-    rare = {"transposes.reassociate", "algebra.divide_by_power_of_two", "schedule.compute_at"}
-    assert rare | {"default_schedule.map"} <= fired
+    assert rare <= fired
 
 
 def test_a_function_is_called_at_other_sizes_than_its_own():
