@@ -55,8 +55,13 @@ _STAGED += [each for each in _STAGED if each.family == "network"]
 _BULKY = [each for each in _STAGED if each.family != "image"]
 _RESIZING = [each for each in ir.OPERATORS.values() if each.family in ("shape", "image")]
 _MAKERS = [ir.OPERATORS[name] for name in ("full", "broadcast_to")]
-_KERNEL_MAKERS = {add_kernel: 4, add_hazard_kernel: 2, add_affine_kernel: 2, add_scan_kernel: 2}
-_KERNEL_MAKERS[add_row_kernel] = 4
+_KERNEL_MAKERS = {
+    add_kernel: 4,
+    add_hazard_kernel: 2,
+    add_affine_kernel: 2,
+    add_scan_kernel: 2,
+    add_row_kernel: 4,
+}
 _PLAIN = [ir.OPERATORS[name] for name in ("add", "subtract", "split", "reshape", "concat")]
 
 

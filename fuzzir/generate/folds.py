@@ -75,8 +75,8 @@ def add_row_kernel(graph: Graph) -> None:
     start = a[_I, 1] if quirk == "start" else neutral(fold, dtype)
     step = ir.prim(fold, out[at] * 2 if quirk == "update" else out[at], term)
     guards = (_K - _I,) * (quirk == "guard")
-    stores = ((ir.Store(out.name, at, each),) for each in (start, step))
-    block = ir.Block(out.name, ("i",), ("k",), next(stores), next(stores), guards)
+    init, update = (ir.Store(out.name, at, each) for each in (start, step))
+    block = ir.Block(out.name, ("i",), ("k",), (init,), (update,), guards)
     body: tuple[ir.Stmt, ...] = (ir.For("k", _I + 1 if quirk == "triangle" else 3, (block,)),)
     outputs = [out]
     if quirk == "shared":

@@ -16,8 +16,7 @@ from fuzzir_compiler.ir.graph import sizes_used
 from fuzzir_compiler.ir.module import with_kernel
 from fuzzir_compiler.ir.verifier.bounds import check_indexing
 from fuzzir_compiler.ir.verifier.declarations import sizes_in_scope
-from fuzzir_oracles.errors import InvalidModuleError
-from fuzzir_oracles.form import check_form
+from fuzzir_oracles.form import has_form
 from fuzzir_oracles.judge import Expectation, expect
 
 # An edit that breaks the rules of form costs far less than one that needs a proof or a run.
@@ -34,9 +33,9 @@ def walk(draw: Draw, case: Case, expectation: Expectation) -> tuple[Case, Expect
             break
         if (module := next(modules)) == case.module:
             continue
-        left -= (has_form := _has_form(module, case.module))
+        left -= (is_formed := has_form(module, case.module))
         if is_refused(module, case.module):
-            is_suspect = has_form and _needs_no_proof(module, case.module)
+            is_suspect = is_formed and _needs_no_proof(module, case.module)
             if is_suspect and not (found := expect(module, arrays)).problem:
                 return replace(case, module=module), found
             continue
@@ -72,14 +71,6 @@ def _cut_short(new: ir.Function, old: ir.Function) -> ir.Function:
         if binding != before:
             return replace(new, body=new.body[:count], result=binding.name)
     return new
-
-
-def _has_form(module: ir.Module, before: ir.Module) -> bool:
-    try:
-        check_form(module, before)
-    except InvalidModuleError:
-        return False
-    return True
 
 
 def _needs_no_proof(module: ir.Module, before: ir.Module) -> bool:

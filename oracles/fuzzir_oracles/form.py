@@ -25,6 +25,14 @@ def check_form(module: ir.Module, since: ir.Module | None = None) -> None:
         _check_function(function, module)
 
 
+def has_form(module: ir.Module, since: ir.Module | None = None) -> bool:
+    try:
+        check_form(module, since)
+    except InvalidModuleError:
+        return False
+    return True
+
+
 def _require(condition: object, defect: str, message: str) -> None:
     if not condition:
         raise InvalidModuleError(defect, message)

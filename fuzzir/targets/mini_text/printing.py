@@ -7,8 +7,7 @@ from dataclasses import replace
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.edits import edits
 from fuzzir_compiler import format_dag, ir
-from fuzzir_oracles.errors import InvalidModuleError
-from fuzzir_oracles.form import check_form
+from fuzzir_oracles.form import has_form
 
 _EDITS, _MOST_BINDINGS = 6, 12
 _DAG_LINE = re.compile(r"(?P<target>\w+\[.*?\]) (?P<sign>\S*=) (?P<term>.*?)(?: for (?P<over>.*))?")
@@ -27,7 +26,7 @@ def check_edited(draw: Draw, module: ir.Module) -> str:
         ir.Module((), (each,))
         for kernel in draw.shuffled(module.kernels)[:1]
         for each in itertools.islice(edits(draw, kernel), _EDITS // 2)
-        if _has_form(each)
+        if has_form(ir.Module((), (each,)))
     ]
     for each in edited:
         try:
@@ -36,14 +35,6 @@ def check_edited(draw: Draw, module: ir.Module) -> str:
         except ir.ParseError as error:
             return f"an edited definition does not parse\n{error}"
     return ""
-
-
-def _has_form(kernel: ir.Kernel) -> bool:
-    try:
-        check_form(ir.Module((), (kernel,)))
-    except InvalidModuleError:
-        return False
-    return True
 
 
 def check_dag(kernel: ir.Kernel) -> str:
