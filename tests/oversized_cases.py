@@ -108,10 +108,6 @@ OVERSIZED = {
         "expands",
     ),
     "growing tuple": (case(*["x = (x, x)"] * 40, "return x"), "a tuple may nest"),
-    "power of an index": (
-        with_kernel(f"for i in range({M}):", f"    b[0] = a[{'i * ' * 60}i // 2 % 2]"),
-        "too large to work out",
-    ),
     "many passes": (case("return x", before=f"passes = {['CSE'] * 9999}\n"), "64 passes"),
     "wide split": (case("return x", before=f"schedule = [split(factor={T})]\n"), "factor may be"),
     "many splits": (

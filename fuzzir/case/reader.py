@@ -1,6 +1,7 @@
 """Reads `.fzr` files. They are parsed, and never executed."""
 
 import ast
+import contextlib
 import gc
 import math
 import os
@@ -106,12 +107,8 @@ def _check_cost(case: Case, functions: list[ast.FunctionDef]) -> None:
     except OversizeError as error:
         fail(next(node for node in functions if node.name == error.owner), str(error))
     # What the proofs cost must not be charged to a target. What they show is for it to say.
-    try:
+    with contextlib.suppress(Exception):
         ir.verify(case.module)
-    except OverflowError:
-        fail(functions[0], "the bounds of a size or an index are too large to work out")
-    except Exception:
-        return
 
 
 def _check_format(statements: list[ast.stmt]) -> None:

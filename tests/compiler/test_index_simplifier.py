@@ -53,6 +53,7 @@ def test_affine_terms_of_either_sign_keep_their_quotient_and_remainder(
         (3 * (i // 3) + i % 3, i),
         ((n * j + i) // n, j),
         (minimum(j, 3) + maximum(j, -1), 2 * j),
+        (maximum(j, 0) + minimum(j, 0), j),
     ],
     ids=str,
 )

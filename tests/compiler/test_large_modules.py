@@ -9,7 +9,7 @@ import fuzzir_compiler as compiler
 from fuzzir import format_case, generate_case, parse_case
 from fuzzir.checker import Checker
 from fuzzir.targets import load_target
-from support import ramp, run
+from support import parse, ramp, run
 
 
 def stacked(count, layer):
@@ -54,3 +54,12 @@ def test_kernels_that_share_native_functions_are_told_apart(count):
     module = compiler.Module((builder.finish(y),))
     result = run(module, np.array([-1.0, 1.0]), passes=["LegalizeOps"])
     np.testing.assert_allclose(result, [-float(math.factorial(count)), 1], rtol=1e-12)
+
+
+def test_fusion_adds_no_level_to_calls_that_nest_as_deep_as_they_may():
+    head = '@R.function(private={})\ndef {}(x: R.Tensor((4,), "float32")):\n return {}\n'
+    text = head.format(True, "f0", "R.abs(R.negative(x))")
+    text += "".join(head.format(True, f"f{n + 1}", f"f{n}(x)") for n in range(30))
+    module = parse(text + head.format(False, "main", "f30(x)"))
+    result = run(module, ramp(4), passes=["LegalizeOps", "AnnotateTIROpPattern", "FuseOps"])
+    assert result.tolist() == np.abs(ramp(4)).tolist()

@@ -74,3 +74,14 @@ def test_a_slot_holds_one_live_tensor(old, new):
 def test_an_index_that_would_wrap_before_a_min_is_refused():
     wrapping = "out[i] = x[min((i % 4) * 4611686018427400000, i)]"
     assert "may not fit in 64 bits" in problems(with_kernel(wrapping))[0]
+
+
+def test_an_index_that_no_float_can_hold_draws_a_diagnostic():
+    module = parse(f"""
+    @T.prim_func
+    def k(a: T.Buffer((2,), "float32"), b: T.Buffer((2,), "float32")):
+        for i in range(1000000):
+            b[0] = a[{"i * " * 60}i // 2 % 2]
+    """)
+    with pytest.raises(compiler.DiagnosticError, match="may not fit in 64 bits"):
+        compiler.verify(module)

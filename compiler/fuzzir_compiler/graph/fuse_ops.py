@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from fuzzir_compiler import ir
 from fuzzir_compiler.context import Context, Rules
 from fuzzir_compiler.ir import Pattern
+from fuzzir_compiler.ir.verifier.graph import MAX_CALL_DEPTH
 
 _PATTERNS: Mapping[type, Pattern] = {
     ir.Alias: Pattern.ELEMENTWISE,
@@ -22,13 +23,25 @@ _PATTERNS: Mapping[type, Pattern] = {
 def fuse_ops(module: ir.Module, context: Context) -> ir.Module:
     names = ir.Namer([*module.function, *module.kernel])
     functions: list[ir.Function] = []
+    deepest = _deepest(module)
     for function in module.functions:
-        if function.primitive:
+        if function.primitive or function.name in deepest:
             functions.append(function)
         else:
             groups = _partition(_build_graph(function, module), context)
             functions += _outline(function, groups, names, context.rules)
     return module.with_functions(functions)
+
+
+def _deepest(module: ir.Module) -> set[str]:
+    """The functions in which the call of a group would nest deeper than calls may."""
+    if len(module.functions) < MAX_CALL_DEPTH:
+        return set()
+    level = set(module.function)
+    for _ in range(MAX_CALL_DEPTH - 1):
+        called = {name for caller in level for name in ir.callees(module.function[caller])}
+        level = called & module.function.keys()
+    return level
 
 
 @dataclass(eq=False, slots=True)

@@ -64,11 +64,14 @@ class Ranges:
             return self._atom_interval(index.atom)
         low: float = 0
         high: float = 0
-        for monomial, coefficient in index.terms:
-            term: Interval = (coefficient, coefficient)
-            for atom in monomial:
-                term = _multiply(term, self._atom_interval(atom))
-            low, high = low + term[0], high + term[1]
+        try:
+            for monomial, coefficient in index.terms:
+                term: Interval = (coefficient, coefficient)
+                for atom in monomial:
+                    term = _multiply(term, self._atom_interval(atom))
+                low, high = low + term[0], high + term[1]
+        except OverflowError:  # An infinity has met an integer that no float can hold.
+            return -math.inf, math.inf
         return low, high
 
     def variable_interval(self, name: str) -> Interval:
@@ -90,7 +93,7 @@ class Ranges:
         if low is not None and high is not None:
             return low, high
         least, most = self.interval(index)
-        return None if math.isinf(least) or math.isinf(most) else (int(least), int(most))
+        return None if is_infinite(least) or is_infinite(most) else (int(least), int(most))
 
     def _extreme(self, index: Index, *, upper: bool) -> Index | None:
         for variable, extent in reversed(self.loops):
@@ -134,6 +137,11 @@ def same_size(a: Index, b: Index) -> bool:
     return isinstance(gap, Sym) and Ranges().proves(gap) and Ranges().proves(-gap)
 
 
+def is_infinite(end: float) -> bool:
+    """`math.isinf` raises on an integer that no float can hold."""
+    return abs(end) == math.inf
+
+
 def _multiply(a: Interval, b: Interval) -> Interval:
     if b[0] >= 0 and a[0] == a[1] != 0:  # A coefficient, as nearly always.
         return (a[0] * b[0], a[0] * b[1]) if a[0] > 0 else (a[0] * b[1], a[0] * b[0])
@@ -142,9 +150,9 @@ def _multiply(a: Interval, b: Interval) -> Interval:
 
 
 def _floor(a: float, b: float) -> float:
-    if math.isinf(a):
+    if is_infinite(a):
         return a
-    return -(a < 0) if math.isinf(b) else a // b
+    return -(a < 0) if is_infinite(b) else a // b
 
 
 @functools.lru_cache(maxsize=16384)
@@ -288,5 +296,5 @@ class _Proof:
                 if upper and self.holds(left):
                     yield 1, left
         end = self._ranges.interval(symbolic.from_atom(atom))[upper]
-        if not math.isinf(end):
+        if not is_infinite(end):
             yield 1, int(end)

@@ -172,6 +172,15 @@ def variables(*indices: Index) -> frozenset[str]:
     return found
 
 
+def fits_in_64_bits(index: Index) -> bool:
+    """Whether every number that is written in it does."""
+    return all(
+        -(2**63) <= coefficient < 2**63
+        and all(a.op == "var" or all(map(fits_in_64_bits, (a.left, a.right))) for a in monomial)
+        for monomial, coefficient in terms_of(index)
+    )
+
+
 def as_atom(index: Index) -> Atom | None:
     """The atom, if `index` is one atom and nothing more."""
     return index.atom if isinstance(index, Sym) else None

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from fuzzir_compiler.ir import Index, Ranges, symbolic
+from fuzzir_compiler.ir.ranges import is_infinite
 
 _Rule = Callable[[Ranges, Index, Index], Index | None]
 _Period = Callable[[Ranges, Index, Index], int | None]
@@ -24,7 +25,7 @@ def _divide_terms(dividend: Index, divisor: Index) -> tuple[Index, Index]:
 def period(ranges: Ranges, dividend: Index, divisor: Index) -> int | None:
     """The quotient, if it is the same everywhere."""
     low, high = ranges.interval(dividend)
-    if isinstance(divisor, int) and math.isfinite(low) and math.isfinite(high):
+    if isinstance(divisor, int) and not (is_infinite(low) or is_infinite(high)):
         return int(low // divisor) if divisor > 0 and low // divisor == high // divisor else None
     return 0 if ranges.proves_within(dividend, divisor) else None
 

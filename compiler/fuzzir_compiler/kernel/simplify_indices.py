@@ -42,7 +42,8 @@ def simplify_index(
             simplify_index(side, ranges, rules, fire) for side in (atom.left, atom.right)
         )
         rebuilt = symbolic.OPERATIONS[atom.op](left, right)
-        if (now := symbolic.as_atom(rebuilt)) is None or now.op != atom.op or right == 0:
+        is_undefined = right == 0 and atom.op in ("floordiv", "floormod")
+        if (now := symbolic.as_atom(rebuilt)) is None or now.op != atom.op or is_undefined:
             return rebuilt
         for rule in BY_OPERATION[atom.op]:
             name = f"index.{rule.__name__}"
@@ -109,7 +110,7 @@ def _map_indices(store: ir.Store, change: Callable[[Index], Index]) -> ir.Store:
 def _simplified(
     stmt: ir.Stmt, loops: ir.Loops, rules: Rules, fire: Callable[[str], None]
 ) -> ir.Stmt:
-    if isinstance(stmt, ir.For) and stmt.extent == 0:
+    if isinstance(stmt, ir.For) and isinstance(stmt.extent, int) and stmt.extent <= 0:
         return stmt  # Code that never runs owes no positive divisors.
     if isinstance(stmt, ir.For):
         loops += ((stmt.variable, stmt.extent),)
@@ -125,7 +126,9 @@ def _simplified(
             return index
         if index not in done:
             known = spatial if ir.variables(index).isdisjoint(stmt.reduce) else ranges
-            done[index] = simplify_index(index, known, rules, fire)
+            simpler = simplify_index(index, known, rules, fire)
+            # The rules multiply numbers together, and the product may be too large to write.
+            done[index] = simpler if symbolic.fits_in_64_bits(simpler) else index
         return done[index]
 
     (block,) = ir.map_stores([stmt], lambda store: _map_indices(store, simplified))

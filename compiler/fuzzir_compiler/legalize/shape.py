@@ -15,7 +15,7 @@ from fuzzir_compiler.legalize.te import Dag, as_number, broadcast_index, compare
 def _reshape(dag: Dag, out: TensorType, x: Buffer, **_: object) -> Buffer:
     def element(i: Shape) -> Expr:
         if 0 in x.shape:
-            return x[(0,) * len(x.shape)]  # Never runs, and so need not divide by the 0.
+            return ir.literal(0, x.dtype)  # Never runs, and so need not divide by the 0.
         flat = flat_index(i, out.shape)
         return x[[flat // ir.product(x.shape[a + 1 :]) % size for a, size in enumerate(x.shape)]]
 
