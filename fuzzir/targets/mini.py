@@ -14,12 +14,14 @@ from fuzzir.errors import UsageError
 from fuzzir.generate.scope import EVERYTHING
 from fuzzir.targets.mini_algebra import check_algebra
 from fuzzir.targets.mini_misuse import check_interface, check_layout, check_misuse
+from fuzzir.targets.mini_promises import missed_optimisation, recording
+from fuzzir.targets.mini_promises.plain import Step
 from fuzzir.targets.mini_repro import write_reproducer
 from fuzzir.targets.mini_text import check_text
 from fuzzir.targets.protocol import Bench, Progress
 from fuzzir_compiler import errors, ir, pipeline
 from fuzzir_compiler.backend.memory import GuardedMemory, OutOfBoundsError
-from fuzzir_compiler.context import Options, Rules
+from fuzzir_compiler.context import Options
 from fuzzir_compiler.faults import FAULTS, rules_with
 from fuzzir_compiler.pipeline import CODEGEN, GRADIENT, LEGALIZE, PLAN_MEMORY, ROUND_TRIP, VERIFY
 from fuzzir_oracles.contract import STRICT
@@ -53,7 +55,10 @@ class MiniTarget:
         except errors.SettingsError as error:
             raise UsageError(str(error)) from None
         faulty = {FAULTS[name].rule for name in self.faults}
-        self._rules: Rules = {**rules, **{r: self._counted(r, rules[r]) for r in faulty}}
+        self._steps: list[Step] = []
+        self._rules = recording(
+            {**rules, **{r: self._counted(r, rules[r]) for r in faulty}}, self._steps
+        )
         self.counted_rules = (*pipeline.COUNTED_RULES, *(f"faulty.{r}" for r in sorted(faulty)))
         self._fired: list[str] = []
         self._memory: GuardedMemory | None = None
@@ -122,7 +127,7 @@ class MiniTarget:
             failure = check_misuse(case.module, executable, run.inputs, VERIFY)
             if failure := failure or check_layout(executable, run.inputs, memory):
                 return failure
-        return Returned(tuple(runs), tuple(fired))
+        return Returned(tuple(runs), tuple(fired), missed_optimisation(self._steps))
 
     def lower(self, case: Case, progress: Progress) -> "ir.Module | Outcome":
         return self._compile(pipeline.run_passes, case, progress)
@@ -131,6 +136,7 @@ class MiniTarget:
         self, entry: Callable[..., _T], case: Case, progress: Progress
     ) -> _T | Refused | Unsupported | Failure:
         stages = []
+        self._steps.clear()
 
         def on_stage(stage: str) -> None:
             stages.append(stage)

@@ -86,7 +86,7 @@ def _wrong_sizes(first: Term, second: Term) -> Iterator[str]:
         yield "a product cannot be divided by its factor"
     if (quotient := symbolic.divide_exactly(a, b)) is not None and quotient * b != a:
         yield "an exact quotient is wrong"
-    if (a + b) * (a - b) != a * a - b * b:
+    if (a + b) * (a - b) != a * a - b * b or 6 * a // 3 != 2 * a or a % 1 != 0:
         yield "equal polynomials differ"
 
 

@@ -146,7 +146,7 @@ def _failure(expectation: Expectation, outcome: Outcome) -> Failure | None:
         place = f" on input set {number}" if len(outcome.runs) > 1 else ""
         if failure := _check_run(inputs, expected, run, expectation.contract, place):
             return failure
-    return None
+    return outcome.missed
 
 
 def _check_run(

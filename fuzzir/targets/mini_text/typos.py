@@ -61,6 +61,8 @@ def _problem(garbled: str, is_file: bool) -> str:
     printed = ir.format_module(module)
     if WORD in garbled and WORD not in printed:
         return "is passed over"
+    if re.search(rf"\b[RT]\.{WORD}\(", printed):
+        return "is taken for an operation"
     return "" if ir.parse_module(printed) == module else "gives what does not read back"
 
 
