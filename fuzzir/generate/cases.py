@@ -25,10 +25,11 @@ from fuzzir_oracles.judge import Expectation, expect
 from fuzzir_oracles.reference.graph import Reference
 
 BROKEN_SHARE = 0.055
-_KINDS = {"near miss": 17, "margin": 6, "limit": 2, "drill": 62, "module": 13}
+_KINDS = {"near miss": 17, "margin": 5, "limit": 2, "drill": 62, "module": 14}
 _EMPTY_KEPT = 0.35
 # Another set of inputs costs a fraction of a case, since it is compiled already.
-_HARD_SHARE, _HARD_CLASSES = 0.5, ("flat", "flat", "huge", "huge", "tiny", "edges", "offset")
+_HARD_SHARE = 0.5
+_HARD_CLASSES = "flat", "flat", "huge", "huge", "tiny", "edges", "offset", "nan", "infinities"
 MAX_OPS = 2000
 
 

@@ -14,6 +14,7 @@ from fuzzir.generate import families, structure, tables
 from fuzzir.generate.affine import add_affine_kernel
 from fuzzir.generate.copies import add_copy_kernel
 from fuzzir.generate.draw import Draw
+from fuzzir.generate.edits import with_item
 from fuzzir.generate.features import Features, draw_features
 from fuzzir.generate.folds import add_carry_kernel, add_fold_kernel, add_row_kernel, add_scan_kernel
 from fuzzir.generate.formulas import add_formula, add_inverses
@@ -29,6 +30,7 @@ from fuzzir.generate.operands import draw_dtype, draw_shape, fresh, operand
 from fuzzir.generate.operators import add_operator, apply_operator
 from fuzzir.generate.operators.shape import draw_regrouping
 from fuzzir.generate.plans import add_tenants, with_slots
+from fuzzir.generate.relays import add_relay
 from fuzzir.generate.scope import Scope
 from fuzzir.generate.settings import draw_fold_schedule, with_drill_settings
 from fuzzir.generate.walks import walk
@@ -95,7 +97,10 @@ def _recurrences(graph: Graph) -> None:
 
 
 def _add_roomy(graph: Graph, operator: ir.Operator, share: float) -> str:
-    """That share get an input with no short axis, since a short one hides a wrong index."""
+    """That share get an input with no short axis, since a short one hides a wrong index.
+
+    Some get exactly one, which may be empty, so that the others still show what it does.
+    """
     draw = graph.draw
     if operator.family != "elementwise" and operator.operands and draw.chance(share):
         if operator.family == "image":
@@ -103,6 +108,8 @@ def _add_roomy(graph: Graph, operator: ir.Operator, share: float) -> str:
             shape = draw.integer(1, 2), 2, *window
         else:
             shape = tuple(draw.shuffled((2, 3, 4)))
+        if draw.chance(0.25) and "empty_axes" in graph.scope.features:
+            shape = with_item(shape, draw.integer(0, len(shape) - 1), draw.choice((0, 0, 1)))
         fresh(graph, shape, draw_dtype(graph, operator.dtypes), constant=0)
     return add_operator(graph, operator)
 
@@ -271,26 +278,27 @@ _WEIGHTS = {
     # The reference takes irregular loops one step at a time, so these are tiny.
     _Drill(
         _kernels, _KERNELS, most_elements=12, symbolic=0.4, scheduled=0.85, walking=0.6, broken=0.7
-    ): 12,
-    _Drill(add_hazard_kernel, _KERNELS, ("int32", "int32", "float32"), scheduled=0.9): 26,
+    ): 15,
+    _Drill(add_hazard_kernel, _KERNELS, ("int32", "int32", "float32"), scheduled=0.9): 22,
     _Drill(_folds, _KERNELS, (*_FLOATS, "float32", "int32"), draw_schedule=draw_fold_schedule): 10,
     _Drill(_indices, _KERNELS, symbolic=0.4, scheduled=0.4, walking=0.6, broken=0.5): 6,
     _Drill(add_idiom_kernel, _KERNELS, most_elements=256, symbolic=0.9, scheduled=0.5): 6,
-    _Drill(add_lemma_kernel, _KERNELS, symbolic=0, scheduled=0.3): 6,
+    _Drill(add_relay, _KERNELS, ("int32",), symbolic=0.8, scheduled=0.4, recipes=0.6): 4,
+    _Drill(add_lemma_kernel, _KERNELS, symbolic=0, scheduled=0.3, walking=0.2): 6,
     _Drill(add_tenants, _KERNELS, symbolic=0, scheduled=0, walking=0.3, planned=0.6): 6,
     _Drill(_recurrences, _KERNELS, ("int32",), symbolic=0, scheduled=0.5, walking=0.3): 4,
     _Drill(_copies, _KERNELS, most_elements=24, symbolic=0, walking=0.15, broken=0.1): 6,
-    _Drill(tables.add_index_table, _KERNELS, symbolic=0.5, scheduled=0.4): 12,
+    _Drill(tables.add_index_table, _KERNELS, symbolic=0.5, scheduled=0.4): 10,
     _Drill(
         tables.add_scalar_table, _KERNELS, ir.NUMBERS, symbolic=0.5, scheduled=0.8, recipes=0.9
-    ): 12,
-    _Drill(_stages, dtypes=_MIXED, has_hard_values=True, symbolic=0.3, wide=0.3, scheduled=0.7): 14,
-    _Drill(_bulk, dtypes=_MIXED, most_elements=2048, symbolic=0): 6,
+    ): 10,
+    _Drill(_stages, dtypes=_MIXED, has_hard_values=True, symbolic=0.3, wide=0.3, scheduled=0.7): 20,
+    _Drill(_bulk, dtypes=_MIXED, most_elements=2048, symbolic=0): 8,
     _Drill(_variants, dtypes=_MIXED, has_hard_values=True, symbolic=0.2): 12,
     _Drill(_sizes, symbolic=1, scheduled=0.5, recipes=0.7, walking=0.3): 12,
     _Drill(_calls, symbolic=0.4, walking=0.6): 14,
-    _Drill(_gradients, _GRADIENTS, _FLOATS): 5,
-    _Drill(_layer_gradients, _GRADIENTS, _FLOATS, walking=0.3): 12,
+    _Drill(_gradients, _GRADIENTS, _FLOATS): 7,
+    _Drill(_layer_gradients, _GRADIENTS, _FLOATS, walking=0.3): 17,
     _Drill(
         _kernel_gradient,
         _KERNELS | _GRADIENTS,
@@ -303,10 +311,10 @@ _WEIGHTS = {
     _Drill(families.add_sweep, dtypes=(*ir.DTYPES, "bool"), has_hard_values=True, scheduled=0.3): 8,
     _Drill(families.add_repeats, dtypes=("int32", "int64", "float32")): 3,
     _Drill(_at_one_dtype(add_inverses), dtypes=ir.FLOATS): 3,
-    _Drill(_at_one_dtype(families.add_identities), dtypes=(*_MIXED, "uint8", "int8")): 10,
-    _Drill(_at_one_dtype(families.add_conversions), dtypes=ir.NUMBERS): 6,
-    _Drill(_at_one_dtype(families.add_products), dtypes=_EXACT): 8,
-    _Drill(_at_one_dtype(families.add_projections), dtypes=_EXACT, symbolic=0.4): 4,
+    _Drill(_at_one_dtype(families.add_identities), dtypes=(*_MIXED, "uint8", "int8")): 13,
+    _Drill(_at_one_dtype(families.add_conversions), dtypes=ir.NUMBERS): 9,
+    _Drill(_at_one_dtype(families.add_products), dtypes=_EXACT): 10,
+    _Drill(_at_one_dtype(families.add_projections), dtypes=_EXACT, symbolic=0.4): 7,
 }
 
 

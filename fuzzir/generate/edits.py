@@ -101,7 +101,8 @@ def _index(draw: Draw, index: Index, loops: ir.Loops) -> Index:
         lambda: symbolic.maximum(index - step, draw.integer(-1, 0)),
         lambda: index * draw.choice((2, other)) // draw.choice((step, extent or 1, other)),
     )
-    return draw.choice(ways)()
+    # No case file could hold a larger number.
+    return changed if symbolic.fits_in_64_bits(changed := draw.choice(ways)()) else index
 
 
 def _with_stray(draw: Draw, index: Index) -> Index:
@@ -116,7 +117,9 @@ def _size(draw: Draw, size: Index) -> Index:
 
 
 def _kernel(draw: Draw, kernel: ir.Kernel, place: _Place) -> ir.Kernel:
-    match draw.weighted({"body": 7, "scratch": 2, "params": 1, "sizes": 1}):
+    match draw.weighted({"body": 7, "idle": 3, "scratch": 2, "params": 1, "sizes": 1}):
+        case "idle":
+            return _with_idle_loop(draw, kernel)
         case "scratch":
             return replace(kernel, scratch=_rearranged(draw, kernel.scratch))
         case "params":
@@ -124,6 +127,18 @@ def _kernel(draw: Draw, kernel: ir.Kernel, place: _Place) -> ir.Kernel:
         case "sizes":
             return replace(kernel, size_params=_rearranged(draw, kernel.size_params))
     return replace(kernel, body=_rearranged(draw, kernel.body))
+
+
+def _with_idle_loop(draw: Draw, kernel: ir.Kernel) -> ir.Kernel:
+    """Code that never runs may index as it likes, and must not change what the rest does."""
+    loops = (("idle", draw.choice((0, 0, -1))),)
+    spare = ir.Buffer(f"spare{len(kernel.scratch)}", (4,), "int32")
+    buffer = draw.choice((spare, *kernel.scratch[:2]))
+    at = tuple(_index(draw, ir.var("idle") * draw.choice((1, 2**62)), loops) for _ in buffer.shape)
+    store = ir.Store(buffer.name, at, ir.literal(1, buffer.dtype))
+    nest = ir.loop_nest(loops, ir.Block("idle", ("idle",), (), (), (store,)))
+    cut, scratch = draw.integer(0, len(kernel.body)), kernel.scratch + (spare,) * (buffer is spare)
+    return replace(kernel, scratch=scratch, body=kernel.body[:cut] + nest + kernel.body[cut:])
 
 
 def _loop(draw: Draw, loop: ir.For, place: _Place) -> ir.For:
@@ -169,7 +184,12 @@ def _index_value(draw: Draw, value: ir.IndexValue, place: _Place) -> ir.IndexVal
     return ir.IndexValue(_index(draw, value.index, place.loops))
 
 
-def _prim(draw: Draw, prim: ir.Prim, place: _Place) -> ir.Prim:
+def _prim(draw: Draw, prim: ir.Prim, place: _Place) -> ir.Expr:
+    if draw.chance(0.25):
+        # Few kernels have a choice to edit, and none has a cast to the same dtype.
+        test = ir.prim("equal", prim, prim) if draw.chance(0.7) else prim
+        other = ir.literal(1, prim.dtype if draw.chance(0.7) else draw.choice(ir.DTYPES))
+        return ir.Select(test, prim, other) if draw.chance(0.6) else ir.Cast(prim, prim.dtype)
     if draw.chance(0.2):
         return replace(prim, args=draw.choice((prim.args[::-1], _rearranged(draw, prim.args))))
     op = draw.choice(ir.COMPARISONS if prim.op in ir.COMPARISONS else _OPERATIONS)
@@ -183,6 +203,7 @@ def _select(draw: Draw, select: ir.Select, place: _Place) -> ir.Expr:
             ir.Select(condition, otherwise, then),
             ir.Select(then, then, otherwise),
             ir.Select(condition, then, condition),
+            ir.Select(condition, condition, otherwise),
             then,
         )
     )
@@ -250,7 +271,7 @@ def _field(draw: Draw, field: ir.GetItem, place: _Place) -> ir.GetItem:
 
 
 def _call(draw: Draw, call: ir.Call | ir.CallTIR, place: _Place) -> ir.Call | ir.CallTIR:
-    match draw.weighted({"args": 3, "sizes": 2, "flag": 2, "callee": 1}):
+    match draw.weighted({"args": 3, "sizes": 8 if call.sizes else 1, "flag": 2, "callee": 1}):
         case "args":
             return replace(call, args=() if draw.chance(0.3) else _rearranged(draw, call.args))
         case "flag" if isinstance(call, ir.Call):

@@ -1,6 +1,8 @@
 """Modules at each limit that the IR states, which must work, and one past it, which must not."""
 
+import itertools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from fuzzir.case import Case
 from fuzzir.generate.draw import Draw
@@ -56,11 +58,15 @@ def _of_tuple_width(count: int) -> ir.Module:
 
 
 def _of_call_depth(count: int) -> ir.Module:
+    """The last callee has work for the passes, none of which may add a level."""
     names = [*(f"f{depth}" for depth in range(1, count)), ir.ENTRY]
-    values: list[ir.Value] = [ir.OpCall("negative", ("x",))]
-    values += (ir.Call(name, ("x",)) for name in names[:-1])
-    pairs = zip(names, values, strict=True)
-    return ir.Module(tuple(_function(name, ir.Binding("y", _X, value)) for name, value in pairs))
+    steps = ("y", ir.OpCall("negative", ("x",))), ("z", ir.OpCall("abs", ("y",)))
+    last = _function(names[0], *(ir.Binding(name, _X, value) for name, value in steps))
+    callers = (
+        _function(name, ir.Binding("y", _X, ir.Call(callee, ("x",))))
+        for callee, name in itertools.pairwise(names)
+    )
+    return ir.Module((last, *callers))
 
 
 def _of_loops(kind: ir.LoopKind, *extents: int) -> ir.Module:
@@ -92,6 +98,12 @@ def _of_dividend(largest: int) -> ir.Module:
     return ir.Module((main,), (ir.Kernel("divide", (out,), (), body),))
 
 
+def _of_size_below_zero(distance: int) -> ir.Module:
+    callee = _function("f", ir.Binding("y", _X, ir.OpCall("abs", ("x",))))
+    main = _function(ir.ENTRY, ir.Binding("y", _X, ir.Call("f", ("x",), sizes=(-distance,))))
+    return ir.Module((replace(callee, size_params=("n",)), main))
+
+
 # As docs/case-format.md states them. They are kept apart from the IR's own, so as to check those.
 _LIMITS: Mapping[Callable[[int], ir.Module], int] = {
     _of_rank: 8,
@@ -101,4 +113,5 @@ _LIMITS: Mapping[Callable[[int], ir.Module], int] = {
     _of_lanes: 64,
     _of_copies: 64,
     _of_dividend: 2**63 - 1,
+    _of_size_below_zero: 0,
 }

@@ -64,19 +64,18 @@ def nudged(draw: Draw, call: Call, scope: Scope) -> Iterator[Call]:
         yield from map(call.with_operands, _all_changed(operands, draw.choice(dtypes)))
 
 
-def _near(number: int) -> list[int]:
+def _near(old: object) -> list[int]:
     """Most limits lie beside the number, or beside 0."""
+    number = old if isinstance(old, int) else 0
     near = dict.fromkeys((number + 1, number - 1, number + 2, number - 3, -1, 0, 1))
-    return [each for each in near if each != number]
+    return [each for each in near if each != old]
 
 
 def _other_values(old: ir.AttrValue) -> Iterator[ir.AttrValue]:
     if isinstance(old, tuple):
         yield from ((), old[1:], (*old, *old[-1:]), (*old, 0))
         for at, item in enumerate(old):
-            yield from (
-                with_item(old, at, new) for new in _near(item if isinstance(item, int) else 0)
-            )
+            yield from (with_item(old, at, new) for new in _near(item))
     elif isinstance(old, bool):
         yield not old
     elif isinstance(old, int):

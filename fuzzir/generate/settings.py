@@ -52,8 +52,15 @@ def with_settings(draw: Draw, case: Case) -> Case:
     if draw.chance(0.3 if is_hard else 0.12):
         schedule = draw_schedule(draw) if draw.chance(0.5) else _draw_recipe(draw)
     passes = _draw_passes(draw, case.module)
-    module = _without_defaults(case.module) if draw.chance(0.5) else case.module
+    module = _respelled(draw, case.module, 0.5)
     return replace(case, module=module, passes=passes, schedule=schedule).with_options(options)
+
+
+def _respelled(draw: Draw, module: ir.Module, default_share: float) -> ir.Module:
+    """The same program. The generator puts a callee before its callers, and people may not."""
+    if module.functions[1:] and draw.chance(0.5):
+        module = replace(module, functions=tuple(draw.shuffled(module.functions)))
+    return _without_defaults(module) if draw.chance(default_share) else module
 
 
 def _without_defaults(module: ir.Module) -> ir.Module:
@@ -89,7 +96,7 @@ def with_drill_settings(
     if draw.chance(0.1):
         options["llvm_cpu"] = "generic"
     passes = _draw_passes(draw, case.module) if draw.chance(0.3) else None
-    module = _without_defaults(case.module) if draw.chance(0.4) else case.module
+    module = _respelled(draw, case.module, 0.4)
     return replace(case, module=module, passes=passes, schedule=schedule).with_options(options)
 
 

@@ -9,7 +9,14 @@ from fuzzir.generate.affine import draw_index
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.graph import Graph
 from fuzzir.generate.operands import draw_dtype, draw_size, fresh
-from fuzzir.generate.terms import Term, as_condition, as_index, draw_condition, draw_term
+from fuzzir.generate.terms import (
+    Term,
+    as_condition,
+    as_index,
+    draw_condition,
+    draw_near_identity,
+    draw_term,
+)
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.kernel import result_dtype
 from fuzzir_compiler.ir.text.printer import INFIX
@@ -27,9 +34,11 @@ def add_index_table(graph: Graph) -> None:
         graph.add_kernel_call(kernel, (), kernel.params[0].type)
         return
     loops = tuple((name, draw_size(graph)) for name in "ij"[: draw.weighted({1: 1, 2: 3})])
-    reduce = (("k", draw.choice((0, 1, 3, draw_size(graph)))),) if draw.chance(0.3) else ()
+    lengths = 0, 1, 3, draw_size(graph), *map(ir.var, [*graph.sizes[0]] * 4)
+    reduce = (("k", draw.choice(lengths)),) if draw.chance(0.4) else ()
     extents = [extent for _, extent in loops + reduce]
-    graph.check_bound(extents)
+    for name in sorted(ir.variables(*extents)):
+        fresh(graph, (ir.var(name),), graph.features.dtypes[0])
     sizes = sorted(ir.variables(*extents))
     out = ir.Buffer("out", (_INDEX_ROWS, *dict(loops).values()), "int64")
     graph.check_size(out.shape[1:])
@@ -65,11 +74,13 @@ def _missimplified(draw: Draw) -> ir.Kernel | None:
     loops: ir.Loops = tuple(zip("ij", shape, strict=True))
     points, ranges = dict(zip(dict(loops), np.indices(shape), strict=True)), ir.Ranges(loops)
     for _ in range(_INDICES_ASKED):
-        index = (
-            draw_index(draw, loops, draw.integer(1, 2))
-            if draw.chance(0.5)
-            else as_index(draw_term(draw, list(points), (), draw.integer(2, 3)))
-        )
+        match draw.weighted({"affine": 2, "term": 2, "near identity": 1}):
+            case "affine":
+                index = draw_index(draw, loops, draw.integer(1, 2))
+            case "term":
+                index = as_index(draw_term(draw, list(points), (), draw.integer(2, 3)))
+            case _:
+                index = as_index(draw_near_identity(draw, list(points)))
         # Away from 0, a wrong rule is more likely to make something that can be proved.
         index = ir.substitute(index, {"i": ir.var("i") + draw.choice((0, 0, 1, 7))})
         try:
@@ -122,7 +133,7 @@ class _Trees:
             return ir.Select(*(self.of(each, depth - 1) for each in ("bool", dtype, dtype)))
         if draw.chance(0.1):
             # Few floats are in the range of an integer.
-            source = draw.choice(("bool", *ir.INTEGERS, self.dtype, dtype))
+            source = draw.choice(("bool", *ir.INTEGERS, self.dtype, dtype, dtype))
             source = dtype if ir.is_float(source) and ir.is_integer(dtype) else source
             return ir.Cast(self.of(source, depth - 1), dtype)
         taken = self.dtype if dtype == "bool" and draw.chance(0.5) else dtype
@@ -136,6 +147,13 @@ class _Trees:
             return ir.prim(op, first)
         if op.endswith("_shift"):
             return ir.prim(op, first, draw.integer(0, ir.bit_width(taken) - 1))
+        if op in ir.DIVISIONS and draw.chance(0.5):
+            # Only the condition keeps this from a division by zero.
+            small: ir.Expr = ir.prim("bitwise_and", self._leaf(taken), 3)
+            if ir.bit_width(taken) > 8 and draw.chance(0.5):
+                first, small = self._leaf(taken), ir.cast(ir.IndexValue(ir.var("i")), taken)
+            quotient = ir.prim(op, first, small)
+            return ir.Select(ir.prim("not_equal", small, 0), quotient, self._leaf(taken))
         if op in ir.DIVISIONS:
             divisor = ir.cast(self.loads[-1], taken) if taken == self.dtype else 3
             return ir.prim(op, first, draw.choice((divisor, divisor, 2, 7)))

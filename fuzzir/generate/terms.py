@@ -53,6 +53,26 @@ def draw_term(draw: Draw, names: Sequence[str], divisors: Sequence[Term], depth:
     return (op, right, left) if draw.chance(0.3) else (op, left, right)
 
 
+def draw_near_identity(draw: Draw, names: Sequence[str]) -> Term:
+    """A form that simplifiers have a rule for, with now and then another operation or number."""
+    x, y = (draw_term(draw, names, (), draw.chance(0.3)) for _ in range(2))
+    a, b = draw.choice(_DIVISORS), draw.choice(_DIVISORS)
+
+    def near(op: str, left: Term, right: int) -> Term:
+        if draw.chance(0.2):
+            op = draw.choice(("//", "%", "min", "max", "*"))
+        return op, left, right + draw.chance(0.1)
+
+    forms: Sequence[Callable[[], Term]] = (
+        lambda: ("+", near("*", near("//", x, a), a), near("%", x, a)),
+        lambda: ("*", ("+", near("*", near("//", x, a), a), near("%", x, a)), y),
+        lambda: near("//", near("//", x, a), b),
+        lambda: near("%", ("+", near("%", x, a * b), y), b),
+        lambda: near(draw.choice(("//", "%")), ("+", near("*", x, a), near("%", y, a)), a * b),
+    )
+    return draw.choice(forms)()
+
+
 def draw_condition(draw: Draw, names: Sequence[str], depth: int = 1) -> Term:
     if depth and draw.chance(0.35):
         first, second = (draw_condition(draw, names, depth - 1) for _ in range(2))

@@ -54,7 +54,7 @@ def _edited(draw: Draw, module: ir.Module) -> Iterator[ir.Module]:
     kernels = [edits(draw, kernel) for kernel in module.kernels]
     functions = [edits(draw, function) for function in module.functions]
     while True:
-        if kernels and draw.chance(0.85):
+        if kernels and draw.chance(0.8):
             yield with_kernel(module, next(draw.choice(kernels)))
             continue
         new = next(draw.choice(functions))
