@@ -154,10 +154,8 @@ class _Fuser:
         changes = {name: size for name, size in sizes.items() if ir.as_variable(size) != name}
         body = ir.substitute_body(callee.body, changes)
         body = ir.map_accesses(body, lambda name, indices: (renamed[name], indices))
-        is_renaming = all(map(ir.as_variable, changes.values()))
-        if not is_renaming and any(
-            check_indexing(body, {b.name: b for b in actuals + self._scratch})
-        ):
+        # Even a renaming can lose a proof: the prover takes sizes in the order of their names.
+        if changes and any(check_indexing(body, {b.name: b for b in actuals + self._scratch})):
             raise _UnprovableError
         self._body += body
 
