@@ -26,12 +26,14 @@ from fuzzir.generate.lemmas import add_lemma_kernel
 from fuzzir.generate.modules import draw_sizes, grown
 from fuzzir.generate.mutations import break_case
 from fuzzir.generate.near_misses import OPERATOR_WEIGHTS
+from fuzzir.generate.oddities import add_odd_kernel, with_orphan
 from fuzzir.generate.operands import draw_dtype, draw_shape, fresh, operand
 from fuzzir.generate.operators import add_operator, apply_operator
 from fuzzir.generate.operators.shape import draw_regrouping
 from fuzzir.generate.plans import add_tenants, with_slots
 from fuzzir.generate.relays import add_relay
 from fuzzir.generate.scope import Scope
+from fuzzir.generate.screens import screened
 from fuzzir.generate.settings import draw_fold_schedule, with_drill_settings
 from fuzzir.generate.walks import walk
 from fuzzir_compiler import ScheduleStep, ir
@@ -63,6 +65,7 @@ _KERNEL_MAKERS = {
     add_affine_kernel: 2,
     add_scan_kernel: 2,
     add_row_kernel: 4,
+    add_odd_kernel: 5,
 }
 _PLAIN = [ir.OPERATORS[name] for name in ("add", "subtract", "split", "reshape", "concat")]
 
@@ -268,6 +271,10 @@ class _Drill:
     broken: float = 0.0
     # The share that come with a plan of storage, and so take no passes.
     planned: float = 0.0
+    # The share that get a kernel which nothing calls.
+    orphaned: float = 0.0
+    # The share on which further schedules and pass orders are tried.
+    screened: float = 0.0
 
 
 _FLOATS = "float32", "float64"
@@ -277,9 +284,27 @@ _KERNELS, _GRADIENTS = frozenset({"kernels"}), frozenset({"gradients"})
 _WEIGHTS = {
     # The reference takes irregular loops one step at a time, so these are tiny.
     _Drill(
-        _kernels, _KERNELS, most_elements=12, symbolic=0.4, scheduled=0.85, walking=0.6, broken=0.7
-    ): 15,
-    _Drill(add_hazard_kernel, _KERNELS, ("int32", "int32", "float32"), scheduled=0.9): 22,
+        _kernels,
+        _KERNELS,
+        most_elements=12,
+        symbolic=0.4,
+        scheduled=0.85,
+        walking=0.6,
+        broken=0.7,
+        screened=0.25,
+    ): 13,
+    _Drill(
+        add_odd_kernel,
+        _KERNELS,
+        ("int32",),
+        symbolic=0.6,
+        scheduled=0.6,
+        orphaned=0.3,
+        screened=0.7,
+    ): 16,
+    _Drill(
+        add_hazard_kernel, _KERNELS, ("int32", "int32", "float32"), scheduled=0.9, screened=0.15
+    ): 22,
     _Drill(_folds, _KERNELS, (*_FLOATS, "float32", "int32"), draw_schedule=draw_fold_schedule): 10,
     _Drill(_indices, _KERNELS, symbolic=0.4, scheduled=0.4, walking=0.6, broken=0.5): 6,
     _Drill(add_idiom_kernel, _KERNELS, most_elements=256, symbolic=0.9, scheduled=0.5): 6,
@@ -365,6 +390,12 @@ def _finished(graph: Graph, drill: _Drill) -> tuple[Case, Expectation]:
     case = with_drill_settings(draw, case, drill.scheduled, drill.recipes)
     if drill.draw_schedule:
         case = replace(case, schedule=drill.draw_schedule(draw))
-    if case.expect != "refuse" and draw.chance(drill.planned):
+    if case.expect == "refuse":
+        return case, expectation
+    if draw.chance(drill.orphaned):
+        case = replace(case, module=with_orphan(draw, case.module))
+    if draw.chance(drill.screened):
+        case = screened(draw, case, schedules=8, orders=1)
+    if draw.chance(drill.planned):
         case = with_slots(draw, case)
     return case, expectation

@@ -84,7 +84,7 @@ def _one_changed(draw: Draw, items: tuple[_T, ...], change: Callable[[_T], _T]) 
     return with_item(items, at, change(items[at]))
 
 
-def _index(draw: Draw, index: Index, loops: ir.Loops) -> Index:
+def other_index(draw: Draw, index: Index, loops: ir.Loops) -> Index:
     if draw.chance(0.06):
         return _with_stray(draw, index)
     name, extent = draw.choice(loops) if loops else ("", 2)
@@ -134,7 +134,9 @@ def _with_idle_loop(draw: Draw, kernel: ir.Kernel) -> ir.Kernel:
     loops = (("idle", draw.choice((0, 0, -1))),)
     spare = ir.Buffer(f"spare{len(kernel.scratch)}", (4,), "int32")
     buffer = draw.choice((spare, *kernel.scratch[:2]))
-    at = tuple(_index(draw, ir.var("idle") * draw.choice((1, 2**62)), loops) for _ in buffer.shape)
+    at = tuple(
+        other_index(draw, ir.var("idle") * draw.choice((1, 2**62)), loops) for _ in buffer.shape
+    )
     store = ir.Store(buffer.name, at, ir.literal(1, buffer.dtype))
     nest = ir.loop_nest(loops, ir.Block("idle", ("idle",), (), (), (store,)))
     cut, scratch = draw.integer(0, len(kernel.body)), kernel.scratch + (spare,) * (buffer is spare)
@@ -159,7 +161,7 @@ def _block(draw: Draw, block: ir.Block, place: _Place) -> ir.Block:
     axes = block.spatial + block.reduce
     match draw.weighted({"guard": 3 * bool(axes), "axes": 2, "init": 1, "body": 1}):
         case "guard":
-            guard = _index(draw, ir.var(draw.choice(axes)), place.loops) - draw.integer(0, 1)
+            guard = other_index(draw, ir.var(draw.choice(axes)), place.loops) - draw.integer(0, 1)
             return replace(block, guards=(*block.guards[1:], guard))
         case "axes":
             axes = _rearranged(draw, axes) if draw.chance(0.4) else axes
@@ -174,14 +176,16 @@ def _access(draw: Draw, access: ir.Load | ir.Store, place: _Place) -> ir.Load | 
     assert isinstance(place.owner, ir.Kernel)
     if draw.chance(0.35):
         return replace(access, buffer=draw.choice(list(place.owner.buffers())))
-    indices = _one_changed(draw, access.indices, lambda index: _index(draw, index, place.loops))
+    indices = _one_changed(
+        draw, access.indices, lambda index: other_index(draw, index, place.loops)
+    )
     return replace(access, indices=indices)
 
 
 def _index_value(draw: Draw, value: ir.IndexValue, place: _Place) -> ir.IndexValue:
     if draw.chance(0.15):
         return ir.IndexValue(_with_stray(draw, value.index))
-    return ir.IndexValue(_index(draw, value.index, place.loops))
+    return ir.IndexValue(other_index(draw, value.index, place.loops))
 
 
 def _prim(draw: Draw, prim: ir.Prim, place: _Place) -> ir.Expr:
@@ -217,7 +221,7 @@ def _literal(draw: Draw, literal: ir.Literal, place: _Place) -> ir.Expr:
     if ir.is_integer(literal.dtype) and draw.chance(0.3):
         return ir.literal(draw.choice(ir.extremes(literal.dtype)), literal.dtype)
     if draw.chance(0.2):
-        return ir.cast(ir.IndexValue(_index(draw, 1, place.loops)), literal.dtype)
+        return ir.cast(ir.IndexValue(other_index(draw, 1, place.loops)), literal.dtype)
     buffer = draw.choice(list(place.owner.buffers().values()))
     point: list[Index] = [*(ir.var(name) for name, _ in place.loops), *[0] * buffer.rank]
     return buffer[point[: buffer.rank]]

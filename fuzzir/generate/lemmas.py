@@ -80,6 +80,8 @@ LEMMAS: Sequence[Lemma] = (
     lambda p: [maximum(p.signed, 0) + maximum(-p.signed, 0) - p.signed],
     lambda p: [minimum(p.x_size, p.c) - minimum(p.x, p.c)],
     lambda p: [maximum(p.x_size - p.c, 0) - maximum(p.x - p.c, 0)],
+    lambda p: [2 * maximum(N * M, N * N) - N * M - N * N],
+    lambda p: [N * M + M * M - 2 * minimum(N * M, M * M)],
     # Under conditions.
     lambda p: [p.signed, p.signed],
     lambda p: [p.signed // p.divisor, p.signed],

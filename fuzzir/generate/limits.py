@@ -7,6 +7,7 @@ from dataclasses import replace
 from fuzzir.case import Case
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.scope import ALL_CALLS, Scope
+from fuzzir.generate.screens import screened
 from fuzzir.generate.settings import with_drill_settings
 from fuzzir.generate.values import draw_tensors
 from fuzzir_compiler import ir
@@ -22,7 +23,10 @@ def draw_limit(draw: Draw, scope: Scope) -> tuple[Case, Expectation] | None:
     module = make(_LIMITS[make] + is_past)
     (data,) = draw_tensors(draw, "ordinary", _X.dtype, [(2, 3)])
     case = Case(module, ((data,),), expect="refuse" if is_past else "pass")
-    return case if is_past else with_drill_settings(draw, case, 0.3), expect(module, case.arrays())
+    if not is_past:
+        case = with_drill_settings(draw, case, 0.3)
+        case = screened(draw, case, schedules=4 * bool(module.kernels), orders=3)
+    return case, expect(module, case.arrays())
 
 
 def _function(name: str, *body: ir.Binding) -> ir.Function:
@@ -58,12 +62,12 @@ def _of_tuple_width(count: int) -> ir.Module:
 
 
 def _of_call_depth(count: int) -> ir.Module:
-    """The last callee has work for the passes, none of which may add a level."""
+    """Each function has work for the passes, none of which may add a level."""
     names = [*(f"f{depth}" for depth in range(1, count)), ir.ENTRY]
     steps = ("y", ir.OpCall("negative", ("x",))), ("z", ir.OpCall("abs", ("y",)))
     last = _function(names[0], *(ir.Binding(name, _X, value) for name, value in steps))
     callers = (
-        _function(name, ir.Binding("y", _X, ir.Call(callee, ("x",))))
+        _function(name, ir.Binding("y", _X, ir.Call(callee, ("x",))), last.body[-1])
         for callee, name in itertools.pairwise(names)
     )
     return ir.Module((last, *callers))

@@ -11,8 +11,10 @@ from fuzzir.generate import drills, lemmas, tables
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.intervals import interval_of
+from fuzzir.generate.oddities import add_odd_kernel
 from fuzzir.generate.plans import add_tenants
 from fuzzir.generate.scope import EVERYTHING
+from fuzzir.generate.screens import screened
 from fuzzir.generate.terms import as_index, draw_term, value_of
 from fuzzir.generate.values import draw_tensors
 from fuzzir.targets.mini import MiniTarget
@@ -266,3 +268,25 @@ def test_every_set_of_inputs_of_a_drill_has_its_result():
     valid = [(case, each) for case, each in drawn if not each.problem and case.expect != "refuse"]
     assert all(len(c.inputs) == len(each.inputs) == len(each.results) for c, each in valid)
     assert sum(len(case.inputs) > 1 for case, _ in valid) > 15
+
+
+def test_a_screen_picks_the_schedule_on_which_a_pass_raises(monkeypatch):
+    def raising(schedule, block, variable):
+        raise ZeroDivisionError
+
+    drawn = drilled(monkeypatch, add_odd_kernel, 8, scheduled=0, screened=0)
+    cases = [case for case, _ in filter(None, drawn)]
+    assert all(screened(SeededDraw(1), case, 10, 1) == case for case in cases)
+    monkeypatch.setitem(pipeline.RULES, "schedule.rfactor", raising)
+    for case in cases:
+        steps = screened(SeededDraw(1), case, 10, 1).schedule
+        assert "rfactor" in [step.primitive for step in steps]
+
+
+def test_oddities_are_valid_and_have_idle_loops_and_orphans(monkeypatch):
+    drawn = list(filter(None, drilled(monkeypatch, add_odd_kernel, 40)))
+    assert not any(failures(drawn))
+    kernels = [each for case, _ in drawn for each in case.module.kernels]
+    extents = {e for k in kernels for loops, _ in ir.blocks_in(k.body) for _, e in loops}
+    assert {-1, 0} <= extents
+    assert any(not ir.stores_in(each.body) for each in kernels)

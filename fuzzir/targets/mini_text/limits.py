@@ -10,17 +10,19 @@ from fuzzir_compiler import ir
 
 def check_limit(draw: Draw) -> str:
     what, limit, write = draw.choice(_LIMITS)
-    if not _is_read(write(limit)):
+    if (module := _read(write(limit))) is None:
         return f"text at a limit is refused\n{what}: {limit}"
-    return f"text past a limit is read\n{what}: {limit + 1}" if _is_read(write(limit + 1)) else ""
+    if _read(ir.format_module(module)) != module:
+        return f"text at a limit does not read back\n{what}: {limit}"
+    is_refused = _read(write(limit + 1)) is None
+    return "" if is_refused else f"text past a limit is read\n{what}: {limit + 1}"
 
 
-def _is_read(text: str) -> bool:
+def _read(text: str) -> ir.Module | None:
     try:
-        read_as_file(text)
+        return read_as_file(text)
     except ir.ParseError:
-        return False
-    return True
+        return None
 
 
 def _function(value: str, shape: str = "") -> str:
@@ -67,6 +69,7 @@ _LIMITS: Sequence[tuple[str, int, Callable[[int], str]]] = (
     ("a run", 4096, lambda n: _function(f"R.flip(x, axes=[{'0, ' * n}])", "1")),
     ("an index's characters", 20_000, lambda n: _index("n" * n)),
     ("a chain", 128, lambda n: _index(" % ".join("ijk"[at % 3] for at in range(n + 1)))),
+    ("a chain of numbers", 128, lambda n: _index("i" + " % 7 // 2" * (n // 2) + " % 5" * (n % 2))),
     ("factors", 127, lambda n: _index(" * ".join("i" * (n + 1)))),
     ("terms", 1024, _of_terms),
     ("rank", 8, lambda n: _function(f'R.const(({"1, " * n}), "int8", [0])')),

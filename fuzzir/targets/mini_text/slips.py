@@ -16,7 +16,7 @@ _SIGNS: dict[type, tuple[type, ...]] = {
 # `_` stands for the expression that was there.
 _EXPRESSIONS = (
     *("Q", "None", "1", "1 + 1", "-Q", "()", "'?'", "Q()", "Q[0]", "Q.Q.Q", "R.Q"),
-    *("T.Q", "T.Q(_)", "R.Q(_)"),
+    *("T.Q", "T.Q(_)", "R.Q(_)", "_ % 0", "_ // 0"),
     *("Q", "Q", "(_, Q)", "_.Q", "_[Q]", "_(Q)", "_ @ Q", "_ < Q < 1", "not _", "_ if Q else _"),
 )
 _ADDED = {
