@@ -203,6 +203,14 @@ EXAMPLES = {
         0,
         None,
     ),
+    "NaN lost to a tensor of slopes of 0": (
+        {"loses_nan": frozenset({"multiply"})},
+        "float32",
+        "R.prelu(x, y)",
+        (-np.inf, 0, 0),
+        0,
+        None,
+    ),
     "NaN equal to itself": (
         {"equal_nans": True},
         "float32",
@@ -291,7 +299,8 @@ def test_a_liberty_at_the_edges_leaves_ordinary_values_exact():
 
 def test_other_nans_are_kept():
     contract = Contract(loses_nan=frozenset({"multiply"}), equal_nans=True)
-    for expression in ("R.leaky_relu(x, alpha=0.5)", "R.equal(x, y)", "R.not_equal(x, x)"):
+    slopes = "R.leaky_relu(x, alpha=0.5)", "R.prelu(x, y)"
+    for expression in (*slopes, "R.equal(x, y)", "R.not_equal(x, x)"):
         assert not bounds_of(contract, "float32", expression, (np.nan, 2, 0)).unknown
 
 

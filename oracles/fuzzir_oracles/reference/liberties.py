@@ -64,6 +64,9 @@ def _with_liberties(
     is_by_zero = op == "leaky_relu" and named.get("alpha") == 0
     if op in contract.loses_nan or (is_by_zero and "multiply" in contract.loses_nan):
         result = forget(result, _meets_nan(op, result, operands, named))
+    elif op == "prelu" and "multiply" in contract.loses_nan:
+        is_flat = (operands[1].lo <= 0) & (operands[1].hi >= 0)
+        result = forget(result, is_flat & _meets_nan(op, result, operands, named))
     if contract.equal_nans and op == "equal":
         result = forget(result, np.isnan(operands[0].lo) & np.isnan(operands[1].lo))
     if not contract.empty_windows and op.startswith("avg_pool") and not operands[0].lo.size:
