@@ -126,9 +126,7 @@ def _simplified(
             return index
         if index not in done:
             known = spatial if ir.variables(index).isdisjoint(stmt.reduce) else ranges
-            simpler = simplify_index(index, known, rules, fire)
-            # The rules multiply numbers together, and the product may be too large to write.
-            done[index] = simpler if symbolic.fits_in_64_bits(simpler) else index
+            done[index] = simplify_index(index, known, rules, fire)
         return done[index]
 
     (block,) = ir.map_stores([stmt], lambda store: _map_indices(store, simplified))

@@ -10,6 +10,7 @@ from fuzzir_compiler.ir.kernel import (
     Kernel,
     Literal,
     Load,
+    Loops,
     Prim,
     Select,
     Stmt,
@@ -19,7 +20,7 @@ from fuzzir_compiler.ir.kernel import (
 )
 from fuzzir_compiler.ir.ranges import Ranges
 from fuzzir_compiler.ir.symbolic import Index
-from fuzzir_compiler.ir.verifier.declarations import check_divisors
+from fuzzir_compiler.ir.verifier.declarations import check_divisors, check_numbers
 
 _Indexing = list[tuple[Ranges, Store | Load | IndexValue]]
 
@@ -42,14 +43,25 @@ def check_indexing(body: Sequence[Stmt], buffers: Mapping[str, Buffer]) -> Itera
     """The accesses to those buffers, and every divisor."""
     indexing = guarded_indexing(body)
     yield from _check_bounds(indexing, buffers)
-    for loops, _ in blocks_in(body):
+    for loops, block in blocks_in(body):
+        if _never_run(loops):
+            for _, node in guarded_indexing([block]):
+                yield from (problem for each in _indices(node) for problem in check_numbers(each))
         for depth, (_, extent) in enumerate(loops):
             if not isinstance(extent, int):
                 yield from check_divisors(extent, Ranges(loops[:depth]))
     for ranges, node in indexing:
-        for index in (node.index,) if isinstance(node, IndexValue) else node.indices:
+        for index in _indices(node):
             if not isinstance(index, int) and index.name is None:
                 yield from check_divisors(index, ranges)
+
+
+def _indices(node: Store | Load | IndexValue) -> Sequence[Index]:
+    return (node.index,) if isinstance(node, IndexValue) else node.indices
+
+
+def _never_run(loops: Loops) -> bool:
+    return any(isinstance(extent, int) and extent <= 0 for _, extent in loops)
 
 
 @functools.lru_cache(maxsize=16384)
@@ -79,7 +91,7 @@ def guarded_indexing(body: Sequence[Stmt]) -> _Indexing:
     found: _Indexing = []
     for loops, block in blocks_in(body):
         for stores, ranges in block.phases(loops):
-            if not any(isinstance(extent, int) and extent <= 0 for _, extent in ranges.loops):
+            if not _never_run(ranges.loops):
                 found += [(Ranges(ranges.loops), IndexValue(guard)) for guard in ranges.facts]
                 for store in stores:
                     found += [(ranges, store), *_guarded(store.value, ranges)]

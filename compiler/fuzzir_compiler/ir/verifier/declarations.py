@@ -48,9 +48,16 @@ def check_type(name: str, type_: Type, sizes: Set[str]) -> Iterator[str]:
             yield from check_divisors(size, Ranges())
 
 
+def check_numbers(index: Index) -> Iterator[str]:
+    """Passes multiply numbers together, and the product must be one that can be written."""
+    if not symbolic.fits_in_64_bits(index):
+        yield f"a number in {index} does not fit in 64 bits"
+
+
 def check_divisors(index: Index, ranges: Ranges) -> Iterator[str]:
     if isinstance(index, int) or index.name:
         return
+    yield from check_numbers(index)
     for atom in symbolic.atoms(index):
         # Sums and products may wrap and come back, but these operations would see the wrap.
         ends = (
