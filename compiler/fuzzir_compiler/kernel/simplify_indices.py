@@ -42,8 +42,8 @@ def simplify_index(
             simplify_index(side, ranges, rules, fire) for side in (atom.left, atom.right)
         )
         rebuilt = symbolic.OPERATIONS[atom.op](left, right)
-        is_undefined = right == 0 and atom.op in ("floordiv", "floormod")
-        if (now := symbolic.as_atom(rebuilt)) is None or now.op != atom.op or is_undefined:
+        now = symbolic.as_atom(rebuilt)
+        if now is None or now.op != atom.op or _divides_by_zero(rebuilt):
             return rebuilt
         for rule in BY_OPERATION[atom.op]:
             name = f"index.{rule.__name__}"
@@ -55,6 +55,11 @@ def simplify_index(
     rejoined = _rejoined(symbolic.rewrite_atoms(index, rewrite), fire)
     terms = (symbolic.from_terms([term]) for term in symbolic.terms_of(rejoined))
     return sum(rules["index.term"](ranges, term) for term in terms)
+
+
+def _divides_by_zero(index: Index) -> bool:
+    """A branch that is never taken may, and the rules take every divisor to be positive."""
+    return any(a.right == 0 and a.op in ("floordiv", "floormod") for a in symbolic.atoms(index))
 
 
 def _rejoined(index: Index, fire: Callable[[str], None]) -> Index:
