@@ -174,3 +174,14 @@ def test_the_interpreter_names_a_kernels_mistake(store, error, message):
 @pytest.mark.parametrize(("base", "result"), [(-0.0, 0.0), (-np.inf, np.inf)])
 def test_a_power_of_one_half_is_not_a_square_root(base, result):
     assert apply("power", exact(base), exact(0.5)).contains(np.float32(result))
+
+
+@pytest.mark.parametrize(("weight", "is_unknown"), [(3.4e38, True), (1e37, False)])
+def test_a_norm_may_scale_the_mean_apart_and_so_overflow_for_a_small_value(weight, is_unknown):
+    module = parse("""
+    @R.function
+    def main(x: R.Tensor((1, 1, 2), "float32"), w: R.Tensor((1,), "float32")):
+        return R.instance_norm(x, weight=w)
+    """)
+    bounds = Reference(module)(np.float32([[[2e6, 4000]]]), np.float32([weight]))
+    assert bounds.unknown[0, 0, 1] == is_unknown
