@@ -20,7 +20,7 @@ from fuzzir_oracles.reference import elementwise
 from fuzzir_oracles.reference.grid import Grid
 from fuzzir_oracles.reference.kernel_trace import KernelTrace
 from fuzzir_oracles.reference.liberties import apply_rule, unless_wrapped
-from fuzzir_oracles.reference.loops import as_fold, is_scatter, parallel_nest
+from fuzzir_oracles.reference.loops import apart, as_fold, is_scatter, parallel_nest
 from fuzzir_oracles.reference.shape import concatenate, places_in
 from fuzzir_oracles.reference.sizes import allocatable_shape, bind_call, index_value
 
@@ -98,6 +98,8 @@ class _Machine:
             self.run(nest[-1].body, grid, outer.union(each.variable for each in nest))
         elif fits and (updates := as_fold(loop)) is not None:
             self._fold(*nested[0], updates, grid)
+        elif fits and (nests := apart(loop)):
+            self.run(nests, grid, outer)
         else:
             for value in range(extent):
                 before = self._steps

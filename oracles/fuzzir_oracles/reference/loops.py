@@ -1,6 +1,7 @@
 """Which loops of a kernel the interpreter may run all at once."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fuzzir_compiler import ir
 from fuzzir_oracles.numerics.folds import FOLDS
@@ -74,6 +75,25 @@ def as_fold(loop: ir.For) -> list[tuple[str, ir.Expr]] | None:
             return None
         updates.append((value.op, term))
     return updates
+
+
+def apart(loop: ir.For) -> list[ir.Stmt]:
+    """A nest for each store of a reduction whose init has run, if none reads what another writes.
+
+    Else one store that must run in sequence would bind a sum beside it to that order.
+    """
+    match ir.blocks_in([loop]):
+        case [(loops, block)] if loop.variable in block.reduce and block.body[1:]:
+            written = {store.buffer for store in block.body}
+        case _:
+            return []
+    if len(written) < len(block.body) or any(
+        load.buffer in written - {store.buffer}
+        for store in block.body
+        for load in ir.loads_in(store.value)
+    ):
+        return []
+    return [ir.loop_nest(loops, replace(block, init=(), body=(each,)))[0] for each in block.body]
 
 
 def is_scatter(loops: ir.Loops, block: ir.Block) -> bool:
