@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 from hypothesis import given
 
@@ -85,3 +87,41 @@ def test_an_index_that_no_float_can_hold_draws_a_diagnostic():
     """)
     with pytest.raises(compiler.DiagnosticError, match="may not fit in 64 bits"):
         compiler.verify(module)
+
+
+MARK = 7777
+
+
+def with_number(node, number):
+    """Built as a program would, since the parser refuses such numbers."""
+    if isinstance(node, tuple):
+        return tuple(with_number(each, number) for each in node)
+    if dataclasses.is_dataclass(node):
+        given = (each.name for each in dataclasses.fields(node) if each.init)
+        return dataclasses.replace(
+            node, **{n: with_number(getattr(node, n), number) for n in given}
+        )
+    return number if type(node) is int and node == MARK else node
+
+
+@pytest.mark.parametrize(
+    ("store", "call", "number"),
+    [
+        (f"for j in range({MARK}): out[i] = 1.0", "(x,)", -(2**64)),
+        (f"out[i] = T.if_then_else(i < 0, x[{MARK}], 1.0)", "(x,)", 2**63),
+        ("out[i] = 1.0", f"(x,), slots=[{MARK}]", 2**63),
+    ],
+)
+def test_a_built_number_past_64_bits_is_refused(store, call, number):
+    module = with_kernel(store.replace(": ", ":\n" + " " * 20), call)
+    compiler.verify(module)
+    assert "does not fit in 64 bits" in problems(with_number(module, number))[0]
+
+
+@pytest.mark.parametrize(
+    ("size", "value", "cause"),
+    [(MARK, "x", "does not fit in 64 bits"), (2, f"R.tril(x, diagonal={MARK})", "below 2^62")],
+)
+def test_a_built_size_or_attribute_has_the_limit_that_text_has(size, value, cause):
+    module = parse(f'@R.function\ndef main(x: R.Tensor(({size}, 2), "int8")):\n return {value}')
+    assert cause in problems(with_number(module, 2**63))[0]

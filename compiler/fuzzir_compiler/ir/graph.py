@@ -180,19 +180,30 @@ def sizes_used(bindings: Iterable[Binding]) -> frozenset[str]:
     sizes: list[Index] = []
     for binding in bindings:
         types.append(binding.type)
-        value = binding.value
-        if isinstance(value, OpCall):
-            for _, attr in value.attrs:
-                if isinstance(attr, tuple):
-                    sizes += [size for size in attr if size is not None]
-        elif isinstance(value, CallTIR):
-            types.append(value.out)
-            sizes += value.sizes
-        elif isinstance(value, Call):
-            sizes += value.sizes
-        elif isinstance(value, View):
-            sizes += value.shape
+        sizes += sizes_given(binding.value)
+        if isinstance(binding.value, CallTIR):
+            types.append(binding.value.out)
     return size_variables(*types) | symbolic.variables(*sizes)
+
+
+def sizes_given(value: Value) -> Shape:
+    """What it lists outside any type."""
+    if isinstance(value, OpCall):
+        lists = [attr for _, attr in value.attrs if isinstance(attr, tuple)]
+        return tuple([size for each in lists for size in each if size is not None])
+    if isinstance(value, View):
+        return value.shape
+    return value.sizes if isinstance(value, (CallTIR, Call)) else ()
+
+
+def attr_problem(key: str, attr: AttrValue) -> str:
+    """Any integer but an element's value may be negated, or added to an index."""
+    if isinstance(attr, int) and abs(attr) >= 2**62:
+        if key != "value":
+            return f"{key} must be below 2^62, to leave room in 64 bits"
+        if abs(attr) > 2**64:
+            return f"{key} does not fit in 64 bits"
+    return ""
 
 
 def substitute_binding(binding: Binding, sizes: Mapping[str, Index]) -> Binding:

@@ -172,12 +172,15 @@ def variables(*indices: Index) -> frozenset[str]:
     return found
 
 
+@_remembered
 def fits_in_64_bits(index: Index) -> bool:
-    """Whether every number that is written in it does."""
+    """Whether every number that is written in it does. A term's sign is written apart."""
+    if isinstance(index, int):
+        return -(2**63) <= index < 2**63
     return all(
-        -(2**63) <= coefficient < 2**63
+        abs(coefficient) < 2**63
         and all(a.op == "var" or all(map(fits_in_64_bits, (a.left, a.right))) for a in monomial)
-        for monomial, coefficient in terms_of(index)
+        for monomial, coefficient in index.terms
     )
 
 

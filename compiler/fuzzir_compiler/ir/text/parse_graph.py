@@ -170,9 +170,8 @@ class _BodyReader:
             key = keyword.arg or fail(keyword, "expected name=value")
             if key not in OPERATORS[name].optional:
                 attrs.append((key, attr := _read_attr(keyword.value)))
-                # Any but an element's value may be negated, or added to an index.
-                if isinstance(attr, int) and key != "value" and abs(attr) >= 2**62:
-                    fail(keyword, f"{key} must be below 2^62, to leave room in 64 bits")
+                if problem := graph.attr_problem(key, attr):
+                    fail(keyword, problem)
             elif key in keywords:
                 fail(keyword, f"{key} is given twice")
             elif not _is_none(keyword.value):

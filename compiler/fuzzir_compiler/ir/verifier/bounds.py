@@ -44,15 +44,16 @@ def check_indexing(body: Sequence[Stmt], buffers: Mapping[str, Buffer]) -> Itera
     indexing = guarded_indexing(body)
     yield from _check_bounds(indexing, buffers)
     for loops, block in blocks_in(body):
+        written = [*block.guards, *[extent for _, extent in loops]]
         if _never_run(loops):
-            for _, node in guarded_indexing([block]):
-                yield from (problem for each in _indices(node) for problem in check_numbers(each))
+            written += [each for _, node in guarded_indexing([block]) for each in _indices(node)]
+        yield from check_numbers(written)
         for depth, (_, extent) in enumerate(loops):
             if not isinstance(extent, int):
                 yield from check_divisors(extent, Ranges(loops[:depth]))
     for ranges, node in indexing:
         for index in _indices(node):
-            if not isinstance(index, int) and index.name is None:
+            if isinstance(index, int) or index.name is None:
                 yield from check_divisors(index, ranges)
 
 

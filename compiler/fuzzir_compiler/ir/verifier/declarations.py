@@ -1,5 +1,6 @@
 """Checks that functions and kernels share: names, and the types that they declare."""
 
+import itertools
 import keyword
 import math
 from collections.abc import Iterable, Iterator, Set
@@ -39,7 +40,7 @@ def check_type(name: str, type_: Type, sizes: Set[str]) -> Iterator[str]:
         if len(tensor.shape) > MAX_RANK:
             yield f"{name} has rank {tensor.rank}, and the limit is {MAX_RANK}"
         for size in tensor.shape:
-            if size >= 0 if isinstance(size, int) else size.name in sizes:
+            if 0 <= size < 2**63 if isinstance(size, int) else size.name in sizes:
                 continue
             for unbound in sorted(symbolic.variables(size) - sizes):
                 yield f"{name} uses the size {unbound}, which no parameter binds"
@@ -48,16 +49,16 @@ def check_type(name: str, type_: Type, sizes: Set[str]) -> Iterator[str]:
             yield from check_divisors(size, Ranges())
 
 
-def check_numbers(index: Index) -> Iterator[str]:
+def check_numbers(indices: Iterable[Index]) -> Iterator[str]:
     """Passes multiply numbers together, and the product must be one that can be written."""
-    if not symbolic.fits_in_64_bits(index):
+    for index in itertools.filterfalse(symbolic.fits_in_64_bits, indices):
         yield f"a number in {index} does not fit in 64 bits"
 
 
 def check_divisors(index: Index, ranges: Ranges) -> Iterator[str]:
+    yield from check_numbers([index])
     if isinstance(index, int) or index.name:
         return
-    yield from check_numbers(index)
     for atom in symbolic.atoms(index):
         # Sums and products may wrap and come back, but these operations would see the wrap.
         ends = (

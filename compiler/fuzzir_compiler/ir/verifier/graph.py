@@ -1,11 +1,20 @@
 """Checks of graph functions: scoping, types and call signatures."""
 
 import graphlib
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fuzzir_compiler.ir.errors import DiagnosticError
-from fuzzir_compiler.ir.graph import CallTIR, Function, sizes_used
+from fuzzir_compiler.ir.graph import (
+    CallTIR,
+    Function,
+    OpCall,
+    Value,
+    attr_problem,
+    sizes_given,
+    sizes_used,
+)
 from fuzzir_compiler.ir.infer import infer_type
 from fuzzir_compiler.ir.kernel import Kernel, stores_in
 from fuzzir_compiler.ir.lifetimes import Output, byte_count, last_uses, sharing
@@ -13,7 +22,12 @@ from fuzzir_compiler.ir.module import Module, callees
 from fuzzir_compiler.ir.ranges import Ranges
 from fuzzir_compiler.ir.symbolic import Index
 from fuzzir_compiler.ir.types import TensorType, Type, same_type, tensors_in
-from fuzzir_compiler.ir.verifier.declarations import check_names, check_type, sizes_in_scope
+from fuzzir_compiler.ir.verifier.declarations import (
+    check_names,
+    check_numbers,
+    check_type,
+    sizes_in_scope,
+)
 
 Checks = Mapping[str, Callable[..., Any]]
 
@@ -64,6 +78,7 @@ def check_function(function: Function, module: Module, checks: Checks) -> Iterat
             else:
                 if not same_type(inferred, binding.type):
                     yield f"{name} is declared {binding.type}, but is {inferred}"
+                yield from _check_numbers(value)
                 if isinstance(value, CallTIR):
                     yield from _check_writes(module.kernel[value.callee], len(value.args))
         types[name] = binding.type
@@ -71,6 +86,15 @@ def check_function(function: Function, module: Module, checks: Checks) -> Iterat
         yield f"no parameter binds the size {unbound}"
     if function.result not in types:
         yield f"returns {function.result!r}, which is not defined"
+
+
+def _check_numbers(value: Value) -> Iterator[str]:
+    yield from check_numbers(sizes_given(value))
+    if isinstance(value, CallTIR):
+        declared = [size for output in tensors_in(value.out) for size in output.shape]
+        yield from check_numbers([*value.slots, *declared])
+    elif isinstance(value, OpCall):
+        yield from filter(None, itertools.starmap(attr_problem, value.attrs))
 
 
 def check_in_place(
