@@ -26,7 +26,7 @@ _MOST_KEPT = 2
 
 
 def walk(draw: Draw, case: Case, expectation: Expectation) -> tuple[Case, Expectation]:
-    kept, modules, arrays = 0, _edited(draw, case.module), case.arrays()
+    kept, modules, arrays = 0, edited(draw, case.module), case.arrays()
     left = _WELL_FORMED
     for _ in range(_EDITS):
         if not left:
@@ -46,15 +46,16 @@ def walk(draw: Draw, case: Case, expectation: Expectation) -> tuple[Case, Expect
             case, expectation = replace(case, module=module), found
             if (kept := kept + 1) == _MOST_KEPT and module.kernels:
                 break
-            modules = _edited(draw, module)
+            modules = edited(draw, module)
     return case, expectation
 
 
-def _edited(draw: Draw, module: ir.Module) -> Iterator[ir.Module]:
+def edited(draw: Draw, module: ir.Module) -> Iterator[ir.Module]:
+    """Endless copies, each with one blind edit."""
     kernels = [edits(draw, kernel) for kernel in module.kernels]
     functions = [edits(draw, function) for function in module.functions]
     while True:
-        if kernels and draw.chance(0.8):
+        if kernels and (not functions or draw.chance(0.8)):
             yield with_kernel(module, next(draw.choice(kernels)))
             continue
         new = next(draw.choice(functions))

@@ -17,6 +17,7 @@ from fuzzir.targets.mini_misuse import check_interface, check_layout, check_misu
 from fuzzir.targets.mini_promises import missed_optimisation, recording
 from fuzzir.targets.mini_promises.plain import Step
 from fuzzir.targets.mini_repro import write_reproducer
+from fuzzir.targets.mini_shortcuts import check_shortcuts
 from fuzzir.targets.mini_text import check_text
 from fuzzir.targets.protocol import Bench, Progress
 from fuzzir_compiler import errors, ir, pipeline
@@ -109,7 +110,8 @@ class MiniTarget:
             if failure := check_text(case.module, ROUND_TRIP, executable.module):
                 return failure
             progress.compiling(VERIFY)
-            if failure := check_algebra(case.module, VERIFY):
+            failure = check_algebra(case.module, VERIFY) or check_shortcuts(case.module, VERIFY)
+            if failure := failure or check_shortcuts(executable.module, VERIFY):
                 return failure
         memory = self._memory = self._memory or GuardedMemory(progress.running)
         progress.running("")

@@ -20,11 +20,13 @@ from fuzzir.generate.values import draw_tensors
 from fuzzir.targets.mini import MiniTarget
 from fuzzir.targets.mini_algebra import check_algebra
 from fuzzir.targets.mini_misuse import check_interface
+from fuzzir.targets.mini_shortcuts import check_shortcuts
 from fuzzir.targets.mini_text import printing
+from fuzzir.targets.mini_text.outliers import check_outliers
 from fuzzir.targets.mini_text.specimens import check_specimen
 from fuzzir.targets.mini_text.typos import check_typos
 from fuzzir_compiler import ir, pipeline
-from fuzzir_compiler.ir import infer, ranges
+from fuzzir_compiler.ir import infer, ranges, symbolic, verifier
 from fuzzir_compiler.ir.text import parse_graph, parse_kernel, printer
 from fuzzir_compiler.ir.verifier import graph, kernel
 from fuzzir_compiler.kernel import simplify_indices
@@ -290,3 +292,26 @@ def test_oddities_are_valid_and_have_idle_loops_and_orphans(monkeypatch):
     extents = {e for k in kernels for loops, _ in ir.blocks_in(k.body) for _, e in loops}
     assert {-1, 0} <= extents
     assert any(not ir.stores_in(each.body) for each in kernels)
+
+
+def test_outliers_show_a_verifier_that_takes_any_number(monkeypatch):
+    def problems():
+        return [check_outliers(SeededDraw(seed), ir.parse_module(TOTAL)) for seed in range(20)]
+
+    assert not any(problems())
+    monkeypatch.setattr(symbolic, "fits_in_64_bits", lambda index: True)
+    assert any(problems())
+
+
+def test_edits_show_a_second_look_that_skips_a_changed_body(monkeypatch):
+    def problems():
+        texts = (TOTAL.replace("= 0", f"= {number}") for number in range(10))
+        return [check_shortcuts(ir.parse_module(text), "") for text in texts]
+
+    def careless(module, since=None):
+        if not since or since.kernels[0].params != module.kernels[0].params:
+            verifier.verify(module)
+
+    assert not any(problems())
+    monkeypatch.setattr(ir, "verify", careless)
+    assert {each.kind for each in problems() if each} == {Kind.INVALID_ACCEPTED}

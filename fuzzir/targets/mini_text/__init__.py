@@ -6,6 +6,7 @@ from fuzzir.generate.draw import SeededDraw
 from fuzzir.targets.mini_text.arithmetic import check_arithmetic
 from fuzzir.targets.mini_text.junk import check_junk
 from fuzzir.targets.mini_text.limits import check_limit
+from fuzzir.targets.mini_text.outliers import check_outliers
 from fuzzir.targets.mini_text.printing import check_dag, check_edited
 from fuzzir.targets.mini_text.shorthand import in_shorthand
 from fuzzir.targets.mini_text.specimens import check_specimen, draw_specimen
@@ -26,6 +27,7 @@ def check_text(module: ir.Module, stage: str, lowered: ir.Module | None = None) 
         or check_typos(draw, draw.choice((text, text, short)))
         or check_arithmetic(draw)
         or check_junk(draw, module)
+        or check_outliers(draw, draw.choice((module, lowered or module)))
         or check_tensor(draw)
         or check_limit(draw)
         or check_edited(draw, draw.choice((module, lowered or module)))

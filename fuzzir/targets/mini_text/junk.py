@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from fuzzir.generate.draw import Draw
+from fuzzir.targets.mini_text.outliers import is_accepted_in_error
 from fuzzir_compiler import ir
 
 _TRIES = 3
@@ -16,15 +17,8 @@ def check_junk(draw: Draw, module: ir.Module) -> str:
     _gather(module, (ir.Module, ""), words)
     for place in draw.shuffled(list(words))[:_TRIES]:
         changed = _replaced(module, word := draw.choice(words[place]), junk := draw.choice(_JUNK))
-        try:
-            ir.verify(changed)
-            if ir.parse_module(ir.format_module(changed)) == changed:
-                continue
-        except ir.DiagnosticError:
-            continue
-        except ir.ParseError:
-            pass
-        return f"the verifier accepts what does not read back\n{junk!r} for {word!r}"
+        if is_accepted_in_error(changed):
+            return f"the verifier accepts what does not read back\n{junk!r} for {word!r}"
     return ""
 
 
