@@ -233,3 +233,19 @@ def main(x: R.Tensor((1,), "{wide}")):
     executable = compiler.compile_module(parse(text), passes, options, schedule=steps)
     assert "llvm.masked.store" in executable.llvm_ir
     assert executable(np.array([7], wide), memory=compiler.GuardedMemory()).tolist() == [7]
+
+
+def test_compute_at_computes_no_more_than_the_buffer_for_a_guarded_far_read():
+    far = f"i + {10**12} * j"
+    program = parse(
+        module(f"""
+tmp = T.alloc_buffer((3, 5), "float32")
+for a, b in T.grid(3, 5):
+    tmp[a, b] = -x[a, b]
+for i, j in T.grid(3, 5):
+    out[i, j] = T.if_then_else({far} < 3, tmp[{far}, j], 0.0)
+""")
+    )
+    schedule = Schedule(program.kernels[0], RULES)
+    stages.compute_at(schedule, "tmp", "out", "i")
+    assert [loop.extent for loop in schedule.find("tmp")[0]] == [3, 3, 5]

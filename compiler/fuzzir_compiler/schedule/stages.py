@@ -129,7 +129,9 @@ def _region(
             ir.variables(low)
         ):
             inner = {name for loops, _ in reads for name, _ in loops}
-            if inner.isdisjoint(ir.variables(low, high)):
+            # A guarded read may reach far past the buffer.
+            is_longer = ir.Ranges().proves(high - low - size)
+            if inner.isdisjoint(ir.variables(low, high)) and not is_longer:
                 return low, high - low + 1
     return 0, size
 
