@@ -321,7 +321,7 @@ _WEIGHTS = {
     _Drill(_bulk, dtypes=_MIXED, most_elements=2048, symbolic=0): 8,
     _Drill(_variants, dtypes=_MIXED, has_hard_values=True, symbolic=0.2): 12,
     _Drill(_sizes, symbolic=1, scheduled=0.5, recipes=0.7, walking=0.3): 12,
-    _Drill(_calls, symbolic=0.4, walking=0.6): 14,
+    _Drill(_calls, symbolic=0.4, walking=0.6, screened=0.5): 14,
     _Drill(_gradients, _GRADIENTS, _FLOATS): 7,
     _Drill(_layer_gradients, _GRADIENTS, _FLOATS, walking=0.3): 17,
     _Drill(
@@ -395,7 +395,8 @@ def _finished(graph: Graph, drill: _Drill) -> tuple[Case, Expectation]:
     if draw.chance(drill.orphaned):
         case = replace(case, module=with_orphan(draw, case.module))
     if draw.chance(drill.screened):
-        case = screened(draw, case, schedules=8, orders=1)
+        schedules, orders = (8, 1) if case.module.kernels else (0, 3)
+        case = screened(draw, case, schedules, orders)
     if draw.chance(drill.planned):
         case = with_slots(draw, case)
     return case, expectation

@@ -30,6 +30,7 @@ _QUIRKS = {
     ("shared loops",): 2,
     ("shuffled loops",): 1,
     ("early output",): 1,
+    ("early output", "odd loads"): 2,
 }
 _OF_REDUCTIONS = "odd inits", "odd folds", "short reductions"
 

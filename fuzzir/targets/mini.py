@@ -110,8 +110,9 @@ class MiniTarget:
             if failure := check_text(case.module, ROUND_TRIP, executable.module):
                 return failure
             progress.compiling(VERIFY)
-            failure = check_algebra(case.module, VERIFY) or check_shortcuts(case.module, VERIFY)
-            if failure := failure or check_shortcuts(executable.module, VERIFY):
+            if failure := check_algebra(case.module, VERIFY) or check_shortcuts(
+                case.module, VERIFY, executable.module
+            ):
                 return failure
         memory = self._memory = self._memory or GuardedMemory(progress.running)
         progress.running("")

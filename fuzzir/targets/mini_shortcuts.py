@@ -14,13 +14,17 @@ from fuzzir_oracles.outcome import Failure, Kind
 _EDITS = 6
 
 
-def check_shortcuts(module: ir.Module, stage: str) -> Failure | None:
-    """For a valid module. What is drawn depends on its text alone."""
+def check_shortcuts(
+    module: ir.Module, stage: str, lowered: ir.Module | None = None
+) -> Failure | None:
+    """What is drawn depends on the module's text alone."""
     draw = SeededDraw(zlib.crc32(ir.format_module(module).encode()))
+    module = draw.choice((module, lowered or module))
     for each in itertools.islice(edited(draw, module), _EDITS):
         if not _problem(each, since=module) and (problem := _problem(each)):
             message = f"an invalid edit of a verified module is accepted\n{problem}"
-            return Failure(Kind.INVALID_ACCEPTED, message, stage)
+            # A pass that left the module invalid is for `verify_each` to name.
+            return None if _problem(module) else Failure(Kind.INVALID_ACCEPTED, message, stage)
     return None
 
 
