@@ -182,7 +182,7 @@ def report(records: list[Record], judgements: dict[str, str]) -> bool:
 
 @click.command(help=__doc__)
 @click.option("--count", default=150, show_default=True, help="Of mutants that count.")
-@click.option("--seed", default=10, show_default=True, help="Of the draw, and of each campaign.")
+@click.option("--seed", default=11, show_default=True, help="Of the draw, and of each campaign.")
 @click.option("--jobs", default=1, show_default=True)
 @click.option("--seconds", default=20.0, show_default=True, help="CPU time for each mutant.")
 @click.option("--survivors", is_flag=True, help="Run again those that are not judged harmless.")
