@@ -125,3 +125,10 @@ def test_a_built_number_past_64_bits_is_refused(store, call, number):
 def test_a_built_size_or_attribute_has_the_limit_that_text_has(size, value, cause):
     module = parse(f'@R.function\ndef main(x: R.Tensor(({size}, 2), "int8")):\n return {value}')
     assert cause in problems(with_number(module, 2**63))[0]
+
+
+@pytest.mark.parametrize("number", [-(2**63), 1 - 2**63, 2**63 - 1])
+def test_a_guard_at_either_end_of_64_bits_reads_back(number):
+    block = f'with T.block("b", spatial=[i], where=[0 <= {MARK}]): out[i] = 1.0'
+    compiler.verify(module := with_number(with_kernel(block), number))
+    assert compiler.parse_module(compiler.format_module(module)) == module

@@ -9,7 +9,7 @@ from fuzzir_compiler.ir.graph import AttrValue, Binding, Function, Value
 from fuzzir_compiler.ir.infer import is_within_limits
 from fuzzir_compiler.ir.kernel import Block, Buffer, Expr, For, Kernel, Stmt, Store
 from fuzzir_compiler.ir.module import Module
-from fuzzir_compiler.ir.symbolic import Index, Shape, from_terms, terms_of
+from fuzzir_compiler.ir.symbolic import Index, Shape, fits_in_64_bits, from_terms, terms_of
 from fuzzir_compiler.ir.text.literals import format_tensor_arguments, format_tuple
 from fuzzir_compiler.ir.types import TensorType, TupleType, Type
 
@@ -186,7 +186,8 @@ def _block(block: Block, indent: str, spell: _Spell) -> Iterator[str]:
 
 def _guard(guard: Index) -> str:
     below = from_terms((monomial, -c) for monomial, c in terms_of(guard) if c < 0)
-    return f"{below} <= {guard + below}"
+    # The lowest number has no opposite that could be read back.
+    return f"{below} <= {guard + below}" if fits_in_64_bits(below) else f"0 <= {guard}"
 
 
 def _access(buffer: str, indices: Shape) -> str:
