@@ -21,6 +21,8 @@ from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned
 
 # A larger module gets more time, in proportion, or a model's size alone would read as a hang.
 _BINDINGS_IN_TIME = 100
+# A round trip prints and parses the constants some forty times.
+_ELEMENTS_IN_TIME = 20_000
 
 
 class Checker:
@@ -132,8 +134,12 @@ class Checker:
         return lowered if isinstance(lowered, ir.Module) else None
 
     def _seconds_for(self, case: Case) -> float:
-        bindings = sum(len(function.body) for function in case.module.functions)
-        return self.seconds * max(1, bindings / _BINDINGS_IN_TIME)
+        values = [binding.value for function in case.module.functions for binding in function.body]
+        size = len(values) / _BINDINGS_IN_TIME
+        if dict(case.options).get("round_trip"):
+            elements = sum(v.data.array().size for v in values if isinstance(v, ir.Constant))
+            size += elements / _ELEMENTS_IN_TIME
+        return self.seconds * max(1, size)
 
 
 def check_case(case: Case, *, target: str | None = None, faults: Sequence[str] = ()) -> Verdict:

@@ -113,6 +113,15 @@ def test_a_large_module_gets_time_in_proportion():
     assert "within 0.3 CPU seconds" in failure.message
 
 
+@pytest.mark.parametrize(("round_trip", "seconds"), [(False, "0.1"), (True, "0.301")])
+def test_constants_that_are_read_back_get_time_in_proportion(round_trip, seconds):
+    constant = f'R.const((60000,), "int8", [{"0, " * 60_000}])'
+    text = f'@R.function\ndef main(x: R.Tensor((1,), "float32")):\n    return {constant}'
+    case = case_of(text, ramp(1), note="spin").with_options({"round_trip": round_trip})
+    with Checker(Troubled(), Limits(seconds=0.1)) as checker:
+        assert f"within {seconds} CPU seconds" in checker.run(case).message
+
+
 class Modest(MiniTarget):
     """Needs little CPU time, and gives way to anything else on its core."""
 
