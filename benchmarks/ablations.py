@@ -1,7 +1,6 @@
 """What each part of the fuzzer adds: the CPU seconds between hits of each seeded fault.
 
-Each case runs with all faults on, and bisection says which of them it meets. A case draws its
-features independently, so the cases that lack one are a campaign without it.
+Each case runs with all faults on, and bisection says which of them it meets.
 """
 
 import json
@@ -14,16 +13,15 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import click
 from feedback import Corpus, Parent, ReplayedDraw, branches, pairs
+from parts import PARTS, draw_with_parts
 from tolerance import is_beyond_tolerance
 from twins import twins_disagree
 
 from fuzzir.case import Case
 from fuzzir.checker import Checker
-from fuzzir.generate import cases, drills, modules
 from fuzzir.processes.sandbox import Limits
 from fuzzir.targets.mini import MiniTarget
 from fuzzir.targets.protocol import Progress
@@ -31,8 +29,6 @@ from fuzzir_compiler.faults import FAULTS, rules_with
 from fuzzir_oracles.judge import Expectation
 from fuzzir_oracles.outcome import Outcome, Returned
 
-_PARTS: tuple[str, ...] = "motifs", "affine_kernels", "wide_axes", "long_axes", "only_size", "stack"
-_PARTS += "near_miss", "margin", "drill"
 # A fault with this many hits has been measured, and is switched off to save bisecting.
 _ENOUGH = 12
 _LIMITS = Limits(seconds=3.0)
@@ -85,21 +81,10 @@ class Experiment:
         is_mutant = corpus and len(corpus.parents) > 20 and self._chance.random() < 0.75
         parent = corpus.mutant() if corpus and is_mutant else Parent([])
         draw, started = ReplayedDraw(self._chance.getrandbits(60), parent.numbers), self._clock()
-        with (
-            mock.patch.object(modules, "grown", wraps=modules.grown) as grown,
-            mock.patch.object(modules, "add_stack", wraps=modules.add_stack) as stack,
-            mock.patch.object(drills, "grown", wraps=modules.grown) as drill,
-            mock.patch.object(cases, "draw_near_miss", wraps=cases.draw_near_miss) as near_miss,
-            mock.patch.object(cases, "draw_margin", wraps=cases.draw_margin) as margin,
-        ):
-            case, expectation = cases.draw_case(draw)
-        features = vars(grown.call_args.args[0].features) if grown.called else {}
-        kinds = {"stack": stack, "near_miss": near_miss, "margin": margin, "drill": drill}
-        features = features | {name: each.called for name, each in kinds.items()}
+        case, expectation, parts = draw_with_parts(draw)
         verdict = self._checker.check(replace(case, note=""), expectation)
         watched = [name for name in FAULTS if self._hits[name] < _ENOUGH]
-        parts = [part for part in _PARTS if features.get(part)] + ["mutant"] * bool(is_mutant)
-        row = Row(parts, self._clock() - started, watched)
+        row = Row(parts + ["mutant"] * bool(is_mutant), self._clock() - started, watched)
         if verdict.failure:
             row.hits = ["no fault"]
             return row
@@ -156,7 +141,7 @@ def report(rows: Sequence[Row]) -> Iterator[str]:
     yield "\n| cases | CPU s | faults hit | hits a CPU minute | against all | lost |"
     yield "|---|---|---|---|---|---|"
     subsets = {"all": fresh, "mutants by feedback": [r for r in rows if "mutant" in r.parts]}
-    subsets |= {f"without {p}": [row for row in fresh if p not in row.parts] for p in _PARTS}
+    subsets |= {f"without {p}": [row for row in fresh if p not in row.parts] for p in PARTS}
     for label, subset in ((label, subset) for label, subset in subsets.items() if subset):
         gaps = seconds_between_hits(subset)
         met = [name for name in FAULTS if math.isfinite(gaps[name])]

@@ -50,16 +50,29 @@ def take_snapshot(folder: Path) -> None:
     compileall.compile_dir(folder, quiet=1)
 
 
+def plant(snapshot: Path, mutation: Mutation | None, folder: Path) -> dict[str, str]:
+    """Puts the mutant in the folder, and gives the environment in which Python imports it."""
+    shutil.copytree(snapshot / COMPILER, folder / COMPILER)
+    if mutation:
+        path = folder / COMPILER / mutation.path
+        path.write_text(mutated(path.read_text(), mutation))
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(str, (folder, snapshot))),
+        # So that two runs of one compiler give the same text.
+        "PYTHONHASHSEED": "0",
+        # As the command sets it, but NumPy is imported before the command starts.
+        "OPENBLAS_NUM_THREADS": "1",
+        "TMPDIR": str(folder),
+    }
+
+
 def run_trial(snapshot: Path, mutation: Mutation | None, flags: list[str], budget: float) -> Trial:
     """The budget covers all the campaign's processes, and their start-up."""
     with tempfile.TemporaryDirectory(prefix="mutant-") as name:
         folder = Path(name)
-        shutil.copytree(snapshot / COMPILER, folder / COMPILER)
-        if mutation:
-            path = folder / COMPILER / mutation.path
-            path.write_text(mutated(path.read_text(), mutation))
+        variables = plant(snapshot, mutation, folder)
         with (folder / "stderr").open("w") as stderr:
-            process = _start(folder, snapshot, flags, stderr)
+            process = _start(folder, variables, flags, stderr)
         try:
             seconds = _watch(process, folder, budget)
         finally:
@@ -78,20 +91,12 @@ def run_trial(snapshot: Path, mutation: Mutation | None, flags: list[str], budge
         )
 
 
-def _start(folder: Path, snapshot: Path, flags: list[str], stderr: Any) -> psutil.Popen:
-    variables = {
-        "PYTHONPATH": os.pathsep.join(map(str, (folder, snapshot))),
-        # So that two runs of one compiler give the same text.
-        "PYTHONHASHSEED": "0",
-        # As the command sets it, but NumPy is imported before the command starts.
-        "OPENBLAS_NUM_THREADS": "1",
-        "TMPDIR": str(folder),
-    }
+def _start(folder: Path, variables: dict[str, str], flags: list[str], stderr: Any) -> psutil.Popen:
     command = [sys.executable, mutant_probe.__file__, "run", "--jobs", "1", "--out", "out"]
     return psutil.Popen(
         [*command, "--time", "8h", *flags],
         cwd=folder,
-        env=os.environ | variables,
+        env=variables,
         stdout=subprocess.DEVNULL,
         stderr=stderr,
     )
