@@ -22,6 +22,8 @@ from fuzzir_oracles.reference.sizes import shape_value
 _MAX_RANK = 5
 # Results may outgrow the inputs by this much, through broadcasts and joins.
 _GROWTH = 4
+# The share of a step's elements whose bounds must tell something.
+_LEAST_TELLING = 0.7
 
 
 class RejectedError(Exception):
@@ -205,19 +207,20 @@ class Graph:
             self.check_size(tensor.shape)
         if isinstance(value, ir.Constant):
             return [Bounded.exactly(value.data.array())] * len(self.sizes)
-        reference = Reference(self.state.callees)
+        reference, results = Reference(self.state.callees), []
+        is_computed = isinstance(value, (ir.OpCall, ir.CallTIR, ir.Call))
         try:
-            results = [
-                reference.binding(binding, [trees[n] for trees in operands], sizes)
-                for n, sizes in enumerate(self.sizes)
-            ]
+            for n, sizes in enumerate(self.sizes):
+                if n and is_computed:
+                    self._check_prospects(results, binding.type)
+                results.append(reference.binding(binding, [trees[n] for trees in operands], sizes))
         except InvalidModuleError as error:
             if not isinstance(value, ir.OpCall):
                 raise
             raise DisputedError(self._disputed(binding)) from error
         except NoResultError:
             raise RejectedError from None
-        if isinstance(value, (ir.OpCall, ir.CallTIR, ir.Call)):
+        if is_computed:
             self._check_quality(results, operands)
         return results
 
@@ -242,14 +245,23 @@ class Graph:
                 if not isinstance(value, ir.GetItem) or leaf.path[0] == value.index:
                     self.state.pool[leaf] = True
 
+    def _check_prospects(self, so_far: list[Tree], type_: ir.Type) -> None:
+        """Saves the other input sets, if no results of theirs could pass `_check_quality`."""
+        loose = [tensor for tensor in leaves(*so_far) if tensor.tight_count < tensor.lo.size]
+        if loose:
+            shapes = [shape for each in ir.tensors_in(type_) for shape in self.shapes(each.shape)]
+            count = sum(map(math.prod, shapes))
+            mute = sum(tensor.lo.size - _telling_count(tensor) for tensor in loose)
+            if count - mute < _LEAST_TELLING * count:
+                raise RejectedError
+
     def _check_quality(self, results: list[Tree], operands: list[list[Tree]]) -> None:
         made, count, tight = leaves(*results), 0, 0
         for tensor in made:
             count, tight = count + tensor.lo.size, tight + tensor.tight_count
         if tight < 0.9 * count:
             # Ill-conditioned values are where bugs hide, so keep some whose bound still tells.
-            telling = sum(np.count_nonzero(tensor.within(0.25)) for tensor in made)
-            if telling < 0.7 * count or not self.draw.chance(0.4):
+            if sum(map(_telling_count, made)) < _LEAST_TELLING * count or not self.draw.chance(0.4):
                 raise RejectedError
         # NaN spreads, and then hides whatever else goes wrong.
         lost = _share_not_finite(made)
@@ -274,12 +286,16 @@ class _Attempt:
         return is_rejected
 
 
+def _telling_count(tensor: Bounded) -> int:
+    return int(np.count_nonzero(tensor.within(0.25)))
+
+
 def _share_not_finite(tensors: list[Bounded]) -> float:
     count = lost = 0
     for tensor in tensors:
         count += tensor.lo.size
         if tensor.is_float:
-            lost += tensor.lo.size - int(np.count_nonzero(np.isfinite(tensor.lo)))
+            lost += np.isfinite(tensor.lo).tobytes().count(0)
     return lost / count if count else 0
 
 

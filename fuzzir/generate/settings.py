@@ -70,12 +70,15 @@ def _without_defaults(module: ir.Module) -> ir.Module:
         if not isinstance(call := binding.value, ir.OpCall) or not call.attrs:
             return binding
         # By their text, since Python takes 0 and -0.0 to be equal.
-        defaults = set(map(repr, DEFAULTS[call.op].items()))
-        attrs = tuple(attr for attr in call.attrs if repr(attr) not in defaults)
-        return replace(binding, value=replace(call, attrs=attrs))
+        defaults = DEFAULTS[call.op]
+        attrs = tuple(
+            [(k, v) for k, v in call.attrs if k not in defaults or repr(v) != repr(defaults[k])]
+        )
+        value = ir.OpCall(call.op, call.args, attrs, call.keywords)
+        return ir.Binding(binding.name, binding.type, value)
 
-    functions = (replace(f, body=tuple(map(shortened, f.body))) for f in module.functions)
-    return replace(module, functions=tuple(functions))
+    functions = [function.around(map(shortened, function.body)) for function in module.functions]
+    return ir.Module(tuple(functions), module.kernels)
 
 
 def with_drill_settings(
