@@ -261,7 +261,8 @@ class Graph:
             count, tight = count + tensor.lo.size, tight + tensor.tight_count
         if tight < 0.9 * count:
             # Ill-conditioned values are where bugs hide, so keep some whose bound still tells.
-            if sum(map(_telling_count, made)) < _LEAST_TELLING * count or not self.draw.chance(0.4):
+            telling = sum(map(_telling_count, made))
+            if telling < _LEAST_TELLING * count or not self.draw.chance(0.4):
                 raise RejectedError
         # NaN spreads, and then hides whatever else goes wrong.
         lost = _share_not_finite(made)

@@ -120,6 +120,8 @@ class Sym:
 
 Index: TypeAlias = int | Sym
 Shape: TypeAlias = tuple[Index, ...]
+# Keeps the passing results of arithmetic alive, which are dear to make again.
+_sym = _remembered(Sym)
 
 
 @_remembered
@@ -130,7 +132,7 @@ def _sum(a: Sym, b: Index) -> Index:
 @_remembered
 def _product(a: Sym, b: Index) -> Index:
     if isinstance(b, int):
-        return Sym(tuple([(m, c * b) for m, c in a.terms])) if b else 0
+        return _sym(tuple([(m, c * b) for m, c in a.terms])) if b else 0
     if len(a.terms) * len(b.terms) > _MAX_PRODUCT:
         raise DiagnosticError(f"a product of sizes expands past {_MAX_PRODUCT} terms")
     return from_terms((tuple(sorted(m + n)), c * d) for m, c in a.terms for n, d in b.terms)
@@ -155,7 +157,7 @@ def from_terms(terms: Iterable[Term]) -> Index:
         return 0
     if len(kept) == 1 and not kept[0][0]:
         return kept[0][1]
-    return Sym(tuple(kept))
+    return _sym(tuple(kept))
 
 
 def terms_of(index: Index) -> tuple[Term, ...]:
@@ -195,11 +197,16 @@ def as_variable(index: Index) -> str | None:
 
 def atoms(index: Index) -> Iterator[Atom]:
     """Every atom, nested ones too, outer before inner."""
-    for monomial, _ in terms_of(index):
+    return iter(_atoms(index) if isinstance(index, Sym) else ())
+
+
+@_remembered
+def _atoms(index: Sym) -> tuple[Atom, ...]:
+    found: list[Atom] = []
+    for monomial, _ in index.terms:
         for atom in monomial:
-            yield atom
-            yield from atoms(atom.left)
-            yield from atoms(atom.right)
+            found += [atom] if atom.op == "var" else [atom, *atoms(atom.left), *atoms(atom.right)]
+    return tuple(found)
 
 
 def product(factors: Iterable[Index]) -> Index:
