@@ -17,6 +17,8 @@ import mutant_probe
 import psutil
 from mutator import Mutation, mutated
 
+from fuzzir.processes.numpy_setup import numpy_settings
+
 CAUGHT, SURVIVED = "caught", "survived"
 NO_IMPORT, BROKE_HARNESS = "fails on import", "breaks the harness"
 
@@ -60,8 +62,8 @@ def plant(snapshot: Path, mutation: Mutation | None, folder: Path) -> dict[str, 
         "PYTHONPATH": os.pathsep.join(map(str, (folder, snapshot))),
         # So that two runs of one compiler give the same text.
         "PYTHONHASHSEED": "0",
-        # As the command sets it, but NumPy is imported before the command starts.
-        "OPENBLAS_NUM_THREADS": "1",
+        # As the command sets them, but NumPy is imported before the command starts.
+        **numpy_settings(),
         "TMPDIR": str(folder),
     }
 

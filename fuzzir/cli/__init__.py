@@ -10,6 +10,7 @@ import click
 from fuzzir.cli import cases, folders, listings, run, targets
 from fuzzir.cli.output import BAD_USAGE, HARNESS_FAILED, complain
 from fuzzir.errors import HarnessError, UsageError
+from fuzzir.processes.numpy_setup import numpy_settings
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -30,8 +31,7 @@ for command in (run.run, *cases.COMMANDS, *folders.COMMANDS, *targets.COMMANDS, 
 
 
 def main() -> None:
-    # Tensors are small and every core has a driver, so BLAS threads would only spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.update(numpy_settings())
     # As Ctrl-C does, so that workers are cleared away.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(_exit_status())

@@ -10,6 +10,7 @@ from fuzzir import splitmix
 from fuzzir.generate.draw import Draw
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Array
+from fuzzir_oracles.arrays import quietly
 from fuzzir_oracles.bounded import format_of
 
 # From two rows of fractions. What a class draws, such as its scale, holds for every input set.
@@ -168,7 +169,7 @@ VALUE_CLASSES: Mapping[str, Callable[[Draw, str], Sampler]] = {
 }
 
 
-@np.errstate(all="ignore")
+@quietly
 def _stored(values: Array, dtype: str) -> Array:
     # By way of int64, since a float that is out of an integer's range converts to anything.
     return (values if ir.is_float(dtype) else values.astype(np.int64)).astype(dtype)

@@ -8,6 +8,7 @@ import sys
 import threading
 from multiprocessing.connection import Connection, Pipe
 
+from fuzzir.processes.numpy_setup import numpy_settings
 from fuzzir.processes.pool import End, end_with_parent, serve
 
 # After which the coordinator is taken to be dead.
@@ -50,7 +51,7 @@ def _start(key: tuple[str, int], handler: bytes) -> tuple[subprocess.Popen[bytes
     process = subprocess.Popen(
         [sys.executable, "-m", __name__, str(theirs.fileno()), str(os.getpid())],
         pass_fds=[theirs.fileno()],
-        env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
+        env=os.environ | numpy_settings(),
     )
     theirs.close()
     ours.send_bytes(handler)
