@@ -19,7 +19,7 @@ from fuzzir.targets import load_target
 from fuzzir.triage.finding import Finding, triage
 from fuzzir.triage.grouping import as_reduced, triage_grouped
 from fuzzir.triage.neighbours import neighbours
-from fuzzir.triage.trigger import Trigger, sites_in
+from fuzzir.triage.trigger import Trigger
 from fuzzir.triage.vetting import second_opinion, vetted
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Expectation, Status, Verdict
@@ -206,9 +206,13 @@ class Driver(contextlib.ExitStack):
 
 def _live_calls(module: ir.Module) -> list[tuple[str, str]]:
     """Dead code may never run, and does not count."""
-    live = tuple(
-        f if len(body := ir.live_bindings(f)) == len(f.body) else replace(f, body=body)
-        for f in module.functions
-    )
-    sites = sites_in(ir.Module(live).reachable_from([ir.ENTRY]))
-    return [(operator, dtype) for (operator, dtype), _, _ in sites if operator in ir.OPERATORS]
+    calls, reached = [], [ir.ENTRY]
+    for function in filter(None, map(module.function.get, reached)):
+        types = function.types()
+        for value in (binding.value for binding in ir.live_bindings(function)):
+            if isinstance(value, ir.OpCall):
+                operands = [types[arg] for arg in value.args]
+                calls.append((value.op, ir.OPERATORS[value.op].dtype_in(value, operands)))
+            elif isinstance(value, ir.Call) and value.callee not in reached:
+                reached.append(value.callee)
+    return calls

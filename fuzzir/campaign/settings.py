@@ -82,7 +82,8 @@ class Settings:
             case, expectation = draw_variation(SeededDraw(seed), self._starts, self.scope)
         else:
             raise UsageError("--ops cannot go with --from, whose cases have their own sizes")
-        return replace(case, target=self.target).with_options(self.options), expectation
+        case = case if case.target == self.target else replace(case, target=self.target)
+        return case.with_options(self.options), expectation
 
     def module_flags(self) -> list[str]:
         starts = [word for path in self.starts for word in ("--from", path)]

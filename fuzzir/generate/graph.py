@@ -213,7 +213,8 @@ class Graph:
             for n, sizes in enumerate(self.sizes):
                 if n and is_computed:
                     self._check_prospects(results, binding.type)
-                results.append(reference.binding(binding, [trees[n] for trees in operands], sizes))
+                made = reference.binding(binding, [trees[n] for trees in operands], sizes)
+                results.append(_marked_exact(made))
         except InvalidModuleError as error:
             if not isinstance(value, ir.OpCall):
                 raise
@@ -285,6 +286,15 @@ class _Attempt:
         if is_rejected := kind is RejectedError:
             self.graph.state, self.graph.focus = self.saved, None
         return is_rejected
+
+
+def _marked_exact(tree: Tree) -> Tree:
+    """Kernels, comparisons and whole sums often have equal ends, and later steps then do less."""
+    if not isinstance(tree, Bounded):
+        return tuple(map(_marked_exact, tree))
+    if tree.is_exact or tree.lo.tobytes() != tree.hi.tobytes():
+        return tree
+    return Bounded(tree.lo, tree.lo, tree.dtype)
 
 
 def _telling_count(tensor: Bounded) -> int:

@@ -39,6 +39,8 @@ from fuzzir_oracles.outcome import (
 )
 
 _T = TypeVar("_T")
+# The compiler verifies after every pass, unless the case says not to.
+_UNDER_TEST = {"verify_each": True}
 
 
 class MiniTarget:
@@ -238,12 +240,11 @@ def _may_decline(module: ir.Module) -> bool:
 
 
 def _checked(case: Case) -> Case:
-    """Under test the compiler verifies after every pass, unless the case says not to."""
-    return case.with_options({"verify_each": True, **dict(case.options)})
+    return case.with_options({**_UNDER_TEST, **dict(case.options)})
 
 
 def _options(case: Case) -> Options:
-    return Options.from_mapping(dict(_checked(case).options))
+    return Options.from_mapping({**_UNDER_TEST, **dict(case.options)})
 
 
 def _copied(result: Any) -> Result:
