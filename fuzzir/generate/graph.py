@@ -207,7 +207,8 @@ class Graph:
             self.check_size(tensor.shape)
         if isinstance(value, ir.Constant):
             return [Bounded.exactly(value.data.array())] * len(self.sizes)
-        reference, results = Reference(self.state.callees), []
+        reference = Reference(self.state.callees)
+        results: list[Tree] = []
         is_computed = isinstance(value, (ir.OpCall, ir.CallTIR, ir.Call))
         try:
             for n, sizes in enumerate(self.sizes):
