@@ -121,18 +121,12 @@ def run_passes(
 ) -> ir.Module:
     """Raises `DiagnosticError` for an invalid module. `on_stage` hears each stage as it starts."""
     _check_order(module, passes, schedule)
-    return _run_passes(module, passes, Context(options, rules, schedule, on_rule), on_stage)
-
-
-def _run_passes(
-    module: ir.Module, passes: Sequence[str], context: Context, on_stage: Callable[[str], None]
-) -> ir.Module:
-    options, rules = context.options, context.rules
     on_stage(VERIFY)
     ir.verify(module, rules)
     if options.round_trip:
         on_stage(ROUND_TRIP)
         _check_round_trip(module, VERIFY, rules)
+    context = Context(options, rules, schedule, on_rule)
     for name in passes:
         on_stage(name)
         before = module
@@ -162,7 +156,9 @@ def compile_module(
 ) -> Executable:
     """As `run_passes`, and then native code. The passes must lower every operator."""
     check_passes(module, passes, schedule)
-    lowered = _run_passes(module, passes, Context(options, rules, schedule, on_rule), on_stage)
+    lowered = run_passes(
+        module, passes, options, schedule=schedule, rules=rules, on_stage=on_stage, on_rule=on_rule
+    )
     on_stage(CODEGEN)
     return Executable(lowered, options, rules)
 

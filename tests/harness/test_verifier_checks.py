@@ -145,8 +145,6 @@ def test_every_lemma_is_true_and_the_prover_follows_it(extents):
 def test_lemmas_show_a_prover_that_has_lost_a_rule(monkeypatch):
     assert not list(failures(drilled(monkeypatch, lemmas.add_lemma_kernel, 3)))
     monkeypatch.setattr(ranges, "_proves", lambda known, claim: False)
-    for name in ("is_within", "_divisor_problems"):
-        monkeypatch.setattr(verifier.bounds, name, getattr(verifier.bounds, name).__wrapped__)
     drawn = drilled(monkeypatch, lemmas.add_lemma_kernel, 3)
     assert [each.kind for each in failures(drawn)] == [Kind.VALID_REFUSED] * 3
 

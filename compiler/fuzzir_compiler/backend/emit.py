@@ -236,7 +236,7 @@ class _Emitter:
         if offset == "0" and not code.lanes:
             return base
         offset = self._index(0) if offset == "0" else offset
-        return code.pure(f"getelementptr {element}, ptr {base}, {code.index_type} {offset}")
+        return code.pure(f"getelementptr {element}, ptr {base}, {code.type('int64')} {offset}")
 
     def _first_address(self, access: ir.Load | ir.Store) -> str:
         with self._code.mode(0, self._code.mask):
@@ -290,17 +290,17 @@ class _Emitter:
     def _add(self, a: str, b: str) -> str:
         if a == "0" or b == "0":
             return a if b == "0" else b
-        return self._code.pure(f"add {self._code.index_type} {a}, {b}")
+        return self._code.pure(f"add {self._code.type('int64')} {a}, {b}")
 
     def _multiply(self, a: str, b: str) -> str:
         if a == "0" or b == "0":
             return "0"
         if a == "1" or b == "1":
             return a if b == "1" else b
-        return self._code.pure(f"mul {self._code.index_type} {a}, {b}")
+        return self._code.pure(f"mul {self._code.type('int64')} {a}, {b}")
 
     def _index(self, index: ir.Index) -> str:
-        if not isinstance(index, ir.Sym):
+        if isinstance(index, int):
             return self._code.constant(index, "int64") if self._code.lanes else str(index)
         if index.name is not None:
             return self._variable(index.name) if self._code.lanes else self._variables[index.name]
@@ -329,7 +329,7 @@ class _Emitter:
         if code.mask and not isinstance(atom.right, int):
             b = code.prim("maximum", "int64", b, self._index(1))  # Idle lanes have no proof.
         # The divisor is positive, so only a negative remainder needs correcting.
-        kind = code.index_type
+        kind = code.type("int64")
         remainder = code.pure(f"srem {kind} {a}, {b}")
         negative = code.pure(f"ashr {kind} {remainder}, {self._index(63)}")
         if atom.op == "floordiv":

@@ -80,7 +80,6 @@ class Instructions:
         self.label = "entry"
         self.lanes = 0
         self.mask = ""
-        self.index_type = self.type("int64")
         self._declarations, self._rules = declarations, rules
         self._count = 0
         # Results of pure instructions that dominate the current point, by their text.
@@ -114,11 +113,10 @@ class Instructions:
 
     @contextmanager
     def mode(self, lanes: int, mask: str) -> Iterator[None]:
-        earlier = self.lanes, self.mask, self.index_type
+        earlier = self.lanes, self.mask
         self.lanes, self.mask = lanes, mask
-        self.index_type = self.type("int64")
         yield
-        self.lanes, self.mask, self.index_type = earlier
+        self.lanes, self.mask = earlier
 
     def type(self, dtype: str) -> str:
         return f"<{self.lanes} x {_REGISTERS[dtype]}>" if self.lanes else self._scalars[dtype]

@@ -47,15 +47,14 @@ def infer_type(
         if arg not in types:
             raise DiagnosticError(f"{arg!r} is not defined")
     args = [types[arg] for arg in value.args]
-    # The commonest kind, ahead of `match`, which is slower.
-    if isinstance(value, OpCall):
-        if (op := value.op) not in OPERATORS:
-            raise DiagnosticError(f"unknown operator {op!r}")
-        try:
-            return OPERATORS[op].result_type(value, args)
-        except DiagnosticError as error:
-            raise DiagnosticError(f"{op}: {error}") from None
     match value:
+        case OpCall(op=op):
+            if op not in OPERATORS:
+                raise DiagnosticError(f"unknown operator {op!r}")
+            try:
+                return OPERATORS[op].result_type(value, args)
+            except DiagnosticError as error:
+                raise DiagnosticError(f"{op}: {error}") from None
         case CallTIR(callee=name, out=out):
             if name not in module.kernel:
                 raise DiagnosticError(f"there is no kernel {name!r}")

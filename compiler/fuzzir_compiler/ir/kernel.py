@@ -202,9 +202,8 @@ class Buffer:
         return TensorType(self.shape, self.dtype)
 
     def __getitem__(self, indices: Index | Sequence[Index]) -> Load:
-        if not isinstance(indices, tuple):
-            indices = (indices,) if isinstance(indices, (int, symbolic.Sym)) else tuple(indices)
-        return Load(self.name, indices, self.dtype)
+        listed = (indices,) if isinstance(indices, (int, symbolic.Sym)) else tuple(indices)
+        return Load(self.name, listed, self.dtype)
 
 
 @frozen

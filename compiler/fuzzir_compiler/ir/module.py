@@ -73,7 +73,7 @@ def with_kernel(module: Module, kernel: Kernel) -> Module:
 
 
 def callees(function: Function) -> list[str]:
-    return [b.value.callee for b in function.body if isinstance(b.value, (CallTIR, Call))]
+    return [b.value.callee for b in function.body if isinstance(b.value, (Call, CallTIR))]
 
 
 class Namer:

@@ -212,7 +212,6 @@ class _Proof:
         self._steps = _STEPS
         self._depth = 0
         self._known: dict[Index, bool] = {}
-        self._innermost_of: dict[Sym, Atom] = {}
 
     def is_unreachable(self) -> bool:
         return any(self.holds(-fact - 1) for fact in self._facts)
@@ -246,14 +245,11 @@ class _Proof:
 
     def _innermost(self, index: Sym) -> Atom:
         def order(atom: Atom) -> tuple[int, bool, int, str]:
-            names = symbolic.from_atom(atom).variables
+            names = symbolic.variables(atom.left, atom.right) if atom.op != "var" else {atom.text}
             depth = max((self._depths.get(name, 0) for name in names), default=0)
             return depth, atom.op != "var", len(atom.text), atom.text
 
-        if index not in self._innermost_of:
-            outer = [atom for monomial, _ in index.terms for atom in monomial]
-            self._innermost_of[index] = index.atom or max(outer, key=order)
-        return self._innermost_of[index]
+        return max((atom for monomial, _ in index.terms for atom in monomial), key=order)
 
     def _eliminate(self, claim: Sym) -> bool:
         atom = self._innermost(claim)

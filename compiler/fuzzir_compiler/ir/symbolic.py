@@ -120,8 +120,6 @@ class Sym:
 
 Index: TypeAlias = int | Sym
 Shape: TypeAlias = tuple[Index, ...]
-# Keeps the passing results of arithmetic alive, which are dear to make again.
-_sym = _remembered(Sym)
 
 
 @_remembered
@@ -132,7 +130,7 @@ def _sum(a: Sym, b: Index) -> Index:
 @_remembered
 def _product(a: Sym, b: Index) -> Index:
     if isinstance(b, int):
-        return _sym(tuple([(m, c * b) for m, c in a.terms])) if b else 0
+        return Sym(tuple([(m, c * b) for m, c in a.terms])) if b else 0
     if len(a.terms) * len(b.terms) > _MAX_PRODUCT:
         raise DiagnosticError(f"a product of sizes expands past {_MAX_PRODUCT} terms")
     return from_terms((tuple(sorted(m + n)), c * d) for m, c in a.terms for n, d in b.terms)
@@ -157,7 +155,7 @@ def from_terms(terms: Iterable[Term]) -> Index:
         return 0
     if len(kept) == 1 and not kept[0][0]:
         return kept[0][1]
-    return _sym(tuple(kept))
+    return Sym(tuple(kept))
 
 
 def terms_of(index: Index) -> tuple[Term, ...]:
@@ -197,16 +195,11 @@ def as_variable(index: Index) -> str | None:
 
 def atoms(index: Index) -> Iterator[Atom]:
     """Every atom, nested ones too, outer before inner."""
-    return iter(_atoms(index) if isinstance(index, Sym) else ())
-
-
-@_remembered
-def _atoms(index: Sym) -> tuple[Atom, ...]:
-    found: list[Atom] = []
-    for monomial, _ in index.terms:
+    for monomial, _ in terms_of(index):
         for atom in monomial:
-            found += [atom] if atom.op == "var" else [atom, *atoms(atom.left), *atoms(atom.right)]
-    return tuple(found)
+            yield atom
+            yield from atoms(atom.left)
+            yield from atoms(atom.right)
 
 
 def product(factors: Iterable[Index]) -> Index:

@@ -93,7 +93,7 @@ def substitute_type(type_: Type, sizes: Mapping[str, Index]) -> Type:
 def _symbolic_sizes(types: Sequence[Type]) -> list[Sym]:
     found: list[Sym] = []
     for type_ in types:
-        if not isinstance(type_, TensorType):
+        if isinstance(type_, TupleType):
             found += _symbolic_sizes(type_.fields)
             continue
         for size in type_.shape:
@@ -103,7 +103,7 @@ def _symbolic_sizes(types: Sequence[Type]) -> list[Sym]:
 
 
 def size_variables(*types: Type) -> frozenset[str]:
-    return symbolic.variables(*set(_symbolic_sizes(types)))
+    return symbolic.variables(*_symbolic_sizes(types))
 
 
 def bound_variables(*types: Type) -> frozenset[str]:

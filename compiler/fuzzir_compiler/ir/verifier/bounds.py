@@ -53,13 +53,8 @@ def check_indexing(body: Sequence[Stmt], buffers: Mapping[str, Buffer]) -> Itera
                 yield from check_divisors(extent, Ranges(loops[:depth]))
     for ranges, node in indexing:
         for index in _indices(node):
-            if index and (isinstance(index, int) or index.name is None):
-                yield from _divisor_problems(index, ranges)
-
-
-@functools.lru_cache(maxsize=16384)
-def _divisor_problems(index: Index, ranges: Ranges) -> tuple[str, ...]:
-    return tuple(check_divisors(index, ranges))
+            if isinstance(index, int) or index.name is None:
+                yield from check_divisors(index, ranges)
 
 
 def _indices(node: Store | Load | IndexValue) -> Sequence[Index]:
