@@ -9,6 +9,7 @@ from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, Tree, leaves
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import folds
+from fuzzir_oracles.numerics.rounding import forget
 from fuzzir_oracles.reference.derivatives import Number
 from fuzzir_oracles.reference.kernel_backward import pull_back_kernel
 from fuzzir_oracles.reference.kernel_trace import KernelTrace
@@ -44,11 +45,14 @@ class OperatorEntry(NamedTuple):
             if isinstance(self.made, tuple)
             else seeds[0]
         )
+        operands = [x for xs in floats.values() for x in xs]
+        if not are_moderate(whole, *outputs, *operands):
+            yield from ((x, forget(x, np.ones(x.shape, bool))) for x in operands)
+            return
         found = PULLBACKS[self.op](Number(whole, contract), self.made, *self.operands, **self.named)
-        is_safe = are_moderate(whole, *outputs, *(x for xs in floats.values() for x in xs))
         for role, tensors in floats.items():
             for x, part in zip(tensors, leaves(found[role]), strict=True):
-                yield x, guarded(part, is_safe)
+                yield x, guarded(part, is_safe=True)
 
 
 class KernelEntry(NamedTuple):

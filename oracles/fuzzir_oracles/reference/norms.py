@@ -117,7 +117,8 @@ def _norm(
         factor = working(contract, weight).moved(align)
         result, joint = widen(arithmetic.multiply(result, factor), 1), joint * factor.magnitude
     # The weight may meet the scale first, and the two may meet the values and the mean apart.
-    mean = np.nan_to_num(np.abs(operands[0].lo - standard.distances.lo), posinf=0)
+    mean = np.abs(operands[0].lo - standard.distances.lo)
+    mean = np.where(np.isfinite(mean), mean, 0)
     reach = np.maximum(operands[0].magnitude, np.maximum(mean, 1)) * joint
     result = forget(
         result, (reach > limits.largest / 4) | ((joint > 0) & (joint < limits.smallest_normal))
