@@ -7,6 +7,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from fuzzir.processes.numpy_setup import numpy_settings
+
+# As the command does, but NumPy is imported before the command starts.
+os.environ.update(numpy_settings())
+
 import click
 from tolerance import ATOL, RTOL, is_beyond_tolerance
 
