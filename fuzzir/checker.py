@@ -12,7 +12,7 @@ from fuzzir.liberty import liberty_taken
 from fuzzir.processes.sandbox import Limits, Sandbox
 from fuzzir.targets import check_named_by_case, load_target
 from fuzzir.targets.external import External
-from fuzzir.targets.protocol import Adapter
+from fuzzir.targets.protocol import Adapter, Stepwise
 from fuzzir_compiler import ir
 from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.errors import NoResultError
@@ -60,6 +60,15 @@ class Checker:
     def run_generated(self, case: Case) -> Outcome:
         """For a case made within the scope. Unless it passes, `objection` has the last word."""
         return self._call("execute" if self._trusting(case) else "run", case)
+
+    def run_together(self, cases: Sequence[Case]) -> dict[int, Outcome]:
+        """Quicker than `run` for each. Gives outcomes by position, for as many as it can."""
+        if len(cases) < 2 or not isinstance(self.target, Stepwise):
+            return {}
+        for case in cases:
+            self.target.check_settings(case)
+        limited = [(case, self._seconds_for(case)) for case in cases]
+        return self.sandbox.call_together("run_in_steps", limited)
 
     def objection(self, case: Case) -> Outcome | None:
         """From the checks that `run_generated` left out."""

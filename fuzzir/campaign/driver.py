@@ -6,7 +6,7 @@ import itertools
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fuzzir.campaign.jobs import Explore, Fuzz, Job, Recheck, Report, Triage
 from fuzzir.campaign.settings import Settings
@@ -29,6 +29,13 @@ LONGEST_TRIAGE = 120.0
 _MOST_REDRAWS = 8
 # Our own compiler leaves next to no cycles, so a collection would only walk over its caches.
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
+
+
+@dataclass
+class _Drawn:
+    report: Report
+    case: Case
+    outcome: Outcome | None = None
 
 
 class Driver(contextlib.ExitStack):
@@ -91,24 +98,27 @@ class Driver(contextlib.ExitStack):
         for start in range(0, len(job.indices), job.together):
             if is_late():
                 return
-            group = [self._examine(i, job) for i in job.indices[start : start + job.together]]
+            drawn: list[_Drawn] = []
+            group = [self._examine(i, job, drawn) for i in job.indices[start:][: job.together]]
             steps = itertools.zip_longest(*group)
             reports = list(filter(None, next(steps)))
             # A slow compiler may use several cores, and gains nothing.
             with self._checker.sandbox.sharing_core() if group[1:] else contextlib.nullcontext():
+                self._run_together(drawn)
                 reports += [each for step in steps for each in step if each]
             yield from reports
             if job.stops_at_failure and any(r.verdict and r.verdict.failure for r in reports):
                 return
 
-    def _examine(self, index: int, job: Fuzz) -> Iterator[Report | None]:
-        """It pauses after each step, for the rest of its group to catch up."""
+    def _examine(self, index: int, job: Fuzz, group: list[_Drawn]) -> Iterator[Report | None]:
+        """It joins its group, and pauses after each step for the others to catch up."""
         is_generated = not self._settings.starts
         with self._reporting(index) as report:
             with self._charging(report, "generate"):
                 case, expectation, held = self._steered_case(report, job)
+            group.append(drawn := _Drawn(report, case))
             yield None
-            outcome = self._run(report, case, is_generated=is_generated)
+            outcome = drawn.outcome or self._run(report, case, is_generated=is_generated)
             yield None
             report.operators, report.is_suspected = case.module.operators(), bool(held)
             verdict = self._judge(report, case, outcome, expectation)
@@ -119,8 +129,21 @@ class Driver(contextlib.ExitStack):
         checker = self._checker
         before = checker.sandbox.cpu_seconds
         outcome = checker.run_generated(case) if is_generated else checker.run(case)
-        report.cpu_seconds["target"] = checker.sandbox.cpu_seconds - before
+        report.cpu_seconds["target"] += checker.sandbox.cpu_seconds - before
         return outcome
+
+    def _run_together(self, group: list[_Drawn]) -> None:
+        before = self._checker.sandbox.cpu_seconds
+        try:
+            outcomes = self._checker.run_together([each.case for each in group])
+        except HarnessError:
+            raise
+        except Exception:
+            outcomes = {}  # Each now runs alone, and the error is charged to its own case.
+        seconds = self._checker.sandbox.cpu_seconds - before
+        for number, each in enumerate(group):
+            each.outcome = outcomes.get(number)
+            each.report.cpu_seconds["target"] = seconds / len(group)
 
     def _judge(
         self, report: Report, case: Case, outcome: Outcome, expectation: Expectation
@@ -183,7 +206,7 @@ class Driver(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def _reporting(self, index: int, account: str = "total") -> Iterator[Report]:
-        report = Report(index)
+        report = Report(index, cpu_seconds={"target": 0.0})
         with self._charging(report, account):
             try:
                 yield report

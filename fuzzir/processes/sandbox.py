@@ -1,7 +1,7 @@
 """Runs a target in a worker process, so that a crash or a hang costs one case and no more.
 
-The worker lives for many cases, since a fork costs as much as a case. One case is in it at a time,
-so whatever happens to it is charged to the right one.
+The worker lives for many cases, since a fork costs as much as a case. It works on one case at a
+time, and leaves word of which, so whatever happens to it is charged to the right one.
 """
 
 import contextlib
@@ -16,15 +16,17 @@ import signal
 import tempfile
 import time
 import traceback
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from fuzzir.case import Case
 from fuzzir.errors import HarnessError
 from fuzzir.processes import pickling
+from fuzzir.processes.breadcrumb import Breadcrumb
 from fuzzir.processes.cores import on_this_core
 from fuzzir.processes.pool import end_with_parent
 from fuzzir.processes.scripts import children_cpu_seconds, run_script
@@ -50,31 +52,11 @@ class Limits:
     megabytes: int = 4096
 
 
-class _Breadcrumb:
-    """Where the worker is, in memory that it shares with its parent."""
-
-    def __init__(self) -> None:
-        self._page = mmap.mmap(-1, 256)
-
-    @property
-    def stage(self) -> str:
-        return self.read()[0]
-
-    def compiling(self, stage: str) -> None:
-        self._write(f"{stage}\n")
-
-    def running(self, kernel: str) -> None:
-        self._write(f"\n{kernel}")
-
-    def read(self) -> tuple[str, str]:
-        """The stage, and a phrase for the place."""
-        text = self._page[:].partition(b"\0")[0].decode(errors="replace")
-        stage, _, kernel = text.partition("\n")
-        return stage, f"in {stage}" if stage else f"in kernel {kernel}" if kernel else "at run time"
-
-    def _write(self, text: str) -> None:
-        data = text.encode()[:255] + b"\0"
-        self._page[: len(data)] = data
+class _Request(NamedTuple):
+    case: Case
+    # The limits on CPU time and on idle time.
+    seconds: float
+    idle: float
 
 
 @dataclass
@@ -108,7 +90,7 @@ class _Worker:
 class Sandbox:
     def __init__(self, target: Adapter, limits: Limits) -> None:
         self._target, self._limits = target, limits
-        self._breadcrumb = _Breadcrumb()
+        self._breadcrumb = Breadcrumb()
         self._worker: _Worker | None = None
         self._past_cpu_seconds = 0.0
         # Of the last worker that ended.
@@ -128,38 +110,51 @@ class Sandbox:
 
         `seconds` is another limit on CPU time for this call. That on idle time is never lowered.
         """
-        limit = self._limits.seconds if seconds is None else max(seconds, _SHORTEST_TIMER)
-        idle = _WALL_FACTOR * max(limit, self._limits.seconds)
+        request = self._request(case, self._limits.seconds if seconds is None else seconds)
         # The clock also runs out when the machine sleeps or the job is suspended.
-        if not _is_asleep(result := self._call(method, case, limit, idle)):
+        if not _is_asleep(result := self._call(method, [request])[0]):
             return result
         # And on a crowded machine, where the worker spends the time waiting for a core.
-        while _is_asleep(result := self._call(method, case, limit, idle)):
-            if self._queued_seconds < idle / 2:
+        while _is_asleep(result := self._call(method, [request])[0]):
+            if self._queued_seconds < request.idle / 2:
                 break
-            idle *= 2
+            request = request._replace(idle=2 * request.idle)
         return result
 
-    def _call(self, method: str, case: Case, seconds: float, idle: float) -> Any:
+    def call_together(self, method: str, cases: Sequence[tuple[Case, float]]) -> dict[int, Any]:
+        """For a method that is a generator. The cases, each with its CPU time, take steps in turn.
+
+        Gives results by position. Once the worker ends, the cases that lack one are left to `call`.
+        """
+        results = self._call(method, [self._request(*each) for each in cases])
+        return {number: each for number, each in results.items() if _is_its_own(each)}
+
+    def _request(self, case: Case, seconds: float) -> _Request:
+        limit = max(seconds, _SHORTEST_TIMER)
+        return _Request(case, limit, _WALL_FACTOR * max(limit, self._limits.seconds))
+
+    def _call(self, method: str, requests: Sequence[_Request]) -> dict[int, Any]:
         worker = self._worker or self._start()
-        self._breadcrumb.running("")
+        self._breadcrumb.clear()
         worker.printed = b""
         try:
-            worker.connection.send_bytes(pickling.dumps((method, case, seconds, idle)))
-            result, worker.cpu_seconds = worker.answer(1.25 * idle)
+            worker.connection.send_bytes(pickling.dumps((method, requests)))
+            answer = worker.answer(1.25 * sum(each.idle for each in requests))
         except _GONE:
             worker.read_output()
-            return self._death(self._reap(worker), worker.printed, seconds, idle)
+            return self._casualty(self._reap(worker), worker.printed, requests)
         except TimeoutError:
             self.close()
-            return self._death(-signal.SIGALRM, worker.printed, seconds, idle)
+            return self._casualty(-signal.SIGALRM, worker.printed, requests)
         except BaseException:
             self.close()  # Its answer would be taken for the next case's.
             raise
-        worker.cases += 1
-        if worker.cases >= self._target.cases_per_worker or _may_have_corrupted(result):
+        results, worker.cpu_seconds = dict(answer[0]), answer[1]
+        worker.cases += len(requests)
+        is_spent = worker.cases >= self._target.cases_per_worker
+        if is_spent or any(map(_may_have_corrupted, results.values())):
             self.close()
-        return result
+        return results
 
     def close(self) -> None:
         """End the worker. The next call starts a fresh one."""
@@ -233,6 +228,11 @@ class Sandbox:
         os.close(worker.output)
         return os.waitstatus_to_exitcode(status)
 
+    def _casualty(self, code: int, output: bytes, requests: Sequence[_Request]) -> dict[int, Any]:
+        # A stray write may have reached even the breadcrumb.
+        number = min(self._breadcrumb.case, len(requests) - 1)
+        return {number: self._death(code, output, requests[number].seconds, requests[number].idle)}
+
     def _death(self, code: int, output: bytes, seconds: float, idle: float) -> Failure:
         stage, place = self._breadcrumb.read()
         details = without_folders(output.decode(errors="replace")).strip()
@@ -260,23 +260,49 @@ class Sandbox:
             _confine(self._limits)
             connection.send(None)
             while True:
-                method, case, seconds, idle = connection.recv()
-                signal.setitimer(signal.ITIMER_PROF, seconds)
-                signal.setitimer(signal.ITIMER_REAL, idle)
-                try:
-                    result = getattr(self._target, method)(case, self._breadcrumb)
-                except Exception as error:
-                    result = self._raised(error)
+                results = self._take_turns(*connection.recv())
                 for timer in _TIMERS:
                     signal.setitimer(timer, 0)
                 cpu_seconds = time.process_time() + children_cpu_seconds()
-                connection.send_bytes(pickling.dumps((_public(result), cpu_seconds)))
+                connection.send_bytes(pickling.dumps((results, cpu_seconds)))
         except EOFError:
             os._exit(0)
         except BaseException:
             os.write(2, traceback.format_exc().encode())
         finally:
             os._exit(1)  # Never back into the parent's code.
+
+    def _take_turns(self, method: str, requests: Sequence[_Request]) -> dict[int, Any]:
+        results, blank = {}, self._breadcrumb.save()
+        waiting = deque(
+            (number, self._steps(method, each.case), each.seconds, blank)
+            for number, each in enumerate(requests)
+        )
+        while waiting:
+            number, steps, seconds_left, place = waiting.popleft()
+            self._breadcrumb.resume(number, place)
+            signal.setitimer(signal.ITIMER_PROF, max(seconds_left, _SHORTEST_TIMER))
+            signal.setitimer(signal.ITIMER_REAL, requests[number].idle)
+            started = time.process_time()
+            try:
+                next(steps)
+            except StopIteration as end:
+                results[number] = _public(end.value)
+                if _may_have_corrupted(end.value):
+                    break
+            else:
+                seconds_left -= time.process_time() - started
+                waiting.append((number, steps, seconds_left, self._breadcrumb.save()))
+        return results
+
+    def _steps(self, method: str, case: Case) -> Generator[None, None, Any]:
+        try:
+            result = getattr(self._target, method)(case, self._breadcrumb)
+            return (yield from result) if isinstance(result, Generator) else result
+        except Exception as error:
+            # A generator passes a `StopIteration` on inside an error that says nothing of its own.
+            cause = error.__cause__ if type(error) is RuntimeError else None
+            return self._raised(cause if isinstance(cause, StopIteration) else error)
 
     def _raised(self, error: Exception) -> Failure:
         stage, place = self._breadcrumb.read()
@@ -314,6 +340,12 @@ def _queued_seconds(pid: int) -> float:
 
 def _is_asleep(result: object) -> bool:
     return isinstance(result, Failure) and result.signature == _ASLEEP
+
+
+def _is_its_own(result: object) -> bool:
+    """Cases together share the worker's memory, and a sleeper deserves a second try."""
+    is_crowded = isinstance(result, Failure) and result.kind == Kind.OUT_OF_MEMORY
+    return not (is_crowded or _is_asleep(result))
 
 
 def _may_have_corrupted(result: object) -> bool:

@@ -2,9 +2,8 @@
 
 import dataclasses
 import importlib.metadata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +21,7 @@ from fuzzir.targets.mini_text import check_text
 from fuzzir.targets.protocol import Bench, Progress
 from fuzzir_compiler import errors, ir, pipeline
 from fuzzir_compiler.backend.memory import GuardedMemory, OutOfBoundsError
+from fuzzir_compiler.backend.runtime import Executable
 from fuzzir_compiler.context import Options
 from fuzzir_compiler.faults import FAULTS, rules_with
 from fuzzir_compiler.pipeline import CODEGEN, GRADIENT, LEGALIZE, PLAN_MEMORY, ROUND_TRIP, VERIFY
@@ -96,12 +96,37 @@ class MiniTarget:
         return pipeline.DEFAULT_PASSES if case.passes is None else case.passes
 
     def run(self, case: Case, progress: Progress) -> Outcome:
+        steps = self.run_in_steps(case, progress)
+        try:
+            while True:
+                next(steps)
+        except StopIteration as end:
+            outcome: Outcome = end.value
+            return outcome
+
+    def run_in_steps(self, case: Case, progress: Progress) -> Generator[None, None, Outcome]:
+        """As `compile_module` and a call. Other cases may have this target in each pause."""
         fired = self._fired = []
-        executable = self._compile(
-            partial(pipeline.compile_module, on_rule=fired.append), case, progress
-        )
-        if isinstance(executable, Refused | Unsupported | Failure):
-            return executable
+        if not isinstance(lowered := self.lower(case, progress), ir.Module):
+            return lowered
+        passes = self._steps.copy()
+        yield
+        self._fired = fired
+        progress.compiling(CODEGEN)
+        try:
+            executable = Executable(lowered, _options(case), self._rules, linked=False)
+        except errors.MissingLoweringError as error:
+            return Failure(Kind.MISSING_LOWERING, str(error), CODEGEN, error.operator)
+        yield
+        executable.link()
+        yield
+        if isinstance(runs := self._checked_runs(case, executable, progress), Failure):
+            return runs
+        return Returned(runs, tuple(fired), missed_optimisation(passes))
+
+    def _checked_runs(
+        self, case: Case, executable: Executable, progress: Progress
+    ) -> tuple[Run, ...] | Failure:
         if case.module.functions[1:] and (
             failure := check_interface(case.module, executable.module)
         ):
@@ -132,14 +157,9 @@ class MiniTarget:
             failure = check_misuse(case.module, executable, run.inputs, VERIFY)
             if failure := failure or check_layout(executable, run.inputs, memory):
                 return failure
-        return Returned(tuple(runs), tuple(fired), missed_optimisation(self._steps))
+        return tuple(runs)
 
     def lower(self, case: Case, progress: Progress) -> "ir.Module | Outcome":
-        return self._compile(pipeline.run_passes, case, progress)
-
-    def _compile(
-        self, entry: Callable[..., _T], case: Case, progress: Progress
-    ) -> _T | Refused | Unsupported | Failure:
         stages = []
         self._steps.clear()
 
@@ -147,10 +167,15 @@ class MiniTarget:
             stages.append(stage)
             progress.compiling(stage)
 
-        settings = self.passes(case), _options(case)
         try:
-            return entry(
-                case.module, *settings, schedule=case.schedule, rules=self._rules, on_stage=on_stage
+            return pipeline.run_passes(
+                case.module,
+                self.passes(case),
+                _options(case),
+                schedule=case.schedule,
+                rules=self._rules,
+                on_stage=on_stage,
+                on_rule=self._fired.append,
             )
         except ir.DiagnosticError as error:
             if stages != [VERIFY]:

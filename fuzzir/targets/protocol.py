@@ -1,7 +1,7 @@
 """What the harness needs from a compiler. Users write the smaller `fuzzir.Target` instead."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Protocol
+from collections.abc import Callable, Generator, Iterator, Mapping
+from typing import Protocol, runtime_checkable
 
 from fuzzir.case import Case
 from fuzzir.generate.scope import Scope
@@ -29,6 +29,13 @@ class Bench(Protocol):
     def check(self, case: Case) -> Verdict: ...
 
     def lower(self, case: Case) -> ir.Module | None: ...
+
+
+@runtime_checkable
+class Stepwise(Protocol):
+    """An adapter whose run can pause, so that many cases take each stage in a row."""
+
+    def run_in_steps(self, case: Case, progress: Progress) -> Generator[None, None, Outcome]: ...
 
 
 class Adapter(Protocol):

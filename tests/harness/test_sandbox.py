@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from fuzzir import check_case
+from fuzzir import check_case, generate_case
 from fuzzir.checker import Checker
 from fuzzir.processes.sandbox import Limits
 from fuzzir.targets.mini import MiniTarget
@@ -39,6 +39,7 @@ MISDEEDS = {
     "sleep": (lambda: time.sleep(600), Kind.TIMEOUT, "in Trouble"),
     "flood": (flood, Kind.TIMEOUT, "in Trouble"),
     "memory": (lambda: bytearray(2**30), Kind.OUT_OF_MEMORY, "in Trouble"),
+    "stop": (lambda: next(iter(())), Kind.INTERNAL_ERROR, "StopIteration in Trouble"),
     "raise": (lambda: {}["key"], Kind.INTERNAL_ERROR, "KeyError in Trouble"),
 }
 
@@ -49,6 +50,57 @@ class Troubled(MiniTarget):
             progress.compiling("Trouble")
             MISDEEDS[case.note][0]()
         return super().run(case, progress)
+
+
+class TroubledInSteps(MiniTarget):
+    """The misdeed comes after a pause, in which other cases have left other breadcrumbs."""
+
+    def run_in_steps(self, case, progress):
+        progress.compiling("Trouble" if case.note else "Calm")
+        yield
+        if case.note:
+            MISDEEDS[case.note][0]()
+        return (yield from super().run_in_steps(case, progress))
+
+
+@pytest.mark.parametrize("misdeed", MISDEEDS)
+def test_a_misdeed_among_cases_together_is_charged_to_no_other(misdeed):
+    _, kind, message = MISDEEDS[misdeed]
+    cases = [replace(CASE, note=note) for note in ("", misdeed, "")]
+    with Checker(TroubledInSteps(), Limits(seconds=0.5, megabytes=256)) as checker:
+        together = checker.run_together(cases)
+        before, failed, after = (
+            checker.judge(case, together.get(number) or checker.run(case))
+            for number, case in enumerate(cases)
+        )
+    assert 1 in together or misdeed in ("sleep", "flood", "memory")
+    assert before.status == after.status == Status.PASS
+    assert failed.failure.kind == kind
+    assert message in failed.failure.message
+
+
+def test_cases_together_each_have_their_own_time_over_all_their_steps():
+    class Slow(MiniTarget):
+        def run_in_steps(self, case, progress):
+            for _ in range(int(case.note)):
+                end = time.process_time() + 0.1
+                while time.process_time() < end:
+                    pass
+                yield
+            return Unsupported("done")
+
+    with Checker(Slow(), Limits(seconds=0.5)) as checker:
+        brief = checker.run_together([replace(CASE, note="3")] * 3)
+        mixed = checker.run_together([replace(CASE, note=note) for note in "27"])
+    assert brief == dict.fromkeys(range(3), Unsupported("done"))
+    assert {number: each.kind for number, each in mixed.items()} == {1: Kind.TIMEOUT}
+
+
+def test_cases_together_give_the_outcomes_that_they_give_alone():
+    cases = [generate_case(seed) for seed in range(24)]
+    with Checker(MiniTarget(["max-drops-nan"])) as checker:
+        together, alone = checker.run_together(cases), list(map(checker.run, cases))
+    assert [repr(together[number]) for number in range(24)] == list(map(repr, alone))
 
 
 @pytest.mark.parametrize("misdeed", MISDEEDS)

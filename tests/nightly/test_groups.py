@@ -13,6 +13,7 @@ from fuzzir.campaign.store import Store
 from fuzzir.campaign.tally import Tally
 from fuzzir.processes.pool import End
 from fuzzir.targets import load_target
+from fuzzir.targets.mini import MiniTarget
 from fuzzir_oracles.judge import Status, Verdict
 
 
@@ -25,6 +26,15 @@ def test_a_group_gives_the_reports_that_its_cases_give_alone(tmp_path):
         )
     assert grouped == alone
     assert [report.index for report in grouped if report.verdict] == [0, 1, 2, 3]
+
+
+def test_a_harness_error_in_a_group_is_charged_to_its_own_case(tmp_path, monkeypatch):
+    settings = Settings(tmp_path, 1, ops=2, version=load_target("mini").version)
+    odd = settings.case(1)[0]
+    monkeypatch.setattr(MiniTarget, "check_settings", lambda self, case: 1 / (case != odd))
+    with Driver(settings, lambda: False) as driver:
+        reports = list(driver(Fuzz((0, 1, 2), (), 60, True, 3)))
+    assert {each.index: bool(each.error) for each in reports} == {0: False, 1: True, 2: False}
 
 
 class DyingPool:

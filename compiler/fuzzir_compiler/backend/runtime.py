@@ -35,10 +35,13 @@ class _Native(NamedTuple):
 class Executable:
     """A module compiled once, for all values of its symbolic sizes.
 
-    A result may share memory with an argument, as a view in NumPy does.
+    A result may share memory with an argument, as a view in NumPy does. With `linked=False` it
+    stops at `llvm_ir`, and cannot be called until `link` has been.
     """
 
-    def __init__(self, module: ir.Module, options: Options, rules: Rules = STEPS) -> None:
+    def __init__(
+        self, module: ir.Module, options: Options, rules: Rules = STEPS, *, linked: bool = True
+    ) -> None:
         in_place = set()
         for value in (binding.value for function in module.functions for binding in function.body):
             if isinstance(value, ir.OpCall) or (isinstance(value, ir.Call) and value.gradient):
@@ -50,7 +53,13 @@ class Executable:
         optimizing = options.llvm_opt > 0
         groups = grouped([k for k in module.kernels if k.name in called], optimizing=optimizing)
         self.llvm_ir = emit_module(groups, in_place, rules, optimizing=optimizing)
+        self._groups, self._options = groups, options
         self._native: dict[str, _Native] = {}
+        if linked:
+            self.link()
+
+    def link(self) -> None:
+        groups, options = self._groups, self._options
         if groups:
             self._library = Library(self.llvm_ir, groups, options.llvm_opt, options.llvm_cpu)
         for symbol, kernels in groups.items():

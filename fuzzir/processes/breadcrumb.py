@@ -1,0 +1,43 @@
+"""Where a worker is, in memory that it shares with its parent."""
+
+import mmap
+
+
+class Breadcrumb:
+    def __init__(self) -> None:
+        self._page = mmap.mmap(-1, 256)
+        self._case = mmap.mmap(-1, 4)
+
+    @property
+    def case(self) -> int:
+        """Of those that the worker was given together."""
+        return int.from_bytes(self._case)
+
+    def clear(self) -> None:
+        self.resume(0, bytes(len(self._page)))
+
+    def save(self) -> bytes:
+        return self._page[:]
+
+    def resume(self, case: int, saved: bytes) -> None:
+        self._case[:], self._page[:] = case.to_bytes(4), saved
+
+    @property
+    def stage(self) -> str:
+        return self.read()[0]
+
+    def compiling(self, stage: str) -> None:
+        self._write(f"{stage}\n")
+
+    def running(self, kernel: str) -> None:
+        self._write(f"\n{kernel}")
+
+    def read(self) -> tuple[str, str]:
+        """The stage, and a phrase for the place."""
+        text = self._page[:].partition(b"\0")[0].decode(errors="replace")
+        stage, _, kernel = text.partition("\n")
+        return stage, f"in {stage}" if stage else f"in kernel {kernel}" if kernel else "at run time"
+
+    def _write(self, text: str) -> None:
+        data = text.encode()[:255] + b"\0"
+        self._page[: len(data)] = data
