@@ -2,6 +2,8 @@
 
 import mmap
 
+NO_CASE = 2**32 - 1
+
 
 class Breadcrumb:
     def __init__(self) -> None:
@@ -10,11 +12,11 @@ class Breadcrumb:
 
     @property
     def case(self) -> int:
-        """Of those that the worker was given together."""
+        """Its position among those that the worker was given together, or `NO_CASE`."""
         return int.from_bytes(self._case)
 
     def clear(self) -> None:
-        self.resume(0, bytes(len(self._page)))
+        self.resume(NO_CASE, bytes(len(self._page)))
 
     def save(self) -> bytes:
         return self._page[:]

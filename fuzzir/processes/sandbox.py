@@ -26,7 +26,7 @@ from typing import Any, NamedTuple, NoReturn
 from fuzzir.case import Case
 from fuzzir.errors import HarnessError
 from fuzzir.processes import pickling
-from fuzzir.processes.breadcrumb import Breadcrumb
+from fuzzir.processes.breadcrumb import NO_CASE, Breadcrumb
 from fuzzir.processes.cores import on_this_core
 from fuzzir.processes.pool import end_with_parent
 from fuzzir.processes.scripts import children_cpu_seconds, run_script
@@ -229,8 +229,9 @@ class Sandbox:
         return os.waitstatus_to_exitcode(status)
 
     def _casualty(self, code: int, output: bytes, requests: Sequence[_Request]) -> dict[int, Any]:
-        # A stray write may have reached even the breadcrumb.
-        number = min(self._breadcrumb.case, len(requests) - 1)
+        number = self._breadcrumb.case if requests[1:] else 0
+        if number >= len(requests):
+            return {}
         return {number: self._death(code, output, requests[number].seconds, requests[number].idle)}
 
     def _death(self, code: int, output: bytes, seconds: float, idle: float) -> Failure:
@@ -293,6 +294,7 @@ class Sandbox:
             else:
                 seconds_left -= time.process_time() - started
                 waiting.append((number, steps, seconds_left, self._breadcrumb.save()))
+        self._breadcrumb.resume(NO_CASE, self._breadcrumb.save())
         return results
 
     def _steps(self, method: str, case: Case) -> Generator[None, None, Any]:

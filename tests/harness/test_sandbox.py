@@ -79,6 +79,21 @@ def test_a_misdeed_among_cases_together_is_charged_to_no_other(misdeed):
     assert message in failed.failure.message
 
 
+def test_a_death_while_answering_for_cases_together_is_charged_to_none():
+    class Deadly:
+        def __reduce__(self):
+            os.abort()
+
+    class Unanswerable(MiniTarget):
+        def run_in_steps(self, case, progress):
+            yield
+            return Deadly() if case.note else Unsupported("done")
+
+    with Checker(Unanswerable()) as checker:
+        assert checker.run_together([replace(CASE, note="deadly"), CASE]) == {}
+        assert checker.run(replace(CASE, note="deadly")).kind == Kind.CRASH
+
+
 def test_cases_together_each_have_their_own_time_over_all_their_steps():
     class Slow(MiniTarget):
         def run_in_steps(self, case, progress):
