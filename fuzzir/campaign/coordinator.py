@@ -20,7 +20,7 @@ from fuzzir.processes.scripts import children_cpu_seconds
 # Shares of the time: when reduction must wrap up, and when nothing more is waited for.
 _WRAP_UP, _CUT_OFF = 1.02, 1.05
 # Long enough that handing a batch over costs little beside it.
-_LOCAL_BATCH_SECONDS, _REMOTE_BATCH_SECONDS = 0.5, 2.0
+_LOCAL_BATCH_SECONDS, _REMOTE_BATCH_SECONDS = 1.0, 2.0
 _COMMIT_INTERVAL = 5.0
 _LAST_WORDS = 5.0
 _ERRORS_TOLERATED = 20

@@ -16,7 +16,6 @@ import signal
 import tempfile
 import time
 import traceback
-from collections import deque
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, Pipe
@@ -30,7 +29,7 @@ from fuzzir.processes.breadcrumb import NO_CASE, Breadcrumb
 from fuzzir.processes.cores import on_this_core
 from fuzzir.processes.pool import end_with_parent
 from fuzzir.processes.scripts import children_cpu_seconds, run_script
-from fuzzir.targets.protocol import Adapter
+from fuzzir.targets.protocol import Adapter, Stepwise
 from fuzzir_oracles.outcome import Failure, Kind
 
 _OUTPUT_KEPT = 8192
@@ -57,6 +56,13 @@ class _Request(NamedTuple):
     # The limits on CPU time and on idle time.
     seconds: float
     idle: float
+
+
+class _Paused(NamedTuple):
+    number: int
+    steps: Generator[None, None, Any]
+    seconds_left: float
+    place: bytes
 
 
 @dataclass
@@ -275,27 +281,37 @@ class Sandbox:
 
     def _take_turns(self, method: str, requests: Sequence[_Request]) -> dict[int, Any]:
         results, blank = {}, self._breadcrumb.save()
-        waiting = deque(
-            (number, self._steps(method, each.case), each.seconds, blank)
+        waiting = [
+            _Paused(number, self._steps(method, each.case), each.seconds, blank)
             for number, each in enumerate(requests)
-        )
+        ]
         while waiting:
-            number, steps, seconds_left, place = waiting.popleft()
-            self._breadcrumb.resume(number, place)
-            signal.setitimer(signal.ITIMER_PROF, max(seconds_left, _SHORTEST_TIMER))
-            signal.setitimer(signal.ITIMER_REAL, requests[number].idle)
-            started = time.process_time()
-            try:
-                next(steps)
-            except StopIteration as end:
-                results[number] = _public(end.value)
-                if _may_have_corrupted(end.value):
-                    break
-            else:
-                seconds_left -= time.process_time() - started
-                waiting.append((number, steps, seconds_left, self._breadcrumb.save()))
-        self._breadcrumb.resume(NO_CASE, self._breadcrumb.save())
+            turns, waiting = waiting, []
+            for number, steps, seconds_left, place in turns:
+                self._breadcrumb.resume(number, place)
+                _set_timers(seconds_left, requests[number].idle)
+                started = time.process_time()
+                try:
+                    next(steps)
+                except StopIteration as end:
+                    results[number] = _public(end.value)
+                    if _may_have_corrupted(end.value):
+                        waiting = []
+                        break
+                else:
+                    seconds_left -= time.process_time() - started
+                    waiting.append(_Paused(number, steps, seconds_left, self._breadcrumb.save()))
+            self._breadcrumb.resume(NO_CASE, self._breadcrumb.save())
+            if waiting[1:]:
+                self._share_work(waiting, min(each.idle for each in requests))
         return results
+
+    def _share_work(self, waiting: Sequence[_Paused], idle: float) -> None:
+        """A failure here is no case's own. The case that caused it will meet it again alone."""
+        assert isinstance(self._target, Stepwise)
+        _set_timers(min(each.seconds_left for each in waiting), idle)
+        with contextlib.suppress(Exception):
+            self._target.between_steps()
 
     def _steps(self, method: str, case: Case) -> Generator[None, None, Any]:
         try:
@@ -315,6 +331,11 @@ class Sandbox:
         signature = f"{name} in {Path(frame.filename).stem}.{frame.name}"
         message = f"{name} {place}: {str(error).strip().partition(chr(10))[0][:300]}"
         return Failure(Kind.INTERNAL_ERROR, message, stage, signature, details)
+
+
+def _set_timers(seconds: float, idle: float) -> None:
+    signal.setitimer(signal.ITIMER_PROF, max(seconds, _SHORTEST_TIMER))
+    signal.setitimer(signal.ITIMER_REAL, idle)
 
 
 def _confine(limits: Limits) -> None:

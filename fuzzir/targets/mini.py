@@ -48,8 +48,8 @@ class MiniTarget:
     contract = STRICT
     scope = EVERYTHING
     is_external = is_probed = False
-    cases_per_worker = 1000
-    cases_together = 16
+    cases_per_worker = 3000
+    cases_together = 32
 
     def __init__(self, faults: Sequence[str] = ()) -> None:
         self.faults = tuple(dict.fromkeys(faults))
@@ -65,6 +65,7 @@ class MiniTarget:
         self.counted_rules = (*pipeline.COUNTED_RULES, *(f"faulty.{r}" for r in sorted(faulty)))
         self._fired: list[str] = []
         self._memory: GuardedMemory | None = None
+        self._unlinked: list[Executable] = []
 
     def _counted(self, name: str, rule: Callable[..., _T]) -> Callable[..., _T]:
         """So that a campaign which misses a fault says whether it got as far as its rule."""
@@ -114,15 +115,22 @@ class MiniTarget:
         self._fired = fired
         progress.compiling(CODEGEN)
         try:
-            executable = Executable(lowered, _options(case), self._rules, linked=False)
+            executable = Executable(lowered, options := _options(case), self._rules, linked=False)
         except errors.MissingLoweringError as error:
             return Failure(Kind.MISSING_LOWERING, str(error), CODEGEN, error.operator)
+        # The optimiser dwarfs what sharing saves, and would see the other cases' code.
+        if not options.llvm_opt:
+            self._unlinked.append(executable)
         yield
+        self._unlinked.clear()
         executable.link()
         yield
         if isinstance(runs := self._checked_runs(case, executable, progress), Failure):
             return runs
         return Returned(runs, tuple(fired), missed_optimisation(passes))
+
+    def between_steps(self) -> None:
+        Executable.link_together(self._unlinked)
 
     def _checked_runs(
         self, case: Case, executable: Executable, progress: Progress

@@ -37,6 +37,9 @@ class Stepwise(Protocol):
 
     def run_in_steps(self, case: Case, progress: Progress) -> Generator[None, None, Outcome]: ...
 
+    def between_steps(self) -> None:
+        """Do at once what the paused cases would each do next. They must manage without it."""
+
 
 class Adapter(Protocol):
     """`run` and `lower` are called in a worker, and may crash, hang or raise."""

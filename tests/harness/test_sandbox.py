@@ -14,6 +14,7 @@ from fuzzir.checker import Checker
 from fuzzir.processes.sandbox import Limits
 from fuzzir.targets.mini import MiniTarget
 from fuzzir_compiler import ir
+from fuzzir_compiler.backend import jit
 from fuzzir_oracles import Kind, Status
 from fuzzir_oracles.outcome import Unsupported
 from support import case_of, ramp
@@ -92,6 +93,45 @@ def test_a_death_while_answering_for_cases_together_is_charged_to_none():
     with Checker(Unanswerable()) as checker:
         assert checker.run_together([replace(CASE, note="deadly"), CASE]) == {}
         assert checker.run(replace(CASE, note="deadly")).kind == Kind.CRASH
+
+
+@pytest.mark.parametrize("misdeed", ["segfault", "spin", "sleep", "memory", "raise"])
+def test_a_misdeed_in_the_shared_call_of_llvm_is_charged_to_the_case_that_causes_it(
+    misdeed, monkeypatch
+):
+    compile_text = jit._compile
+
+    def troubled(text, level, cpu):
+        if "cos" in text:
+            MISDEEDS[misdeed][0]()
+        return compile_text(text, level, cpu)
+
+    monkeypatch.setattr(jit, "_compile", troubled)
+    text = ir.format_module(CASE.module).replace("R.abs", "R.cos")
+    cases = [each.with_options({"llvm_opt": 0}) for each in (CASE, case_of(text, ramp(4)), CASE)]
+    with Checker(MiniTarget(), Limits(seconds=0.25, megabytes=256)) as checker:
+        together = checker.run_together(cases)
+        before, failed, after = (
+            checker.judge(case, together.get(number) or checker.run(case))
+            for number, case in enumerate(cases)
+        )
+    assert before.status == after.status == Status.PASS
+    assert (failed.failure.kind, failed.failure.stage) == (MISDEEDS[misdeed][1], "Codegen")
+
+
+def test_cases_together_at_level_0_share_one_call_of_llvm(monkeypatch, tmp_path):
+    compile_text, log = jit._compile, tmp_path / "calls"
+
+    def logged(text, level, cpu):
+        with log.open("a") as file:
+            print(level, text.count("(ptr %packed"), file=file)
+        return compile_text(text, level, cpu)
+
+    monkeypatch.setattr(jit, "_compile", logged)
+    cases = [CASE.with_options({"llvm_opt": level}) for level in (0, 2, 0, 2, 0)]
+    with Checker(MiniTarget()) as checker:
+        assert len(checker.run_together(cases)) == len(checker.run_together(cases)) == 5
+    assert log.read_text().splitlines() == ["0 3", "2 1", "2 1"] * 2
 
 
 def test_cases_together_each_have_their_own_time_over_all_their_steps():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fuzzir_compiler import ir
-from fuzzir_compiler.backend.emit import STEPS, emit_module, grouped, size_order
+from fuzzir_compiler.backend.emit import STEPS, emit_module, grouped, joined, size_order
 from fuzzir_compiler.backend.jit import Library
 from fuzzir_compiler.backend.memory import Memory
 from fuzzir_compiler.context import Options, Rules
@@ -59,11 +59,29 @@ class Executable:
             self.link()
 
     def link(self) -> None:
-        groups, options = self._groups, self._options
-        if groups:
-            self._library = Library(self.llvm_ir, groups, options.llvm_opt, options.llvm_cpu)
-        for symbol, kernels in groups.items():
-            pointer = _KernelPointer(self._library.address(symbol))
+        options = self._options
+        if self._groups and not self._native:
+            self._take(Library(self.llvm_ir, self._groups, options.llvm_opt, options.llvm_cpu), "")
+
+    @staticmethod
+    def link_together(executables: Sequence["Executable"]) -> None:
+        """As `link` for each. At level 0, setting LLVM up is a good part of the cost, paid once."""
+        alike: dict[tuple[int, str], dict[str, Executable]] = {}
+        for number, each in enumerate(executables):
+            if each._groups:
+                settings = each._options.llvm_opt, each._options.llvm_cpu
+                alike.setdefault(settings, {})[f"module{number}."] = each
+        for settings, members in alike.items():
+            text = joined({prefix: each.llvm_ir for prefix, each in members.items()})
+            exports = [prefix + name for prefix, each in members.items() for name in each._groups]
+            library = Library(text, exports, *settings)
+            for prefix, each in members.items():
+                each._take(library, prefix)
+
+    def _take(self, library: Library, prefix: str) -> None:
+        self._library = library
+        for symbol, kernels in self._groups.items():
+            pointer = _KernelPointer(library.address(prefix + symbol))
             orders = [(kernel, size_order(kernel)) for kernel in kernels]
             length = 8 * max(len(k.params) + len(k.scratch) + len(order) for k, order in orders)
             for number, (kernel, order) in enumerate(orders):
