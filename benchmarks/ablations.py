@@ -3,6 +3,7 @@
 Each case runs with all faults on, and bisection says which of them it meets.
 """
 
+import contextlib
 import json
 import math
 import random
@@ -16,7 +17,7 @@ from typing import Any
 
 import click
 from feedback import Corpus, Parent, ReplayedDraw, branches, pairs
-from parts import PARTS, draw_with_parts
+from parts import MODULES, PARTS, draw_with_parts, only_modules
 from tolerance import is_beyond_tolerance
 from twins import twins_disagree
 
@@ -145,7 +146,8 @@ def report(rows: Sequence[Row]) -> Iterator[str]:
     for label, subset in ((label, subset) for label, subset in subsets.items() if subset):
         gaps = seconds_between_hits(subset)
         met = [name for name in FAULTS if math.isfinite(gaps[name])]
-        ratio = statistics.geometric_mean(whole[n] / gaps[n] for n in met if whole[n] < math.inf)
+        ratios = [whole[name] / gaps[name] for name in met if whole[name] < math.inf]
+        ratio = statistics.geometric_mean(ratios) if ratios else 0
         lost = [name for name in FAULTS if name not in met and math.isfinite(whole[name])]
         cells = (
             *(label, f"{sum(row.seconds for row in subset):.0f}", len(met)),
@@ -169,9 +171,11 @@ def report(rows: Sequence[Row]) -> Iterator[str]:
 @click.option("--feedback", is_flag=True, help="Make most cases by mutation. Tracing is free.")
 @click.option("--twins", is_flag=True, help="Ask twins where the bounds are slack.")
 @click.option("--rows", "path", type=Path, help="Add to the rows in this file, and report on all.")
-def main(count: int, seed: int, path: Path | None, **switches: Any) -> None:
+@click.option("--only", type=click.Choice(MODULES), help="Draw only random modules of this kind.")
+def main(count: int, seed: int, path: Path | None, only: str | None, **switches: Any) -> None:
     earlier = path.read_text().splitlines() if path and path.exists() else []
-    with Checker(Switchable(), _LIMITS) as checker:
+    narrowed = only_modules(only) if only else contextlib.nullcontext()
+    with narrowed, Checker(Switchable(), _LIMITS) as checker:
         experiment = Experiment(checker, seed, **switches)
         rows = [experiment.row() for _ in range(count)]
     if path:

@@ -72,13 +72,16 @@ def report(records: list[Record]) -> None:
     type=click.Path(dir_okay=False, path_type=Path),
     help="JSON lines, to resume from. [default: reports/runs/mutant-ablations-<seed>.jsonl]",
 )
-def main(count: int, seed: int, jobs: int, seconds: float, results: Path | None) -> None:
+@click.option("--within", default="", help="Draw only from files whose paths hold this text.")
+def main(
+    count: int, seed: int, jobs: int, seconds: float, results: Path | None, within: str
+) -> None:
     results = results or Path(f"reports/runs/mutant-ablations-{seed}.jsonl")
     results.parent.mkdir(parents=True, exist_ok=True)
     judgements, done = read_judgements(), read_records(results)
     with tempfile.TemporaryDirectory(prefix="mutants-") as folder, ThreadPoolExecutor(jobs) as pool:
         take_snapshot(snapshot := Path(folder))
-        drawn = draw(snapshot / COMPILER, seed)[:count]
+        drawn = [each for each in draw(snapshot / COMPILER, seed) if within in each.path][:count]
         chosen = [each for each in drawn if judgements.get(each.id) not in HARMLESS]
         pending = [each for each in chosen if each.id not in done]
         for record in pool.map(partial(run_race, snapshot, seed, seconds), pending):

@@ -4,7 +4,7 @@ A case draws its parts independently, so the cases that lack one are a campaign 
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -23,6 +23,15 @@ _KINDS = {
     "drill": (drills, "grown"),
 }
 PARTS = (*_FEATURES, *_KINDS)
+MODULES = "plain", "long_axes", "stack"
+
+
+@contextlib.contextmanager
+def only_modules(kind: str) -> Iterator[None]:
+    """Every case is a random module of one of `MODULES`, two of which are too rare to measure."""
+    shares = {"_LONG_SHARE": float(kind == "long_axes"), "_DEEP_SHARE": float(kind == "stack")}
+    with mock.patch.object(cases, "_KINDS", {"module": 1}), mock.patch.multiple(modules, **shares):
+        yield
 
 
 def draw_with_parts(draw: Draw) -> tuple[Case, Expectation, list[str]]:
