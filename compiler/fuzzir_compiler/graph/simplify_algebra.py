@@ -15,12 +15,14 @@ _UNDOES = {"log": "exp", **{op: op for op in ("negative", "logical_not", "bitwis
 def beside(scope: Scope, call: ir.OpCall, number: float) -> str | None:
     """The other operand, if the second is that constant, or either where order does not matter."""
     orders = [call.args, call.args[::-1]] if call.op in _COMMUTATIVE else [call.args]
+    others = []
     for x, constant in orders:
         found = scope.number(constant)
         # Only their text tells 0.0 from -0.0.
         if found == number and (not _is_float(scope, call) or str(found) == str(number)):
-            return x
-    return None
+            others.append(x)
+    # If both are that constant, only the larger can have the result's shape.
+    return max(others, key=lambda x: (scope.type(x).rank, scope.type(x).shape), default=None)
 
 
 def _is_float(scope: Scope, call: ir.OpCall) -> bool:

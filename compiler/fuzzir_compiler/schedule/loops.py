@@ -10,6 +10,7 @@ from fuzzir_compiler.ir.symbolic import divide_exactly, terms_of
 from fuzzir_compiler.schedule.state import Schedule, map_blocks, require
 
 _LONGEST_UNROLLED = 16
+_MOST_PADDED_STEPS = 2**22
 
 
 def _reindexed(
@@ -42,12 +43,29 @@ def least_remainder(dividend: ir.Index, divisor: int) -> int:
     return base % step
 
 
+def _least_extent(extent: ir.Index) -> int:
+    """With each variable at 1."""
+    value = ir.substitute(extent, dict.fromkeys(ir.variables(extent), 1))
+    return max(value, 1) if isinstance(value, int) else 1
+
+
+def _check_padding(schedule: Schedule, variable: str, extent: ir.Index, factor: int) -> None:
+    """A guard is tested at every point, so padding upon padding multiplies the idle steps."""
+    if (growth := factor // _least_extent(extent)) < 2:
+        return
+    for loops, block in ir.blocks_in(schedule.kernel.body):
+        if block.guards and variable in dict(loops):
+            steps = growth * math.prod(_least_extent(each) for _, each in loops)
+            require(steps <= _MOST_PADDED_STEPS, "would leave too many idle steps")
+
+
 def split(schedule: Schedule, block: str, variable: str, factor: int) -> tuple[str, str]:
     """Into an outer loop, and an inner one of extent `factor`. A guard skips the tail's excess."""
     loop = schedule.loop(block, variable)
     require(
         loop.kind == LoopKind.SERIAL and factor >= 1, "needs a serial loop and a positive factor"
     )
+    _check_padding(schedule, variable, loop.extent, factor)
     outer, inner = (schedule.variables.fresh(f"{variable}_{part}") for part in "oi")
     index, count = ir.var(outer) * factor + ir.var(inner), divide_exactly(loop.extent, factor)
     # The last round is full exactly when this leaves the largest remainder.
