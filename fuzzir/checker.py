@@ -37,6 +37,7 @@ class Checker:
         self.target, self._on_run = target, on_run
         self.seconds = (limits or Limits()).seconds
         self.sandbox = Sandbox(target, limits or Limits())
+        self._is_isolated = False
 
     def __enter__(self) -> Self:
         return self
@@ -50,12 +51,26 @@ class Checker:
         other.seconds *= share
         return other
 
+    def isolated(self) -> Self:
+        """One that gives each case a fresh worker, so that no earlier case bears on it."""
+        other = copy.copy(self)
+        other._is_isolated = True
+        return other
+
     def expectation(self, case: Case, contract: Contract | None = None) -> Expectation:
         """By default under the target's contract."""
         return expect(case.module, case.arrays(), contract or self.target.contract)
 
     def run(self, case: Case) -> Outcome:
-        return self._call("run", case)
+        """A case that names earlier cases has a worker to itself, which runs those first."""
+        if not case.before and not self._is_isolated:
+            return self._call("run", case)
+        self.sandbox.close()
+        for earlier in case.before:
+            self._call("run", earlier)
+        outcome = self._call("run", replace(case, before=()))
+        self.sandbox.close()
+        return outcome
 
     def run_generated(self, case: Case) -> Outcome:
         """For a case made within the scope. Unless it passes, `objection` has the last word."""

@@ -55,6 +55,8 @@ class Case:
     open_bug: str = ""
     # Where a corpus case came from.
     origin: tuple[tuple[str, OptionValue], ...] = ()
+    # For a failure that depends on the process's past: what a fresh one must run first.
+    before: tuple["Case", ...] = ()
 
     def arrays(self) -> list[list[ir.Array]]:
         return [[tensor.array() for tensor in tensors] for tensors in self.inputs]
@@ -63,7 +65,10 @@ class Case:
         """Another target has no use for this one's settings, nor does it share its bugs."""
         if name == self.target:
             return self
-        return replace(self, target=name, passes=None, options=(), schedule=(), open_bug="")
+        before = tuple(each.for_target(name) for each in self.before)
+        return replace(
+            self, target=name, passes=None, options=(), schedule=(), open_bug="", before=before
+        )
 
     def with_options(self, options: Mapping[str, OptionValue]) -> "Case":
         """A copy in which these options take the place of any of the same names."""

@@ -102,6 +102,7 @@ class Sandbox:
         # Of the last worker that ended.
         self._queued_seconds = 0.0
         self._scratch: str | None = None
+        self.workers_started = 0
 
     @property
     def cpu_seconds(self) -> float:
@@ -203,6 +204,7 @@ class Sandbox:
         os.close(sink)
         os.set_blocking(output, False)
         self._worker = worker = _Worker(pid, ours, output)
+        self.workers_started += 1
         try:
             self._await_loading(worker)
         except BaseException:

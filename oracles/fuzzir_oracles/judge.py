@@ -3,21 +3,23 @@
 import enum
 import functools
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import numpy as np
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Array
-from fuzzir_oracles.arrays import everywhere
-from fuzzir_oracles.bounded import Bounded, Tree, leaves
+from fuzzir_oracles.arrays import everywhere, quietly
+from fuzzir_oracles.bounded import Bounded, Tree, format_of, leaves
 from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.errors import InvalidModuleError, NoResultError
 from fuzzir_oracles.form import check_form
 from fuzzir_oracles.outcome import (
     Failure,
     Kind,
+    Mistake,
     Outcome,
     Refused,
     Result,
@@ -29,6 +31,7 @@ from fuzzir_oracles.outcome import (
 from fuzzir_oracles.reference.graph import Reference
 
 _ELEMENTS_SHOWN = 8
+_MISTAKES_KEPT = 16
 _UNBOUNDED = "no output element has a bound"
 
 
@@ -140,30 +143,32 @@ def _failure(expectation: Expectation, outcome: Outcome) -> Failure | None:
         return Failure(Kind.VALID_REFUSED, message, signature=cause)
     assert not isinstance(outcome, Unsupported)
     runs = [each for each in enumerate(outcome.runs) if each[0] not in expectation.skipped]
+    failures: list[Failure] = []
     for inputs, expected, (number, run) in zip(
         expectation.inputs, expectation.results, runs, strict=True
     ):
         place = f" on input set {number}" if len(outcome.runs) > 1 else ""
-        if failure := _check_run(inputs, expected, run, expectation.contract, place):
-            return failure
-    return outcome.missed
+        failures += _check_run(inputs, expected, run, expectation.contract, place)
+    if len(failures) > 1:
+        return replace(failures[0], message=f"{failures[0].message}; {len(failures)} results fail")
+    return failures[0] if failures else outcome.missed
 
 
 def _check_run(
     inputs: Sequence[Array], expected: Tree, run: Run, contract: Contract, place: str
-) -> Failure | None:
+) -> Iterator[Failure]:
     if (wanted := _type_of(expected)) != (given := _type_of(run.result)):
-        return Failure(Kind.WRONG_TYPE, f"the result{place} is {given}, not {wanted}")
+        yield Failure(Kind.WRONG_TYPE, f"the result{place} is {given}, not {wanted}")
+        return
     for number, (before, after) in enumerate(zip(inputs, run.inputs, strict=True)):
         if before.tobytes() != after.tobytes():
-            return Failure(Kind.CHANGED_INPUT, f"input {number}{place} was overwritten")
+            yield Failure(Kind.CHANGED_INPUT, f"input {number}{place} was overwritten")
     for number, (bounds, actual) in enumerate(
         zip(leaves(expected), arrays_in(run.result), strict=True)
     ):
         right = bounds.contains(actual, signed_zeros=contract.signed_zeros)
         if not everywhere(right):
-            return _mismatch(bounds, actual, ~right, f"output {number}{place}")
-    return None
+            yield _mismatch(bounds, actual, ~right, f"output {number}{place}")
 
 
 def _type_of(value: Tree | Result) -> ir.Type:
@@ -193,8 +198,29 @@ def _mismatch(bounds: Bounded, actual: Array, wrong: Array, label: str) -> Failu
         values = actual.astype(np.float64)
         errors = np.maximum(bounds.lo - values, values - bounds.hi) / bounds.magnitude
     # A NaN, or the wrong zero, is wrong without a size.
-    error = float(np.where(errors > 0, errors, np.inf)[wrong].max())
-    return Failure(kind, message, details="\n".join(lines), error=error)
+    errors = np.where(errors > 0, errors, np.inf)[wrong]
+    ranks = np.unique(np.linspace(0, errors.size - 1, _MISTAKES_KEPT).astype(int))
+    places = np.argwhere(wrong)[np.argsort(errors, kind="stable")[ranks]]
+    mistakes = tuple(
+        _mistake(bounds.moved(itemgetter(at)), actual[at]) for at in map(tuple, places)
+    )
+    details = "\n".join(lines)
+    return Failure(kind, message, details=details, error=float(errors.max()), mistakes=mistakes)
+
+
+@quietly
+def _mistake(bound: Bounded, actual: Array) -> Mistake:
+    expected, value = float(bound.centre), float(actual)
+    if not bound.is_float:
+        difference = np.asarray(actual.astype(np.int64) - bound.lo)
+        wrapped = difference if bound.dtype == "bool" else difference.astype(bound.dtype)
+        return Mistake(expected, value, float(wrapped), float(bound.hi - bound.lo))
+    limits = format_of(bound.dtype)
+    if limits.largest / 2 < abs(expected) <= limits.largest:
+        # There a small error overflows.
+        value = float(np.clip(value, -limits.largest, limits.largest))
+    slack = float(bound.radius) + 2 * limits.roundoff * abs(expected) + limits.smallest
+    return Mistake(expected, value, value - expected, slack)
 
 
 def describe(bounds: Bounded, at: tuple[int, ...]) -> str:

@@ -2,8 +2,8 @@
 
 import enum
 import math
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
 from fuzzir_compiler.ir import Array
 
@@ -29,6 +29,17 @@ class Kind(enum.StrEnum):
     CONTRACT = "contract"
 
 
+class Mistake(NamedTuple):
+    """One wrong element. `expected` is the middle of its bound."""
+
+    expected: float
+    actual: float
+    # `actual` less `expected`. For integers it wraps, as their arithmetic does.
+    offset: float
+    # How much of the offset rounding may account for.
+    slack: float
+
+
 @dataclass(frozen=True)
 class Failure:
     """`stage` is where the target was when it failed, and is empty once its code is running.
@@ -44,6 +55,8 @@ class Failure:
     details: str = ""
     # For wrong numbers, the largest relative distance from a bound.
     error: float = math.inf
+    # A few wrong elements of the first wrong output, from the least wrong to the most.
+    mistakes: tuple[Mistake, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -82,5 +95,5 @@ Outcome: TypeAlias = Returned | Refused | Unsupported | Failure
 
 def arrays_in(result: Result) -> list[Array]:
     if isinstance(result, tuple):
-        return [array for field in result for array in arrays_in(field)]
+        return [array for part in result for array in arrays_in(part)]
     return [result]
