@@ -16,14 +16,14 @@ import signal
 import tempfile
 import time
 import traceback
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from fuzzir.case import Case
-from fuzzir.errors import HarnessError
+from fuzzir.errors import HarnessError, template
 from fuzzir.processes import pickling
 from fuzzir.processes.breadcrumb import NO_CASE, Breadcrumb
 from fuzzir.processes.cores import on_this_core
@@ -32,12 +32,16 @@ from fuzzir.processes.scripts import children_cpu_seconds, run_script
 from fuzzir.targets.protocol import Adapter, Stepwise
 from fuzzir_oracles.outcome import Failure, Kind
 
+# The signature of a case that `Sandbox.gives_up` stopped. It may have been slow, and no more.
+CUT_SHORT = "cut short"
+
 _OUTPUT_KEPT = 8192
 # A limit on CPU time is fair on a busy machine. This looser one catches a worker that sleeps.
 _WALL_FACTOR = 4
 _LOADING_SECONDS, _STARTING_SECONDS = 300.0, 30.0
-# `poll` counts milliseconds in 32 bits, and a timer set to zero never fires.
-_LONGEST_POLL, _SHORTEST_TIMER = 3600.0, 0.001
+_POLL_SECONDS = 0.25
+# A timer set to zero never fires.
+_SHORTEST_TIMER = 0.001
 _GONE = EOFError, ConnectionError
 _ASLEEP = "asleep"
 _TIMERS = {signal.ITIMER_PROF: signal.SIGPROF, signal.ITIMER_REAL: signal.SIGALRM}
@@ -65,6 +69,11 @@ class _Paused(NamedTuple):
     place: bytes
 
 
+class _GivenUpError(Exception):
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
 @dataclass
 class _Worker:
     pid: int
@@ -81,7 +90,7 @@ class _Worker:
         watch.register(self.connection, select.POLLIN)
         watch.register(self.output, select.POLLIN)
         while (left := deadline - time.monotonic()) > 0:
-            ready = dict(watch.poll(min(left, _LONGEST_POLL) * 1000))
+            ready = dict(watch.poll(left * 1000))
             if self.output in ready:
                 self.read_output()
             if self.connection.fileno() in ready:
@@ -103,6 +112,8 @@ class Sandbox:
         self._queued_seconds = 0.0
         self._scratch: str | None = None
         self.workers_started = 0
+        # Asked while a call waits, with the seconds that the running case has taken. True ends it.
+        self.gives_up: Callable[[float], bool] = lambda _: False
 
     @property
     def cpu_seconds(self) -> float:
@@ -132,6 +143,7 @@ class Sandbox:
         """For a method that is a generator. The cases, each with its CPU time, take steps in turn.
 
         Gives results by position. Once the worker ends, the cases that lack one are left to `call`.
+        A death that cannot be charged to one of them is given under `NO_CASE`.
         """
         results = self._call(method, [self._request(*each) for each in cases])
         return {number: each for number, each in results.items() if _is_its_own(each)}
@@ -146,13 +158,19 @@ class Sandbox:
         worker.printed = b""
         try:
             worker.connection.send_bytes(pickling.dumps((method, requests)))
-            answer = worker.answer(1.25 * sum(each.idle for each in requests))
+            answer = self._await_answer(worker, 1.25 * sum(each.idle for each in requests))
         except _GONE:
             worker.read_output()
             return self._casualty(self._reap(worker), worker.printed, requests)
         except TimeoutError:
             self.close()
             return self._casualty(-signal.SIGALRM, worker.printed, requests)
+        except _GivenUpError as end:
+            self.close()
+            stage, place = self._breadcrumb.read()
+            message = f"still running after {end.seconds:.3g} seconds, when time ran out, {place}"
+            failure = Failure(Kind.TIMEOUT, message, stage, CUT_SHORT)
+            return {self._breadcrumb.case if requests[1:] else 0: failure}
         except BaseException:
             self.close()  # Its answer would be taken for the next case's.
             raise
@@ -162,6 +180,18 @@ class Sandbox:
         if is_spent or any(map(_may_have_corrupted, results.values())):
             self.close()
         return results
+
+    def _await_answer(self, worker: _Worker, seconds: float) -> Any:
+        taken: dict[int, float] = {}
+        while sum(taken.values()) < seconds:
+            started = time.monotonic()
+            with contextlib.suppress(TimeoutError):
+                return worker.answer(_POLL_SECONDS)
+            number = self._breadcrumb.case
+            taken[number] = taken.get(number, 0.0) + time.monotonic() - started
+            if self.gives_up(taken[number]):
+                raise _GivenUpError(taken[number])
+        raise TimeoutError
 
     def close(self) -> None:
         """End the worker. The next call starts a fresh one."""
@@ -238,9 +268,9 @@ class Sandbox:
 
     def _casualty(self, code: int, output: bytes, requests: Sequence[_Request]) -> dict[int, Any]:
         number = self._breadcrumb.case if requests[1:] else 0
-        if number >= len(requests):
-            return {}
-        return {number: self._death(code, output, requests[number].seconds, requests[number].idle)}
+        running = requests if number == NO_CASE else [requests[number]]
+        seconds, idle = sum(each.seconds for each in running), min(each.idle for each in running)
+        return {number: self._death(code, output, seconds, idle)}
 
     def _death(self, code: int, output: bytes, seconds: float, idle: float) -> Failure:
         stage, place = self._breadcrumb.read()
@@ -311,7 +341,7 @@ class Sandbox:
     def _share_work(self, waiting: Sequence[_Paused], idle: float) -> None:
         """A failure here is no case's own. The case that caused it will meet it again alone."""
         assert isinstance(self._target, Stepwise)
-        _set_timers(min(each.seconds_left for each in waiting), idle)
+        _set_timers(sum(each.seconds_left for each in waiting), idle)
         with contextlib.suppress(Exception):
             self._target.between_steps()
 
@@ -330,9 +360,21 @@ class Sandbox:
         if isinstance(error, MemoryError):
             return Failure(Kind.OUT_OF_MEMORY, f"out of memory {place}", stage, details=details)
         frame, name = traceback.extract_tb(error.__traceback__)[-1], type(error).__name__
-        signature = f"{name} in {Path(frame.filename).stem}.{frame.name}"
-        message = f"{name} {place}: {str(error).strip().partition(chr(10))[0][:300]}"
+        headline = _headline(str(error)) or frame.line or ""
+        origin = f"{Path(frame.filename).stem}.{frame.name}"
+        signature = f"{name} in {origin}: {template(headline[:_OUTPUT_KEPT])[:200]}"
+        message = f"{name} {place}: {headline[:300]}"
         return Failure(Kind.INTERNAL_ERROR, message, stage, signature, details)
+
+
+def _headline(message: str) -> str:
+    """Its first line, and any that a colon leads on to."""
+    lines = []
+    for line in filter(None, map(str.strip, message.splitlines())):
+        lines.append(line)
+        if not line.endswith(":"):
+            break
+    return " ".join(lines)
 
 
 def _set_timers(seconds: float, idle: float) -> None:

@@ -11,7 +11,8 @@ import pytest
 
 from fuzzir import check_case, generate_case
 from fuzzir.checker import Checker
-from fuzzir.processes.sandbox import Limits
+from fuzzir.processes.breadcrumb import NO_CASE
+from fuzzir.processes.sandbox import CUT_SHORT, Limits
 from fuzzir.targets.mini import MiniTarget
 from fuzzir_compiler import ir
 from fuzzir_compiler.backend import jit
@@ -91,7 +92,8 @@ def test_a_death_while_answering_for_cases_together_is_charged_to_none():
             return Deadly() if case.note else Unsupported("done")
 
     with Checker(Unanswerable()) as checker:
-        assert checker.run_together([replace(CASE, note="deadly"), CASE]) == {}
+        together = checker.run_together([replace(CASE, note="deadly"), CASE])
+        assert {number: each.kind for number, each in together.items()} == {NO_CASE: Kind.CRASH}
         assert checker.run(replace(CASE, note="deadly")).kind == Kind.CRASH
 
 
@@ -169,6 +171,18 @@ def test_a_misdeed_costs_its_own_case_and_no_other(misdeed):
     assert (failed.failure.kind, failed.failure.stage) == (kind, "Trouble")
     assert message in failed.failure.message
     assert misdeed == "exit" or "test_sandbox.py" in failed.failure.details
+
+
+@pytest.mark.parametrize("misdeed", ["spin", "sleep", "flood"])
+def test_a_case_that_is_given_up_is_cut_short_and_not_run_again(misdeed):
+    case = replace(CASE, note=misdeed)
+    with Checker(Troubled()) as alone, Checker(TroubledInSteps()) as group:
+        alone.sandbox.gives_up = group.sandbox.gives_up = lambda seconds: seconds > 0.4
+        failures = alone.run(case), group.run_together([CASE, case])[1]
+    assert alone.sandbox.workers_started == group.sandbox.workers_started == 1
+    for failure in failures:
+        assert (failure.kind, failure.signature) == (Kind.TIMEOUT, CUT_SHORT)
+        assert failure.message.endswith("seconds, when time ran out, in Trouble")
 
 
 def test_one_call_may_have_less_time():
