@@ -9,13 +9,24 @@ class Breadcrumb:
     def __init__(self) -> None:
         self._page = mmap.mmap(-1, 256)
         self._case = mmap.mmap(-1, 4)
+        self._signal = mmap.mmap(-1, 1)
 
     @property
     def case(self) -> int:
         """Its position among those that the worker was given together, or `NO_CASE`."""
         return int.from_bytes(self._case)
 
+    @property
+    def own_signal(self) -> int:
+        """The last that the worker sent to itself, or 0."""
+        return self._signal[0]
+
+    @own_signal.setter
+    def own_signal(self, number: int) -> None:
+        self._signal[0] = number % 256
+
     def clear(self) -> None:
+        self.own_signal = 0
         self.resume(NO_CASE, bytes(len(self._page)))
 
     def save(self) -> bytes:

@@ -1,50 +1,57 @@
 """Runs a target in a worker process, so that a crash or a hang costs one case and no more.
 
 The worker lives for many cases, since a fork costs as much as a case. It works on one case at a
-time, and leaves word of which, so whatever happens to it is charged to the right one.
+time, and leaves word of which, so whatever happens to it is charged to the right one. This is the
+parent's side, and `worker.py` is the other.
 """
 
 import contextlib
-import faulthandler
 import mmap
 import os
 import re
-import resource
 import select
 import shutil
 import signal
 import tempfile
 import time
-import traceback
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from fuzzir.case import Case
-from fuzzir.errors import HarnessError, template
-from fuzzir.processes import pickling
+from fuzzir.errors import HarnessError
+from fuzzir.processes import pickling, thread_pools
 from fuzzir.processes.breadcrumb import NO_CASE, Breadcrumb
+from fuzzir.processes.clock import TICK_SECONDS, FairClock, is_stopped
 from fuzzir.processes.cores import on_this_core
 from fuzzir.processes.pool import end_with_parent
 from fuzzir.processes.scripts import children_cpu_seconds, run_script
-from fuzzir.targets.protocol import Adapter, Stepwise
-from fuzzir_oracles.outcome import Failure, Kind
+from fuzzir.processes.worker import SHORTEST_TIMER, SHOW_STACK, Request, Server, may_have_corrupted
+from fuzzir.targets.protocol import Adapter
+from fuzzir_oracles.outcome import Failure, Kind, Refused, Unsupported
 
 # The signature of a case that `Sandbox.gives_up` stopped. It may have been slow, and no more.
 CUT_SHORT = "cut short"
 
 _OUTPUT_KEPT = 8192
-# A limit on CPU time is fair on a busy machine. This looser one catches a worker that sleeps.
-_WALL_FACTOR = 4
-_LOADING_SECONDS, _STARTING_SECONDS = 300.0, 30.0
-_POLL_SECONDS = 0.25
-# A timer set to zero never fires.
-_SHORTEST_TIMER = 0.001
+# Beside the limit on the worker's CPU time, this looser one catches sleep and subprocesses.
+_CLOCK_FACTOR = 4
+_LOADING_SECONDS, _STARTING_SECONDS, _STACK_SECONDS = 300.0, 30.0, 1.0
 _GONE = EOFError, ConnectionError
 _ASLEEP = "asleep"
-_TIMERS = {signal.ITIMER_PROF: signal.SIGPROF, signal.ITIMER_REAL: signal.SIGALRM}
+# A worker that has grown by less is not why memory ran out.
+_SWOLLEN_MEGABYTES = 256
+# What people and job schedulers send. No fault in a program raises one.
+_SENT_SIGNALS = signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT
+# The last words of C++, LLVM, Rust and Python, when an allocation fails.
+_ALLOCATION_FAILED = re.compile(
+    r"^(?:terminate called .*bad_alloc|LLVM ERROR: out of memory"
+    r"|memory allocation of \d+ bytes failed|[\w.]*MemoryError\b)",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -55,23 +62,20 @@ class Limits:
     megabytes: int = 4096
 
 
-class _Request(NamedTuple):
-    case: Case
-    # The limits on CPU time and on idle time.
-    seconds: float
-    idle: float
+class _Ending(NamedTuple):
+    # The exit status, or minus the signal.
+    code: int
+    # How far its resident memory grew.
+    megabytes: float
+    # Whether the system's out-of-memory killer struck while it lived.
+    was_memory_short: bool
 
 
-class _Paused(NamedTuple):
-    number: int
-    steps: Generator[None, None, Any]
-    seconds_left: float
-    place: bytes
+class _OverdueError(Exception):
+    """The worker is alive, and its time is up."""
 
-
-class _GivenUpError(Exception):
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
+    def __init__(self, words: str, signature: str) -> None:
+        self.words, self.signature = words, signature
 
 
 @dataclass
@@ -79,10 +83,18 @@ class _Worker:
     pid: int
     connection: Connection
     output: int
+    oom_kills_before: int
+    # Its resident memory, once it had loaded.
+    megabytes: float = 0.0
     cases: int = 0
     cpu_seconds: float = 0.0
     # The end of what it wrote since it was last asked for something.
     printed: bytes = b""
+
+    def ask(self, question: object) -> None:
+        self.printed = b""
+        self._check_alive()
+        self.connection.send_bytes(pickling.dumps(question))
 
     def answer(self, seconds: float) -> Any:
         """Raises `TimeoutError` after that long, and one of `_GONE` if the worker has ended."""
@@ -95,11 +107,17 @@ class _Worker:
                 self.read_output()
             if self.connection.fileno() in ready:
                 return self.connection.recv()
+        self._check_alive()
         raise TimeoutError
 
     def read_output(self) -> None:
         with contextlib.suppress(BlockingIOError):
             self.printed = (self.printed + os.read(self.output, 2**16))[-_OUTPUT_KEPT:]
+
+    def _check_alive(self) -> None:
+        """The connection alone does not tell, since a child that it forked may hold that open."""
+        if os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            raise EOFError
 
 
 class Sandbox:
@@ -108,8 +126,6 @@ class Sandbox:
         self._breadcrumb = Breadcrumb()
         self._worker: _Worker | None = None
         self._past_cpu_seconds = 0.0
-        # Of the last worker that ended.
-        self._queued_seconds = 0.0
         self._scratch: str | None = None
         self.workers_started = 0
         # Asked while a call waits, with the seconds that the running case has taken. True ends it.
@@ -126,72 +142,25 @@ class Sandbox:
     def call(self, method: str, case: Case, *, seconds: float | None = None) -> Any:
         """What the target's method returns, or the `Failure` that it meets.
 
-        `seconds` is another limit on CPU time for this call. That on idle time is never lowered.
+        `seconds` is another limit on CPU time for this call. That on the clock is never lowered.
+        If the worker seems to have been killed or stopped from outside, the case gets one more try.
         """
-        request = self._request(case, self._limits.seconds if seconds is None else seconds)
-        # The clock also runs out when the machine sleeps or the job is suspended.
-        if not _is_asleep(result := self._call(method, [request])[0]):
-            return result
-        # And on a crowded machine, where the worker spends the time waiting for a core.
-        while _is_asleep(result := self._call(method, [request])[0]):
-            if self._queued_seconds < request.idle / 2:
-                break
-            request = request._replace(idle=2 * request.idle)
-        return result
+        requests = [self._request(case, self._limits.seconds if seconds is None else seconds)]
+        return (self._call(method, requests) or self._call(method, requests, is_last_try=True))[0]
 
     def call_together(self, method: str, cases: Sequence[tuple[Case, float]]) -> dict[int, Any]:
         """For a method that is a generator. The cases, each with its CPU time, take steps in turn.
 
         Gives results by position. Once the worker ends, the cases that lack one are left to `call`.
+        So is one that ran out of memory, which the cases share.
         A death that cannot be charged to one of them is given under `NO_CASE`.
         """
         results = self._call(method, [self._request(*each) for each in cases])
-        return {number: each for number, each in results.items() if _is_its_own(each)}
-
-    def _request(self, case: Case, seconds: float) -> _Request:
-        limit = max(seconds, _SHORTEST_TIMER)
-        return _Request(case, limit, _WALL_FACTOR * max(limit, self._limits.seconds))
-
-    def _call(self, method: str, requests: Sequence[_Request]) -> dict[int, Any]:
-        worker = self._worker or self._start()
-        self._breadcrumb.clear()
-        worker.printed = b""
-        try:
-            worker.connection.send_bytes(pickling.dumps((method, requests)))
-            answer = self._await_answer(worker, 1.25 * sum(each.idle for each in requests))
-        except _GONE:
-            worker.read_output()
-            return self._casualty(self._reap(worker), worker.printed, requests)
-        except TimeoutError:
-            self.close()
-            return self._casualty(-signal.SIGALRM, worker.printed, requests)
-        except _GivenUpError as end:
-            self.close()
-            stage, place = self._breadcrumb.read()
-            message = f"still running after {end.seconds:.3g} seconds, when time ran out, {place}"
-            failure = Failure(Kind.TIMEOUT, message, stage, CUT_SHORT)
-            return {self._breadcrumb.case if requests[1:] else 0: failure}
-        except BaseException:
-            self.close()  # Its answer would be taken for the next case's.
-            raise
-        results, worker.cpu_seconds = dict(answer[0]), answer[1]
-        worker.cases += len(requests)
-        is_spent = worker.cases >= self._target.cases_per_worker
-        if is_spent or any(map(_may_have_corrupted, results.values())):
-            self.close()
-        return results
-
-    def _await_answer(self, worker: _Worker, seconds: float) -> Any:
-        taken: dict[int, float] = {}
-        while sum(taken.values()) < seconds:
-            started = time.monotonic()
-            with contextlib.suppress(TimeoutError):
-                return worker.answer(_POLL_SECONDS)
-            number = self._breadcrumb.case
-            taken[number] = taken.get(number, 0.0) + time.monotonic() - started
-            if self.gives_up(taken[number]):
-                raise _GivenUpError(taken[number])
-        raise TimeoutError
+        return {
+            number: result
+            for number, result in results.items()
+            if not (isinstance(result, Failure) and result.kind == Kind.OUT_OF_MEMORY)
+        }
 
     def close(self) -> None:
         """End the worker. The next call starts a fresh one."""
@@ -211,219 +180,201 @@ class Sandbox:
         """The exit status and the output of repro.py, in an interpreter of its own."""
         before = children_cpu_seconds()
         limit = self._limits.seconds
-        seconds = limit if hangs else _WALL_FACTOR * limit + _STARTING_SECONDS
+        seconds = limit if hangs else _CLOCK_FACTOR * limit + _STARTING_SECONDS
         status, output = run_script(files, self._scratch_folder(), seconds)
         self._past_cpu_seconds += children_cpu_seconds() - before
         return status, without_folders(output)[-_OUTPUT_KEPT:]
+
+    def _request(self, case: Case, seconds: float) -> Request:
+        limit = max(seconds, SHORTEST_TIMER)
+        return Request(case, limit, _CLOCK_FACTOR * max(limit, self._limits.seconds))
+
+    def _call(
+        self, method: str, requests: Sequence[Request], *, is_last_try: bool = False
+    ) -> dict[int, Any]:
+        """Gives nothing if the worker seems to have been killed or stopped from outside."""
+        worker = self._worker or self._start()
+        self._breadcrumb.clear()
+        try:
+            worker.ask((method, requests))
+            limits = [each.clock_seconds for each in requests]
+            results, worker.cpu_seconds = self._await(worker, limits, self.gives_up)
+        except _GONE:
+            ending = self._reap(worker)
+            failure = self._death(ending, worker.printed, requests)
+            is_proven = failure.kind == Kind.OUT_OF_MEMORY and ending.was_memory_short
+            is_disturbed = self._is_from_outside(ending) and not is_proven
+        except _OverdueError as overdue:
+            is_disturbed = overdue.signature != CUT_SHORT and is_stopped(worker.pid)
+            failure = self._timeout(worker, overdue)
+        except BaseException:
+            self.close()  # Its answer would be taken for the next case's.
+            raise
+        else:
+            worker.cases += len(requests)
+            is_spent = worker.cases >= self._target.cases_per_worker
+            if is_spent or any(map(may_have_corrupted, results.values())):
+                self.close()
+            return {number: _public(result) for number, result in results.items()}
+        if is_disturbed and not is_last_try:
+            return {}
+        return {self._breadcrumb.case if requests[1:] else 0: _public(failure)}
+
+    def _await(
+        self, worker: _Worker, limits: Sequence[float], gives_up: Callable[[float], bool]
+    ) -> Any:
+        """The worker's answer. Each case has a limit on the fair clock, by position."""
+        clock = FairClock(worker.pid)
+        wall: dict[int, float] = defaultdict(float)
+        fair: dict[int, float] = defaultdict(float)
+        while True:
+            started = time.monotonic()
+            with contextlib.suppress(TimeoutError):
+                return worker.answer(TICK_SECONDS)
+            number = self._breadcrumb.case
+            wall[number] += time.monotonic() - started
+            fair[number] += clock.tick()
+            limit = max(limits) if number == NO_CASE else limits[number]
+            if fair[number] >= limit:
+                raise _OverdueError(f"no result after waiting for {limit:g} seconds", _ASLEEP)
+            if gives_up(wall[number]):
+                words = f"still running after {round(wall[number], 1):g} seconds, when time ran out"
+                raise _OverdueError(words, CUT_SHORT)
 
     def _scratch_folder(self) -> str:
         self._scratch = self._scratch or tempfile.mkdtemp(prefix="fuzzir-")
         return self._scratch
 
-    def _start(self) -> _Worker:
+    def _start(self, *, is_last_try: bool = False) -> _Worker:
+        """A worker that has loaded the target. A compiler that cannot be imported is no finding."""
+        worker = self._fork()
+        try:
+            self._await(worker, [_LOADING_SECONDS], lambda _: False)
+        except (_OverdueError, *_GONE) as error:
+            ending = self._reap(worker)
+            is_overdue = isinstance(error, _OverdueError)
+            if self._is_from_outside(ending) and not is_overdue and not is_last_try:
+                return self._start(is_last_try=True)
+            last_line = worker.printed.decode(errors="replace").strip().rpartition("\n")[2]
+            reason = last_line or ("it hung" if is_overdue else _cause(ending.code))
+            raise HarnessError(f"{self._target.name} did not load: {reason}") from None
+        except BaseException:
+            self.close()
+            raise
+        worker.megabytes = _resident_megabytes(worker.pid)
+        return worker
+
+    def _fork(self) -> _Worker:
         scratch = self._scratch_folder() if self._target.is_external else None
+        server = Server(self._target, self._breadcrumb, self._limits.megabytes)
+        self._breadcrumb.clear()
         ours, theirs = Pipe()
         output, sink = os.pipe()
         parent = os.getpid()
+        thread_pools.before_fork()
         if (pid := os.fork()) == 0:
             end_with_parent(parent, signal.SIGKILL)
             ours.close()
             os.close(output)
-            self._serve(theirs, sink, scratch)
+            server.serve(theirs, sink, scratch)
         theirs.close()
         os.close(sink)
         os.set_blocking(output, False)
-        self._worker = worker = _Worker(pid, ours, output)
+        self._worker = _Worker(pid, ours, output, _oom_kills())
         self.workers_started += 1
-        try:
-            self._await_loading(worker)
-        except BaseException:
-            self.close()
-            raise
-        return worker
+        return self._worker
 
-    def _await_loading(self, worker: _Worker) -> None:
-        """A compiler that cannot even be imported is no finding."""
-        with contextlib.suppress(TimeoutError, *_GONE):
-            worker.answer(_LOADING_SECONDS)
-            return
-        worker.read_output()
-        last_line = worker.printed.decode(errors="replace").strip().rpartition("\n")[2]
-        raise HarnessError(f"{self._target.name} did not load: {last_line or 'it gave no reason'}")
-
-    def _reap(self, worker: _Worker) -> int:
+    def _reap(self, worker: _Worker) -> _Ending:
         # With its children, such as a C++ compiler. One already on its way out keeps its status.
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(worker.pid, signal.SIGKILL)
         os.kill(worker.pid, signal.SIGKILL)
-        # A wait is counted only once it is over, and the count goes with the process.
-        os.waitid(os.P_PID, worker.pid, os.WEXITED | os.WNOWAIT)
-        self._queued_seconds = _queued_seconds(worker.pid)
         _, status, usage = os.wait4(worker.pid, 0)
         self._worker = None
         self._past_cpu_seconds += usage.ru_utime + usage.ru_stime
+        worker.read_output()
         worker.connection.close()
         os.close(worker.output)
-        return os.waitstatus_to_exitcode(status)
+        code, grown = os.waitstatus_to_exitcode(status), usage.ru_maxrss / 1024 - worker.megabytes
+        return _Ending(
+            code, grown, code == -signal.SIGKILL and _oom_kills() > worker.oom_kills_before
+        )
 
-    def _casualty(self, code: int, output: bytes, requests: Sequence[_Request]) -> dict[int, Any]:
-        number = self._breadcrumb.case if requests[1:] else 0
-        running = requests if number == NO_CASE else [requests[number]]
-        seconds, idle = sum(each.seconds for each in running), min(each.idle for each in running)
-        return {number: self._death(code, output, seconds, idle)}
+    def _is_from_outside(self, ending: _Ending) -> bool:
+        return -ending.code in _SENT_SIGNALS and -ending.code != self._breadcrumb.own_signal
 
-    def _death(self, code: int, output: bytes, seconds: float, idle: float) -> Failure:
+    def _timeout(self, worker: _Worker, overdue: _OverdueError) -> Failure:
+        """Ends the worker, once it has shown where it is."""
         stage, place = self._breadcrumb.read()
-        details = without_folders(output.decode(errors="replace")).strip()
-        if -code == signal.SIGALRM:
-            message = f"no result after {idle:g} idle seconds, {place}"
-            return Failure(Kind.TIMEOUT, message, stage, _ASLEEP, details)
-        if -code == signal.SIGPROF:
+        try:
+            os.kill(worker.pid, SHOW_STACK)
+            with contextlib.suppress(TimeoutError, *_GONE):
+                worker.answer(_STACK_SECONDS)
+        finally:
+            self.close()
+        details = worker.printed.decode(errors="replace").strip()
+        return Failure(Kind.TIMEOUT, f"{overdue.words}, {place}", stage, overdue.signature, details)
+
+    def _death(self, ending: _Ending, printed: bytes, requests: Sequence[Request]) -> Failure:
+        stage, place = self._breadcrumb.read()
+        details = printed.decode(errors="replace").strip()
+        if -ending.code == signal.SIGPROF:
+            number = self._breadcrumb.case
+            running = requests if number == NO_CASE else [requests[number]]
+            seconds = sum(each.seconds for each in running)
             message = f"no result within {seconds:g} CPU seconds, {place}"
             return Failure(Kind.TIMEOUT, message, stage, details=details)
-        # Only the system's out-of-memory killer is known to send SIGKILL.
-        if -code == signal.SIGKILL or re.search("out of memory|bad_alloc", details):
+        if self._is_out_of_memory(ending, details):
             return Failure(Kind.OUT_OF_MEMORY, f"out of memory {place}", stage, details=details)
-        names = {each.value: each.name for each in signal.Signals}
-        cause = names.get(-code, f"signal {-code}") if code < 0 else f"exit status {code}"
+        cause = _cause(ending.code)
         return Failure(Kind.CRASH, f"{cause} {place}", stage, cause, details)
 
-    def _serve(self, connection: Connection, sink: int, scratch: str | None) -> NoReturn:
-        try:
-            os.setpgid(0, 0)
-            os.dup2(sink, 1)
-            os.dup2(sink, 2)
-            if scratch:
-                os.environ["TMPDIR"] = tempfile.tempdir = scratch
-            self._target.load()
-            _confine(self._limits)
-            connection.send(None)
-            while True:
-                results = self._take_turns(*connection.recv())
-                for timer in _TIMERS:
-                    signal.setitimer(timer, 0)
-                cpu_seconds = time.process_time() + children_cpu_seconds()
-                connection.send_bytes(pickling.dumps((results, cpu_seconds)))
-        except EOFError:
-            os._exit(0)
-        except BaseException:
-            os.write(2, traceback.format_exc().encode())
-        finally:
-            os._exit(1)  # Never back into the parent's code.
-
-    def _take_turns(self, method: str, requests: Sequence[_Request]) -> dict[int, Any]:
-        results, blank = {}, self._breadcrumb.save()
-        waiting = [
-            _Paused(number, self._steps(method, each.case), each.seconds, blank)
-            for number, each in enumerate(requests)
-        ]
-        while waiting:
-            turns, waiting = waiting, []
-            for number, steps, seconds_left, place in turns:
-                self._breadcrumb.resume(number, place)
-                _set_timers(seconds_left, requests[number].idle)
-                started = time.process_time()
-                try:
-                    next(steps)
-                except StopIteration as end:
-                    results[number] = _public(end.value)
-                    if _may_have_corrupted(end.value):
-                        waiting = []
-                        break
-                else:
-                    seconds_left -= time.process_time() - started
-                    waiting.append(_Paused(number, steps, seconds_left, self._breadcrumb.save()))
-            self._breadcrumb.resume(NO_CASE, self._breadcrumb.save())
-            if waiting[1:]:
-                self._share_work(waiting, min(each.idle for each in requests))
-        return results
-
-    def _share_work(self, waiting: Sequence[_Paused], idle: float) -> None:
-        """A failure here is no case's own. The case that caused it will meet it again alone."""
-        assert isinstance(self._target, Stepwise)
-        _set_timers(sum(each.seconds_left for each in waiting), idle)
-        with contextlib.suppress(Exception):
-            self._target.between_steps()
-
-    def _steps(self, method: str, case: Case) -> Generator[None, None, Any]:
-        try:
-            result = getattr(self._target, method)(case, self._breadcrumb)
-            return (yield from result) if isinstance(result, Generator) else result
-        except Exception as error:
-            # A generator passes a `StopIteration` on inside an error that says nothing of its own.
-            cause = error.__cause__ if type(error) is RuntimeError else None
-            return self._raised(cause if isinstance(cause, StopIteration) else error)
-
-    def _raised(self, error: Exception) -> Failure:
-        stage, place = self._breadcrumb.read()
-        details = "".join(traceback.format_exception(error))
-        if isinstance(error, MemoryError):
-            return Failure(Kind.OUT_OF_MEMORY, f"out of memory {place}", stage, details=details)
-        frame, name = traceback.extract_tb(error.__traceback__)[-1], type(error).__name__
-        headline = _headline(str(error)) or frame.line or ""
-        origin = f"{Path(frame.filename).stem}.{frame.name}"
-        signature = f"{name} in {origin}: {template(headline[:_OUTPUT_KEPT])[:200]}"
-        message = f"{name} {place}: {headline[:300]}"
-        return Failure(Kind.INTERNAL_ERROR, message, stage, signature, details)
+    def _is_out_of_memory(self, ending: _Ending, printed: str) -> bool:
+        """Whether the system killed a worker that had swollen, or a runtime gave up and said so."""
+        if -ending.code == signal.SIGKILL:
+            return ending.megabytes > min(_SWOLLEN_MEGABYTES, self._limits.megabytes / 2)
+        is_orderly = ending.code > 0 or -ending.code == signal.SIGABRT
+        return is_orderly and bool(_ALLOCATION_FAILED.search(printed))
 
 
-def _headline(message: str) -> str:
-    """Its first line, and any that a colon leads on to."""
-    lines = []
-    for line in filter(None, map(str.strip, message.splitlines())):
-        lines.append(line)
-        if not line.endswith(":"):
-            break
-    return " ".join(lines)
+def _cause(code: int) -> str:
+    names = {each.value: each.name for each in signal.Signals}
+    return names.get(-code, f"signal {-code}") if code < 0 else f"exit status {code}"
 
 
-def _set_timers(seconds: float, idle: float) -> None:
-    signal.setitimer(signal.ITIMER_PROF, max(seconds, _SHORTEST_TIMER))
-    signal.setitimer(signal.ITIMER_REAL, idle)
-
-
-def _confine(limits: Limits) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    faulthandler.disable()
-    faulthandler.enable(2, all_threads=False)
-    for number in _TIMERS.values():
-        signal.signal(number, signal.SIG_DFL)
-        faulthandler.register(number, 2, all_threads=False, chain=True)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # Only Linux has this file, and only there does the limit work.
-    with contextlib.suppress(OSError, ValueError):
-        held = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
-        ceiling = resource.getrlimit(resource.RLIMIT_AS)[1]
-        resource.setrlimit(resource.RLIMIT_AS, (held + limits.megabytes * 2**20, ceiling))
-
-
-def _queued_seconds(pid: int) -> float:
-    """How long it has been ready to run with no core to run on. Only Linux says."""
+def _oom_kills() -> int:
+    """How many processes the system has killed for want of memory, in any container."""
     with contextlib.suppress(OSError):
-        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
+        if found := re.search(r"oom_kill (\d+)", Path("/proc/vmstat").read_text()):
+            return int(found[1])
+    return 0
+
+
+def _resident_megabytes(pid: int) -> float:
+    with contextlib.suppress(OSError):
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE / 2**20
     return 0.0
 
 
-def _is_asleep(result: object) -> bool:
-    return isinstance(result, Failure) and result.signature == _ASLEEP
-
-
-def _is_its_own(result: object) -> bool:
-    """Cases together share the worker's memory, and a sleeper deserves a second try."""
-    is_crowded = isinstance(result, Failure) and result.kind == Kind.OUT_OF_MEMORY
-    return not (is_crowded or _is_asleep(result))
-
-
-def _may_have_corrupted(result: object) -> bool:
-    return isinstance(result, Failure) and result.kind in (Kind.OUT_OF_BOUNDS, Kind.OUT_OF_MEMORY)
-
-
 def _public(result: object) -> object:
+    """With the compiler's words fit to be written down."""
+    if isinstance(result, Unsupported):
+        return Unsupported(_encodable(result.reason))
+    if isinstance(result, Refused):
+        return Refused(_encodable(result.diagnostic))
     if not isinstance(result, Failure):
         return result
-    message, details = without_folders(result.message), without_folders(result.details)
-    return replace(result, message=message, details=details[-_OUTPUT_KEPT:])
+    return replace(
+        result,
+        message=without_folders(_encodable(result.message)),
+        signature=_encodable(result.signature),
+        details=without_folders(_encodable(result.details))[-_OUTPUT_KEPT:],
+    )
+
+
+def _encodable(text: str) -> str:
+    """A file name that is not UTF-8 leaves surrogates in a message, and no file can hold those."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def without_folders(text: str) -> str:

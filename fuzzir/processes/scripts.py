@@ -10,6 +10,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from fuzzir.processes.clock import TICK_SECONDS, FairClock
+
 _OUTPUT_READ = 2**16
 
 
@@ -36,8 +38,11 @@ def run_script(files: Mapping[str, str | bytes], scratch: str, seconds: float) -
             process_group=0,
         )
         try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(seconds)
+            clock = FairClock(process.pid)
+            while seconds > 0 and process.returncode is None:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(TICK_SECONDS)
+                seconds -= clock.tick()
         finally:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -10,6 +10,7 @@ from typing import Protocol, runtime_checkable
 
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
+from fuzzir.processes import thread_pools
 from fuzzir.program import Program, Tensor, flatten, sizes_in
 from fuzzir.targets.scripted import Scripted
 from fuzzir.targets.spelling import spell_array
@@ -21,7 +22,7 @@ _HOME = re.compile(r"([^\W\d]\w*(?:\.[^\W\d]\w*)*):([^\W\d]\w*)")
 _SCRIPT = """\
 import sys
 
-sys.path.insert(0, "")
+sys.path.insert(1, "")  # The current folder, after that of this script.
 from fuzzir import Program, Step, Tensor
 from {module} import {name} as Compiler
 
@@ -61,8 +62,8 @@ class Custom(Scripted):
     @property
     def version(self) -> str:
         """With a digest of its source, so that an edit is probed anew."""
-        source = getattr(sys.modules[type(self._target).__module__], "__file__", None)
-        digest = hashlib.sha256(Path(source).read_bytes() if source else b"").hexdigest()[:8]
+        source = Path(getattr(sys.modules[type(self._target).__module__], "__file__", None) or "")
+        digest = hashlib.sha256(source.read_bytes() if source.is_file() else b"").hexdigest()[:8]
         return f"{self.name} {getattr(self._target, 'version', 'unversioned')} (source {digest})"
 
     def supports(self, operator: str, dtype: str) -> bool:
@@ -97,6 +98,8 @@ def load_custom(name: str, home: str) -> Custom:
     except (Exception, SystemExit) as error:
         cause = str(error).partition("\n")[0]
         raise UsageError(f"cannot load {home}: {type(error).__name__}: {cause}") from None
+    # Its import may have used threads, and a campaign forks its drivers next.
+    thread_pools.before_fork()
     return adapter
 
 

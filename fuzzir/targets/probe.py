@@ -5,50 +5,90 @@ import hashlib
 import inspect
 import json
 import os
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from fuzzir.case import Case
 from fuzzir.checker import Checker
+from fuzzir.errors import UsageError, template
 from fuzzir.files import write_whole
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.scope import Scope
 from fuzzir.generate.single_calls import draw_single_call
 from fuzzir.targets.protocol import Adapter
-from fuzzir_oracles.outcome import Unsupported
+from fuzzir_oracles.outcome import Returned, Unsupported
 
-_FORMAT = 1
+_Call = tuple[str, str]
+
+_FORMAT = 2
 # One refusal may be for the shapes or the attributes that happened to be drawn.
 _TRIES = 4
 
 
 def scope_of(target: Adapter) -> Scope:
+    """Raises `UsageError`, and keeps nothing, if the target turns out to be out of service."""
     if not target.is_probed:
         return target.scope
     path = _cache_path(target)
     try:
         declined = {(name, dtype) for name, dtype in json.loads(path.read_bytes())["declined"]}
     except (OSError, ValueError, LookupError, TypeError):
-        declined = _declined(target)
-        # A home that cannot be written costs only the time to probe again.
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, json.dumps({"declined": sorted(declined)}))
+        with Checker(target) as checker:
+            probe = _Probe(checker)
+            declined = probe.declined()
+        # A target that ran nothing has not shown that it was in service.
+        if probe.control is not None:
+            # A home that cannot be written costs only the time to probe again.
+            with contextlib.suppress(OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write_whole(path, json.dumps({"declined": sorted(declined)}))
     return replace(target.scope, calls=target.scope.calls - declined)
 
 
-def _declined(target: Adapter) -> set[tuple[str, str]]:
-    """Only a refusal counts. What crashes or answers wrongly stays in, for a campaign to find."""
-    with Checker(target) as checker:
+class _Probe:
+    """Tells a refusal of one call from an outage, by a control: a case that the target has run."""
 
-        def is_taken(name: str, dtype: str, seed: int) -> bool:
-            case = draw_single_call(SeededDraw(seed), name, dtype, target.scope)
-            return case is not None and not isinstance(checker.run(case), Unsupported)
+    def __init__(self, checker: Checker) -> None:
+        self._checker = checker
+        self.control: Case | None = None
+        self._confirmed_reasons: set[str] = set()
+        # The calls that were refused before there was a control.
+        self._unconfirmed: list[_Call] = []
 
-        return {
-            call
-            for call in sorted(target.scope.calls)
-            if not any(is_taken(*call, seed) for seed in range(_TRIES))
-        }
+    def declined(self) -> set[_Call]:
+        """Only a refusal counts. What crashes or is wrong stays in, for a campaign to find."""
+        calls = self._checker.target.scope.calls
+        refusals = self._refusals(calls)
+        if refusals.keys() == calls:
+            ((reason, _),) = Counter(refusals.values()).most_common(1)
+            raise UsageError(f"the target declines every operator: {reason}")
+        # It may have been out of service at first.
+        early = set(self._unconfirmed)
+        return (refusals.keys() - early) | self._refusals(early).keys()
+
+    def _refusals(self, calls: Iterable[_Call]) -> dict[_Call, str]:
+        reasons = {call: self._why_refused(call) for call in sorted(calls)}
+        return {call: reason for call, reason in reasons.items() if reason is not None}
+
+    def _why_refused(self, call: _Call) -> str | None:
+        reason = "it takes none of the shapes that were drawn"
+        for seed in range(_TRIES):
+            if case := draw_single_call(SeededDraw(seed), *call, self._checker.target.scope):
+                outcome = self._checker.run(case)
+                if isinstance(outcome, Returned):
+                    self.control = case
+                if not isinstance(outcome, Unsupported):
+                    return None
+                reason = outcome.reason
+        if self.control is None:
+            self._unconfirmed.append(call)
+        elif template(reason) not in self._confirmed_reasons:
+            if isinstance(outcome := self._checker.run(self.control), Unsupported):
+                raise UsageError(f"the target declines what it has just run: {outcome.reason}")
+            self._confirmed_reasons.add(template(reason))
+        return reason
 
 
 def _cache_path(target: Adapter) -> Path:

@@ -75,7 +75,7 @@ def test_a_misdeed_among_cases_together_is_charged_to_no_other(misdeed):
             checker.judge(case, together.get(number) or checker.run(case))
             for number, case in enumerate(cases)
         )
-    assert 1 in together or misdeed in ("sleep", "flood", "memory")
+    assert 1 in together or misdeed == "memory"
     assert before.status == after.status == Status.PASS
     assert failed.failure.kind == kind
     assert message in failed.failure.message
