@@ -14,10 +14,19 @@ from fuzzir.targets import check_named_by_case, load_target
 from fuzzir.targets.external import External
 from fuzzir.targets.protocol import Adapter, Stepwise
 from fuzzir_compiler import ir
+from fuzzir_oracles.baseline import narrowed
 from fuzzir_oracles.contract import STRICT, Contract
-from fuzzir_oracles.errors import NoResultError
-from fuzzir_oracles.judge import Expectation, Status, Verdict, expect, judge
-from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned
+from fuzzir_oracles.judge import (
+    BY_BASELINE,
+    Expectation,
+    Status,
+    Verdict,
+    as_difference,
+    expect,
+    judge,
+    share_decided,
+)
+from fuzzir_oracles.outcome import Failure, Outcome, Returned
 
 # A larger module gets more time, in proportion, or a model's size alone would read as a hang.
 _BINDINGS_IN_TIME = 100
@@ -58,8 +67,10 @@ class Checker:
         return other
 
     def expectation(self, case: Case, contract: Contract | None = None) -> Expectation:
-        """By default under the target's contract."""
-        return expect(case.module, case.arrays(), contract or self.target.contract)
+        """The bounds, narrowed by the baseline. By default under the target's contract."""
+        inputs = case.arrays()
+        bounds = expect(case.module, inputs, contract or self.target.contract)
+        return narrowed(case.module, inputs, bounds)
 
     def run(self, case: Case) -> Outcome:
         """A case that names earlier cases has a worker to itself, which runs those first."""
@@ -116,7 +127,12 @@ class Checker:
         def under(expectation: Expectation) -> Verdict:
             return judge(expectation, outcome, must_refuse=case.expect == "refuse")
 
-        strict = strict or self.expectation(case, STRICT)
+        if strict is None:
+            strict = self.expectation(case, STRICT)
+        elif strict.bounds is None and case.expect != "refuse":
+            strict = narrowed(
+                case.module, case.arrays() if strict.skipped else strict.inputs, strict
+            )
         verdict = under(strict)
         failure = verdict.failure
         if failure is None or failure.stage or verdict.defect or self.target.contract == STRICT:
@@ -127,31 +143,43 @@ class Checker:
         liberty = ""
         if naming_liberty and isinstance(outcome, Returned):
             liberty = liberty_taken(self.target.contract, case.module, strict, outcome)
-        return replace(allowed, difference=replace(failure, kind=Kind.CONTRACT, signature=liberty))
+        return replace(allowed, difference=as_difference(failure, liberty))
 
     def judge_in_depth(
         self, case: Case, outcome: Outcome, strict: Expectation | None = None
     ) -> tuple[Case, Verdict]:
-        """A deep case that does not fail whole is run in windows. Gives the one that fails."""
+        """Judges a deep case whole and in windows. Gives the first window that fails, if any does.
+
+        Windows that pass do not make up for a whole whose outputs are undecided.
+        """
         whole = self.judge(case, outcome, strict, naming_liberty=True)
-        if whole.failure or whole.defect or not isinstance(outcome, Returned) or not is_deep(case):
+        is_by_baseline = whole.failure is not None and BY_BASELINE in whole.failure.message
+        is_settled = whole.defect or (whole.failure and not is_by_baseline)
+        if is_settled or not isinstance(outcome, Returned) or not is_deep(case):
             return case, whole
+        failed: list[tuple[Case, Verdict]] = []
         passed, difference = 0, whole.difference
-        try:
-            for window in windows(case):
-                verdict = self.judge(window, self.run(window), naming_liberty=True)
-                if failure := verdict.failure:
-                    placed = replace(failure, message=f"in {window.note}, {failure.message}")
-                    return window, replace(verdict, failure=placed)
-                passed += verdict.status == Status.PASS
-                difference = difference or verdict.difference
-        except NoResultError:
+        for window in windows(case):
+            verdict = self.judge(window, self.run(window), naming_liberty=True)
+            if verdict.failure:
+                failed.append((window, verdict))
+            passed += verdict.status == Status.PASS
+            difference = difference or verdict.difference
+        if failed:
+            window, verdict = failed[0]
+            assert verdict.failure
+            message = f"in {window.note}, {verdict.failure.message}"
+            if len(failed) > 1:
+                message += f"; {len(failed)} windows fail"
+            return window, replace(verdict, failure=replace(verdict.failure, message=message))
+        if whole.failure or not passed:
             return case, whole
-        if not passed:
-            return case, whole
-        tight = f"{whole.tight:,} of its {whole.elements:,} output elements are tightly bounded"
-        reason = f"whole and in {passed} windows" + f"; {tight}" * (whole.tight < whole.elements)
-        return case, replace(whole, status=Status.PASS, reason=reason, difference=difference)
+        if whole.status == Status.PASS or whole.is_clean:
+            decided = share_decided(whole.decided, whole.elements)
+            reason = f"whole and in {passed} windows; {decided}"
+            return case, replace(whole, status=Status.PASS, reason=reason, difference=difference)
+        reason = f"{whole.reason}, though {passed} windows pass"
+        return case, replace(whole, reason=reason, difference=difference)
 
     def lower(self, case: Case) -> ir.Module | None:
         lowered = self.sandbox.call("lower", case, seconds=self._seconds_for(case))

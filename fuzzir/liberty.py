@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from fuzzir_compiler import ir
+from fuzzir_oracles.baseline import narrowed
 from fuzzir_oracles.bounded import Tree, leaves
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.judge import Expectation, expect, judge
@@ -20,14 +21,16 @@ def liberty_taken(
     wrong = [_wrong_fields(*each) for each in zip(strict.results, runs, strict=True)]
     runs = [run for run, fields in zip(runs, wrong, strict=True) if fields]
     fields = sorted(set().union(*wrong))
-    if narrowed := _with_fields(module, fields):
-        module, runs = narrowed, [_picked(run, fields) for run in runs]
+    if cut := _with_fields(module, fields):
+        module, runs = cut, [_picked(run, fields) for run in runs]
     alone = contract.one_by_one(module)
     if len(alone) == 1:
         return next(iter(alone))
     inputs, outcome = [run.inputs for run in runs], Returned(tuple(runs))
-    verdicts = ((name, judge(expect(module, inputs, alone[name]), outcome)) for name in alone)
-    return next((name for name, verdict in verdicts if not verdict.failure), "several")
+    for name, relaxed in alone.items():
+        if not judge(narrowed(module, inputs, expect(module, inputs, relaxed)), outcome).failure:
+            return name
+    return "several"
 
 
 def _wrong_fields(expected: Tree, run: Run) -> set[int]:

@@ -17,7 +17,6 @@ from fuzzir.targets import TARGETS, check_named_by_case, install_command, load_t
 from fuzzir.triage.cause import is_same_kind
 from fuzzir_compiler import ir
 from fuzzir_oracles.contract import STRICT
-from fuzzir_oracles.errors import TooLargeError
 from fuzzir_oracles.judge import Status, Verdict
 from fuzzir_oracles.outcome import Kind, Refused
 
@@ -121,8 +120,6 @@ class Replayer(contextlib.ExitStack):
     def judge(path: Path, case: Case, checker: Checker) -> tuple[Case, Verdict]:
         """The case that comes back is the window that fails, if only that does."""
         expectation = checker.expectation(case, STRICT)
-        if isinstance(expectation.problem, TooLargeError) and case.expect != "refuse":
-            raise CaseError(f"{path}: too large to judge: {expectation.problem}")
         outcome = checker.run(case)
         # The reference sees only these inputs, so it cannot vouch for a module that is refused.
         if isinstance(outcome, Refused) and (

@@ -27,7 +27,7 @@ def is_deep(case: Case) -> bool:
 def windows(case: Case) -> Iterator[Case]:
     """Neighbours share an operator where they can, so that each pair has its chance to fuse.
 
-    Raises `NoResultError` on reaching an operator that is undefined for these inputs.
+    An input set's windows end at an operator that is undefined for it, or too large to bound.
     """
     for tensors in case.inputs:
         walk = _Walk(replace(case, inputs=(tensors,)))
@@ -65,7 +65,10 @@ class _Walk:
         window: dict[str, Tree] = {}
         last: dict[str, Tree] = {}
         for binding in self.case.module.main.body:
-            alone = self.step(binding)
+            try:
+                alone = self.step(binding)
+            except NoResultError:
+                break
             if not is_call(binding):
                 continue
             grown = self._joined(window, binding, alone) if len(window) < WIDEST else None

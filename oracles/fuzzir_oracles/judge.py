@@ -32,7 +32,12 @@ from fuzzir_oracles.reference.graph import Reference
 
 _ELEMENTS_SHOWN = 8
 _MISTAKES_KEPT = 16
-_UNBOUNDED = "no output element has a bound"
+_UNBOUNDED = "no output element is decided"
+# A pass needs this share of the output elements to be decided.
+_ENOUGH_DECIDED = 0.05
+# Whatever the values around it, an interval narrower than this is as good as a point.
+_NEGLIGIBLE = 1e-15
+BY_BASELINE = ", by the float64 baseline"
 
 
 class Status(enum.StrEnum):
@@ -52,6 +57,9 @@ class Expectation:
     problem: NoResultError | None = None
     # The numbers of the sets that `inputs` and `results` leave out.
     skipped: tuple[int, ...] = ()
+    # Once the baseline has narrowed `results`: each as the bounds alone had it, if they had it.
+    bounds: tuple[Tree | None, ...] | None = None
+    is_deep: bool = False
 
     @property
     def defect(self) -> str:
@@ -61,7 +69,10 @@ class Expectation:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`tight` of the `elements` of the expected outputs are exact, or bounded within 1%."""
+    """`tight` of the `elements` of the expected outputs are exact, or bounded within 1%.
+
+    `decided` of them have an interval that is narrow enough to tell a wrong value from a right one.
+    """
 
     status: Status
     failure: Failure | None = None
@@ -72,6 +83,7 @@ class Verdict:
     defect: str = ""
     # How a result that keeps the target's contract breaks the strict one.
     difference: Failure | None = None
+    decided: int = 0
 
     @property
     def is_clean(self) -> bool:
@@ -121,12 +133,64 @@ def judge(expectation: Expectation, outcome: Outcome, *, must_refuse: bool = Fal
             return Verdict(Status.FAIL, failure)
         return Verdict(Status.INCONCLUSIVE, reason=str(expectation.problem))
     tensors = leaves(expectation.results)
-    counts = sum(t.lo.size for t in tensors), sum(t.tight_count for t in tensors)
+    elements, tight = sum(t.lo.size for t in tensors), sum(t.tight_count for t in tensors)
+    is_plain = tight == elements and not expectation.is_deep
+    decided = elements if is_plain else _count_decided(expectation)
+    status, reason = Status.PASS, ""
     if failure := _failure(expectation, outcome):
-        return Verdict(Status.FAIL, failure, "", *counts)
-    if all(everywhere(tensor.unknown) for tensor in tensors):
-        return Verdict(Status.INCONCLUSIVE, None, _UNBOUNDED, *counts)
-    return Verdict(Status.PASS, None, "", *counts)
+        status = Status.FAIL
+    elif not decided:
+        status, reason = Status.INCONCLUSIVE, _UNBOUNDED
+    elif expectation.is_deep and decided < _ENOUGH_DECIDED * elements:
+        status, reason = Status.INCONCLUSIVE, f"only {share_decided(decided, elements)}"
+    elif decided < elements:
+        reason = share_decided(decided, elements)
+    return Verdict(status, failure, reason, elements, tight, decided=decided)
+
+
+def share_decided(decided: int, elements: int) -> str:
+    return f"{decided:,} of {elements:,} output elements are decided"
+
+
+def as_difference(failure: Failure, liberty: str) -> Failure:
+    """A failure under the strict contract, reworded for a result that the target's own allows."""
+    message = failure.message.replace(" are wrong;", " are outside the strict contract;")
+    message = message.replace(" results fail", " results differ")
+    return replace(failure, kind=Kind.CONTRACT, message=message, signature=liberty)
+
+
+@quietly
+def is_within(x: Bounded, share: float, least: float = 0.0) -> Array:
+    """Where the radius is at most that share of the element's size, or at most 16 ulps.
+
+    An element counts as no smaller than `least`, nor than the median of those that are bounded
+    away from zero. Unlike a fixed floor, that leaves no room for a tensor of tiny values to be 0.
+    """
+    size, radius = np.abs(x.centre), x.radius
+    if (is_clear := size > radius).any():
+        least = max(least, float(np.median((size - radius)[is_clear])))
+    allowed = np.maximum(share * np.maximum(size, least), _NEGLIGIBLE)
+    if x.is_float:
+        limits = format_of(x.dtype)
+        allowed = np.maximum(allowed, 32 * limits.roundoff * size + 16 * limits.smallest)
+    return np.asarray(~(x.lo < x.hi) | ((radius <= allowed) & ~x.unknown))
+
+
+@quietly
+def _count_decided(expectation: Expectation) -> int:
+    """An element is decided if its radius is at most half its size.
+
+    A short program's bound is wide only where its inputs cancel, so there their size counts too.
+    """
+    count = 0
+    for inputs, result in zip(expectation.inputs, expectation.results, strict=True):
+        least = 0.0
+        if not expectation.is_deep:
+            sizes = [np.abs(x.astype(np.float64)) for x in inputs]
+            least = max([1.0, *(x.max(initial=0, where=np.isfinite(x)) for x in sizes)]) / 10
+        for x in leaves(result):
+            count += x.lo.size if x.is_exact else int(is_within(x, 0.5, least).sum())
+    return count
 
 
 def without_particulars(message: str) -> str:
@@ -144,19 +208,26 @@ def _failure(expectation: Expectation, outcome: Outcome) -> Failure | None:
     assert not isinstance(outcome, Unsupported)
     runs = [each for each in enumerate(outcome.runs) if each[0] not in expectation.skipped]
     failures: list[Failure] = []
-    for inputs, expected, (number, run) in zip(
-        expectation.inputs, expectation.results, runs, strict=True
+    unaided = expectation.bounds or expectation.results
+    for inputs, expected, bounds, (number, run) in zip(
+        expectation.inputs, expectation.results, unaided, runs, strict=True
     ):
         place = f" on input set {number}" if len(outcome.runs) > 1 else ""
-        failures += _check_run(inputs, expected, run, expectation.contract, place)
+        failures += _check_run(inputs, expected, bounds, run, expectation.contract, place)
     if len(failures) > 1:
         return replace(failures[0], message=f"{failures[0].message}; {len(failures)} results fail")
     return failures[0] if failures else outcome.missed
 
 
 def _check_run(
-    inputs: Sequence[Array], expected: Tree, run: Run, contract: Contract, place: str
+    inputs: Sequence[Array],
+    expected: Tree,
+    unaided: Tree | None,
+    run: Run,
+    contract: Contract,
+    place: str,
 ) -> Iterator[Failure]:
+    """`unaided` is what the bounds expect without the baseline."""
     if (wanted := _type_of(expected)) != (given := _type_of(run.result)):
         yield Failure(Kind.WRONG_TYPE, f"the result{place} is {given}, not {wanted}")
         return
@@ -167,8 +238,14 @@ def _check_run(
         zip(leaves(expected), arrays_in(run.result), strict=True)
     ):
         right = bounds.contains(actual, signed_zeros=contract.signed_zeros)
-        if not everywhere(right):
-            yield _mismatch(bounds, actual, ~right, f"output {number}{place}")
+        if everywhere(right):
+            continue
+        failure = _mismatch(bounds, actual, ~right, f"output {number}{place}")
+        if unaided is None or everywhere(
+            leaves(unaided)[number].contains(actual, signed_zeros=contract.signed_zeros)
+        ):
+            failure = replace(failure, message=failure.message + BY_BASELINE)
+        yield failure
 
 
 def _type_of(value: Tree | Result) -> ir.Type:

@@ -1,5 +1,6 @@
 """Modules too deep for their bounds: judged in windows, and as the start of a campaign."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,7 @@ FAULT = "layernorm-one-pass-variance"
 
 
 def deep_case(offset):
-    """Each layer multiplies the bounds' width, so that only the last norm's input is unbounded."""
+    """Chaotic, so that no oracle can say what the last norm's input is."""
     random, build = np.random.default_rng(0), FunctionBuilder()
     x = build.param("x", TensorType((var("n"), 8), "float32"))
     weight = build.param("weight", TensorType((8, 8), "float32"))
@@ -48,7 +49,8 @@ def test_a_window_shows_what_the_whole_cannot():
         assert checker.check(case).failure is None
     assert "in the window " in check_case(case, faults=[FAULT]).failure.message
     verdict = check_case(case)
-    assert (verdict.status, "0 of its 24 output elements" in verdict.reason) == ("pass", True)
+    assert verdict.status == "inconclusive"
+    assert re.fullmatch(r"no output element is decided, though \d+ windows pass", verdict.reason)
 
 
 def test_a_failing_window_is_reduced_and_says_where_it_was(tmp_path):
@@ -62,7 +64,7 @@ def test_a_failing_window_is_reduced_and_says_where_it_was(tmp_path):
 
 def test_a_campaign_from_a_case_finds_what_its_own_values_do_not(tmp_path):
     save_case(deep_case(0), path := tmp_path / "deep.fzr")
-    assert check_case(deep_case(0), faults=[FAULT]).status == "pass"
+    assert check_case(deep_case(0), faults=[FAULT]).failure is None
     flags = "--seed", 1, "--jobs", 1, "--cases", 2000, "--max-findings", 1, "--fault", FAULT
     assert fuzzir("run", "--from", path, *flags, "--out", tmp_path / "out").returncode == 1
     (finding,) = summary_of(tmp_path / "out")["findings"]

@@ -16,6 +16,7 @@ from fuzzir_oracles.reference.backward import Entry, KernelEntry, OperatorEntry,
 from fuzzir_oracles.reference.footprints import can_grow, check_footprint
 from fuzzir_oracles.reference.kernel import run_kernel
 from fuzzir_oracles.reference.kernel_trace import KernelTrace
+from fuzzir_oracles.reference.large_calls import MANY_TERMS, bound_large_call
 from fuzzir_oracles.reference.liberties import apply_rule
 from fuzzir_oracles.reference.rules import RULES
 from fuzzir_oracles.reference.scales import LateScales
@@ -64,7 +65,7 @@ class Reference:
         if self._steps > _MAX_BINDINGS:
             raise TooLargeError(f"the program evaluates more than {_MAX_BINDINGS} bindings")
         try:
-            result = self._value(binding, args, sizes)
+            result = self.value(binding, args, sizes)
         except OverflowError:
             raise UndefinedError(f"a size or an index of {binding.name} passes 64 bits") from None
         except MemoryError:
@@ -81,7 +82,7 @@ class Reference:
     @quietly
     def type_of(self, value: ir.Value, args: Sequence[Tree]) -> ir.Type:
         """What a value at fixed sizes is, found by making it and not by inference."""
-        return _type_of(self._value(ir.Binding("value", ir.TupleType(()), value), args, {}))
+        return _type_of(self.value(ir.Binding("value", ir.TupleType(()), value), args, {}))
 
     def _call(self, name: str, args: Sequence[Tree], passed: Sequence[int]) -> Tree:
         function = self._module.function.get(name)
@@ -112,7 +113,8 @@ class Reference:
                 self.trace = {(name, key): value for key, value in values.items()} | self.trace
         return value_of(function.result)
 
-    def _value(self, binding: ir.Binding, args: Sequence[Tree], sizes: Variables) -> Tree:
+    def value(self, binding: ir.Binding, args: Sequence[Tree], sizes: Variables) -> Tree:
+        """What the binding gives, not yet held against its declared type."""
         if isinstance(binding.value, ir.OpCall):
             return self._operator(binding.value, binding.type, args, sizes)
         match binding.value, args:
@@ -188,17 +190,20 @@ class Reference:
                 named[key] = tuple(_size_value(each, sizes) for each in attr)
         if call.op == "reshape" and isinstance(declared, ir.TensorType):
             named["shape"] = _resolved(named["shape"], shape_value(declared.shape, sizes))
+        terms = 0
         if can_grow(call.op):
-            check_footprint(call.op, list(map(_shape_of, operands)), named)
+            terms = check_footprint(call.op, list(map(_shape_of, operands)), named)
 
-        rule = RULES[call.op]
+        rule = functools.partial(apply_rule, call.op, RULES[call.op], self._contract, named=named)
         try:
-            result = apply_rule(call.op, rule, self._contract, operands, named)
+            is_large = terms > MANY_TERMS
+            result = (
+                bound_large_call(call.op, rule, operands, named) if is_large else rule(operands)
+            )
         except (ValueError, OverflowError) as error:
             raise InvalidModuleError("shape", f"{call.op}: {error}") from None
         if self._scales:
-            again = functools.partial(apply_rule, call.op, rule, self._contract, named=named)
-            result = self._scales.follow(call.op, args, result, again)
+            result = self._scales.follow(call.op, args, result, rule)
         if self._tape is not None:
             # A rule may give back its operand, and the tape needs a tensor of its own.
             result = result.moved(np.asarray) if isinstance(result, Bounded) else result

@@ -1,0 +1,92 @@
+"""How far to disturb an operator's result, so that the runs differ as correct compilers may."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir import Array
+from fuzzir_oracles.bounded import Bounded, format_of
+from fuzzir_oracles.contract import Contract
+
+# The baseline allows this many times the spread of its runs.
+MULTIPLE = 16
+
+# They sum products, whose errors mostly cancel.
+_DOTS = frozenset({"matmul", "conv1d", "conv2d", "attention"})
+_NORMS = frozenset({"layer_norm", "rms_norm", "group_norm", "instance_norm", "batch_norm"})
+# They pick a value, and round nothing.
+_CHOICES = frozenset(
+    {"relu", "abs", "negative", "clip", "maximum", "minimum", "where", "max", "min"}
+    | {"max_pool1d", "max_pool2d"}
+)
+# They bend, but move their result no further than their operand moves.
+_KINKED = _CHOICES - {"where"} | {"leaky_relu", "prelu", "gelu", "silu", "softplus"}
+# Their bounds on intervals are lopsided long before they are steep.
+_COMPOUND = _NORMS | {"softmax", "log_softmax", "attention", "variance"}
+# Equal terms round alike, so that past this many the error of a sum grows as the worst case does.
+_MOST_INDEPENDENT = 1024
+
+
+def rounds(op: str) -> bool:
+    return op not in _CHOICES and ir.OPERATORS[op].family != "shape"
+
+
+def count_terms(op: str, operands: Sequence[Any], named: dict[str, Any], result: Bounded) -> int:
+    """How many terms the operator adds up for one element of its result."""
+    shape = operands[0].shape
+    match op:
+        case "matmul" | "attention":
+            count = shape[-1]
+        case "conv1d" | "conv2d":
+            count = math.prod(operands[1].shape[1:])
+        case "sum" | "mean" | "variance":
+            count = math.prod(shape) // max(result.lo.size, 1)
+        case "softmax" | "log_softmax":
+            count = shape[named["axis"]]
+        case "layer_norm" | "rms_norm":
+            count = math.prod(shape[axis] for axis in named["axes"])
+        case "group_norm":
+            count = math.prod(shape[1:]) // named["groups"]
+        case "instance_norm":
+            count = math.prod(shape[2:])
+        case "avg_pool1d" | "avg_pool2d":
+            count = math.prod(named["window"])
+        case _:
+            count = 1
+    return max(int(count), 1)
+
+
+def rounding_error(
+    op: str, terms: int, strict: Bounded, allowed: Bounded, contract: Contract
+) -> Array:
+    """The usual size of one call's error, from its worst-case bounds on exact operands.
+
+    The errors of n terms add up to about sqrt(n) of them, where a bound must allow for n.
+    """
+    limits, size = format_of(allowed.dtype), np.abs(allowed.centre)
+    root = math.sqrt(min(terms, _MOST_INDEPENDENT))
+    if op in _DOTS:
+        roundoff = format_of(contract.working_dtype(allowed.dtype)).roundoff
+        error = strict.radius / terms + size * roundoff * terms / root
+    else:
+        error = strict.radius / root
+    relaxed = np.maximum(allowed.radius - strict.radius, 0)
+    is_inexact = op in contract.approximated or any(op == name for name, *_ in contract.tolerances)
+    error = error + (relaxed if is_inexact else relaxed / root)
+    error = (error + size * limits.roundoff + limits.smallest) / 2
+    # The runs are in float64 themselves, where a disturbance of an ulp would be rounded away.
+    return np.asarray(error * 32 if allowed.dtype == "float64" else error)
+
+
+def jump_error(op: str, bounds: Bounded, centre: Array, spread: Array) -> Array:
+    """The disturbance that stands for a jump or a bend which the runs came near, but missed.
+
+    Such a place shows in the operator's bounds on its operands' intervals: they are lopsided.
+    """
+    missed = np.maximum(np.abs(bounds.centre - centre) - spread * (MULTIPLE / 4), 0)
+    if op in _COMPOUND:
+        return np.asarray(missed * 1e-6)
+    return np.asarray(missed / (MULTIPLE if op in _KINKED else 2))
