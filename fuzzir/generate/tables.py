@@ -147,7 +147,7 @@ class _Trees:
             return ir.prim(op, first)
         if op.endswith("_shift"):
             return ir.prim(op, first, draw.integer(0, ir.bit_width(taken) - 1))
-        if op in ir.DIVISIONS and draw.chance(0.5):
+        if op in ir.DIVISIONS and ir.is_integer(taken) and draw.chance(0.5):
             # Only the condition keeps this from a division by zero.
             small: ir.Expr = ir.prim("bitwise_and", self._leaf(taken), 3)
             if ir.bit_width(taken) > 8 and draw.chance(0.5):

@@ -32,7 +32,7 @@ _INSTRUCTIONS: Mapping[str, tuple[str, str, str]] = {
     "multiply": ("fmul", "mul", "mul"),
     "divide": ("fdiv", "", ""),
     "trunc_divide": ("", "sdiv", "udiv"),
-    "trunc_mod": ("", "srem", "urem"),
+    "trunc_mod": ("frem", "srem", "urem"),
     "left_shift": ("", "shl", "shl"),
     "right_shift": ("", "ashr", "lshr"),
     "equal": ("fcmp oeq", "icmp eq", "icmp eq"),

@@ -19,7 +19,7 @@ from fuzzir_compiler.ir.symbolic import Index, Shape
 from fuzzir_compiler.ir.types import TensorType
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-# On integers, and so undefined for some divisors.
+# On integers these are undefined for some divisors. Only `trunc_mod` takes floats too, as C's fmod.
 DIVISIONS = ("floor_divide", "floor_mod", "trunc_divide", "trunc_mod")
 
 # Scalar operations: how many operands each takes, and of which dtypes.
@@ -31,7 +31,9 @@ PRIMITIVES: Mapping[str, tuple[int, tuple[str, ...]]] = {
     **dict.fromkeys(("floor", "ceil", "round", "trunc", "isnan"), (1, FLOATS)),
     **dict.fromkeys(("add", "subtract", "multiply", "maximum", "minimum"), (2, NUMBERS)),
     **dict.fromkeys(("divide", "power"), (2, FLOATS)),
-    **dict.fromkeys((*DIVISIONS, "left_shift", "right_shift"), (2, INTEGERS)),
+    **dict.fromkeys(("floor_divide", "floor_mod", "trunc_divide"), (2, INTEGERS)),
+    "trunc_mod": (2, NUMBERS),
+    **dict.fromkeys(("left_shift", "right_shift"), (2, INTEGERS)),
     **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor"), (2, INTEGERS)),
     "bitwise_not": (1, INTEGERS),
     **dict.fromkeys(COMPARISONS, (2, DTYPES)),

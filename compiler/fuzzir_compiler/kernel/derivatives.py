@@ -57,6 +57,7 @@ _DERIVATIVES: Mapping[str, Callable[..., tuple[Expr, ...]]] = {
     "subtract": lambda g, y, a, b: (g, _minus(g)),
     "multiply": lambda g, y, a, b: (g * b, g * a),
     "divide": lambda g, y, a, b: (g / b, _minus(g * y / b)),
+    "trunc_mod": lambda g, y, a, b: (g, _minus(g * prim("trunc", a / b))),
     "power": _power,
     "maximum": lambda g, y, a, b: _by_side(prim("greater", a, b), g),
     "minimum": lambda g, y, a, b: _by_side(prim("less", a, b), g),

@@ -156,7 +156,28 @@ def trunc_divide(x: Bounded, y: Bounded) -> Bounded:
     return by_corners(lambda a, b: (a - np.fmod(a, b)) // b, x, y)
 
 
+def _float_remainder(x: Bounded, y: Bounded) -> Bounded:
+    """C's fmod, which never rounds. It is monotone in each operand between its jumps."""
+    corners = list(itertools.product(_ends(x), _ends(y)))
+    if len(corners) == 1:
+        return Bounded.exactly(np.fmod(x.lo, y.lo), x.dtype)
+    lo, hi = hull(*itertools.starmap(np.fmod, corners))
+    # Rounding may carry a quotient up to a whole number, so the least is taken a step lower.
+    least, greatest = hull(*(np.abs(a / b) for a, b in corners))
+    may_jump = (np.floor(np.nextafter(least, 0)) != np.floor(greatest)) | (
+        (x.lo < 0) & (x.hi > 0) & (greatest >= 1)
+    )
+    is_point = (x.lo == x.hi) & (y.lo == y.hi)
+    may_jump = may_jump & ~is_point & ~np.isnan(x.lo) & ~np.isnan(y.lo)
+    lo = np.where(may_jump, np.where(np.signbit(x.lo), np.maximum(x.lo, -y.magnitude), 0), lo)
+    hi = np.where(may_jump, np.where(np.signbit(x.hi), -0.0, np.minimum(x.hi, y.magnitude)), hi)
+    may_be_nan = ((y.lo <= 0) & (y.hi >= 0)) | np.isinf(x.lo)
+    return settle(lo, hi, x.dtype, x, y, unknown=may_be_nan & ~is_point)
+
+
 def trunc_mod(x: Bounded, y: Bounded) -> Bounded:
+    if x.is_float:
+        return _float_remainder(x, y)
     check_divisor(x, y)
     below_dividend = Bounded(np.minimum(x.lo, 0), np.maximum(x.hi, 0), x.dtype)
     return at_points(np.fmod, below_dividend, x, y)

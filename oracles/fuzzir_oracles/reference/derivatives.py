@@ -129,6 +129,7 @@ SLOPES: Mapping[str, Callable[..., tuple[Number, ...]]] = {
     "subtract": lambda y, a, b: (a.like(1), a.like(-1)),
     "multiply": lambda y, a, b: (b, a),
     "divide": lambda y, a, b: (b.inverse(), -(y / b)),
+    "trunc_mod": lambda y, a, b: (a.like(1), -(a / b).apply("trunc")),
     "power": lambda y, a, b: (
         b * a.apply("power", arithmetic.subtract(b.bounds, b.like(1).bounds)),
         y * a.apply("log"),

@@ -1,7 +1,7 @@
 """Signatures of the elementwise operators. All of them broadcast."""
 
 from fuzzir_compiler.ir.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS
-from fuzzir_compiler.ir.kernel import COMPARISONS, DIVISIONS
+from fuzzir_compiler.ir.kernel import COMPARISONS
 from fuzzir_compiler.ir.ops.signature import DTYPE, FLOAT, Operator, broadcast_shapes
 from fuzzir_compiler.ir.types import TensorType
 
@@ -35,7 +35,9 @@ OPERATORS = [
             (("divide", "power", "log_add_exp"), _BINARY, FLOATS, _map),
             (("prelu",), ("x", "alpha"), FLOATS, _map),
             (("clip",), ("x", "low", "high"), NUMBERS, _map),
-            ((*DIVISIONS, "left_shift", "right_shift"), _BINARY, INTEGERS, _map),
+            (("floor_divide", "floor_mod", "trunc_divide"), _BINARY, INTEGERS, _map),
+            (("trunc_mod",), _BINARY, NUMBERS, _map),
+            (("left_shift", "right_shift"), _BINARY, INTEGERS, _map),
             (("bitwise_and", "bitwise_or", "bitwise_xor"), _BINARY, INTEGERS, _map),
             (("bitwise_not",), _UNARY, INTEGERS, _map),
             (COMPARISONS, _BINARY, DTYPES, _predicate),
