@@ -10,19 +10,36 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fuzzir_compiler.ir import Array
 from fuzzir_oracles.bounded import Bounded
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic
 from fuzzir_oracles.numerics.rounding import forget, widen
 from fuzzir_oracles.reference import elementwise
+from fuzzir_oracles.reference.moderation import with_underflow
 
 
 @dataclass(slots=True)
 class Number:
-    """Bounds with infix arithmetic. Each step gets two ulps, since formulas can be rearranged."""
+    """Bounds with infix arithmetic. Each step gets two ulps, since formulas can be rearranged.
+
+    A product's factors may be taken in any order, so the small ones may underflow together before
+    the large ones come. `large_factors` is the product of those above 1, if this is a product.
+    """
 
     bounds: Bounded
     contract: Contract
+    large_factors: Array | None = None
+
+    @property
+    def gain(self) -> Array:
+        """The most that multiplying by this can magnify an underflow."""
+        if self.large_factors is None:
+            return np.maximum(self.bounds.magnitude, 1)
+        return self.large_factors
+
+    def _product(self, result: "Number", gain: Array) -> "Number":
+        return Number(with_underflow(self.contract, result.bounds, gain), self.contract, gain)
 
     def like(self, other: "Number | Bounded | float") -> "Number":
         if isinstance(other, Number):
@@ -43,13 +60,14 @@ class Number:
         return self.apply("subtract", other)
 
     def __mul__(self, other: "Number | Bounded | float") -> "Number":
-        return self.apply("multiply", other)
+        return self._product(self.apply("multiply", other), self.gain * self.like(other).gain)
 
     def __truediv__(self, other: "Number | Bounded | float") -> "Number":
-        return self.apply("divide", other)
+        least = arithmetic.absolute(self.like(other).bounds).lo
+        return self._product(self.apply("divide", other), self.gain / np.minimum(least, 1))
 
     def __neg__(self) -> "Number":
-        return self.like(arithmetic.negative(self.bounds))
+        return Number(arithmetic.negative(self.bounds), self.contract, self.large_factors)
 
     def inverse(self) -> "Number":
         return self.like(1) / self

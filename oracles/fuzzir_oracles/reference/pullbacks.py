@@ -18,7 +18,7 @@ from fuzzir_oracles.numerics import arithmetic, folds
 from fuzzir_oracles.numerics.rounding import forget, settle
 from fuzzir_oracles.reference import image, network, norms
 from fuzzir_oracles.reference.derivatives import SLOPES, Number
-from fuzzir_oracles.reference.moderation import are_moderate
+from fuzzir_oracles.reference.moderation import are_moderate, with_underflow
 from fuzzir_oracles.reference.reduction import Rows, average, moments, per_row
 from fuzzir_oracles.reference.rules import RULES
 from fuzzir_oracles.reference.shape import concatenate, places_in
@@ -199,7 +199,16 @@ def _norm(
         residual = inner - mean(inner) - (normal - mean(normal)) * mean(inner * normal)
     else:
         residual = inner - normal * mean(inner * normal)
-    return {**found, "x": (residual * scale).bounds}
+
+    def greatest(sizes: Array) -> Array:
+        return rows.of(Bounded.exactly(sizes)).lo.max(-1, keepdims=True, initial=0)
+
+    # The variance's share may go by sum(inner * distances), which underflows where the distances
+    # are tiny, and is then multiplied by the cube of the scale and by a distance.
+    spread, steepest = greatest(standard.distances.magnitude), greatest(scale.gain)
+    gain = 4 * greatest(inner.gain) * (1 + spread) * spread * steepest * steepest * steepest
+    gain = rows.back(Bounded.exactly(gain)).lo
+    return {**found, "x": with_underflow(g.contract, (residual * scale).bounds, gain)}
 
 
 def _convolution(
