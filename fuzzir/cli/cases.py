@@ -63,7 +63,7 @@ def gen(
 def import_(model: Path, inputs: Path | None, output: Path, target: str) -> None:
     """Turn a .onnx or .pt2 model into a case.
 
-    Loading a .pt2 file can run code, so import only one that you trust.
+    The model is read as data. Nothing in it is unpickled or run.
 
     \b
     Example: fuzzir import model.onnx --inputs batch.npz -o model.fzr

@@ -16,7 +16,6 @@ def import_model(path: Path, inputs: Path | None = None) -> Case:
 
 
 def _read_model(path: Path) -> Model:
-    """The name decides, so that no file reaches torch's loader unless the user meant it to."""
     if not path.is_file():
         raise UsageError(f"{path}: {'not a regular' if path.exists() else 'no such'} file")
     match path.suffix.lower():

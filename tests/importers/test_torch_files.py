@@ -79,14 +79,14 @@ def test_a_damaged_file_gets_one_line_and_nothing_else(tmp_path, capfd):
         assert "not a whole .pt2 file" in refusal(path)
     path.write_bytes(whole.replace(weight, weight[::-1]))
     assert "Bad CRC" in refusal(path)
-    for change in [
-        {"archive_version": "99"},
-        {"data/weights/weight_0": weight[:8]},
-        {"data/sample_inputs/model.pt": "text"},
-        {GRAPH: graph(1)},
-        {GRAPH: members[GRAPH].replace(b"aten.linear", b"ours.linear")},
+    for change, cause in [
+        ({"archive_version": "99"}, "only '0' can be read"),
+        ({"data/weights/weight_0": weight[:8]}, "out of bounds"),
+        ({"data/weights/weight_0": ""}, "saved without its values"),
+        ({GRAPH: graph(1)}, "not as torch.export.save writes it"),
+        ({GRAPH: members[GRAPH].replace(b"aten.linear", b"ours.linear")}, "operators: ours.linear"),
     ]:
-        assert "torch cannot load it" in refusal(written(path, members | change))
+        assert cause in refusal(written(path, members | change))
     assert "not a regular file" in refusal(tmp_path)
     assert capfd.readouterr() == ("", "")
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from fuzzir.case import Case
-from fuzzir.errors import UsageError
+from fuzzir.errors import UnsupportedError, UsageError
 from fuzzir.importers.extras import require_extra
 from fuzzir.importers.model import Model, case_of
-from fuzzir.importers.torch.archive import check_archive
+from fuzzir.importers.torch.archive import read_archive
 from fuzzir.importers.torch.failures import one_line
 
 
@@ -45,14 +45,16 @@ def from_torch(
 
 
 def read_pt2(path: Path) -> Model:
-    """The file must be trusted: torch unpickles parts of it, and evaluates others as Python."""
-    check_archive(path)
+    """Nothing in the file is unpickled or run: torch's own loader, which does both, is not used."""
+    archive = read_archive(path)
     require_extra("torch", f"{path}: reading it")
-    with one_line(f"{path}: torch cannot load it"), path.open("rb") as file:
-        # `torch.export.load` calls this, but hides why it failed.
-        from torch.export.pt2_archive._package import load_pt2
+    with one_line(f"{path}: not as torch.export.save writes it"):
+        from fuzzir.importers.torch.saved import rebuilt
 
-        program = load_pt2(file).exported_programs["model"]
+        try:
+            program, guards = rebuilt(archive)
+        except UnsupportedError as error:
+            raise UsageError(f"{path}: {error}") from None
     from fuzzir.importers.torch.program import model_of
 
-    return model_of(program, str(path))
+    return model_of(program, str(path), guards)

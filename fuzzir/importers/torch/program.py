@@ -14,6 +14,7 @@ from fuzzir.importers.model import Model, ModelInput
 from fuzzir.importers.torch.call import Call, arguments_of, understood
 from fuzzir.importers.torch.decompose import decomposed, is_number, needed, origin
 from fuzzir.importers.torch.failures import one_line
+from fuzzir.importers.torch.guards import Guards
 from fuzzir.importers.torch.retrace import shapes_at
 from fuzzir.importers.torch.rules import RULES, entry_for
 from fuzzir.importers.torch.signature import array_of, dtype_of, user_inputs, weights
@@ -30,8 +31,11 @@ from fuzzir_compiler import ir
 _ASSERT = torch.ops.aten._assert_scalar.default
 
 
-def model_of(original: Any, name: str) -> Model:
-    """The outputs are the program's, and then each input or buffer that it writes to."""
+def model_of(original: Any, name: str, guards: Guards | None = None) -> Model:
+    """The outputs are the program's, and then each input or buffer that it writes to.
+
+    `guards` are those of a program from a file. One in memory holds its own.
+    """
     for key, node in user_inputs(original).items():
         if is_open(node.meta.get("val")):
             raise UsageError(f"{name}: input {key!r} is a dynamic number; make it a tensor")
@@ -54,7 +58,7 @@ def model_of(original: Any, name: str) -> Model:
         retraced = {}
         if actual != examples:
             shapes = {each.name: _sized(each, actual) for each in inputs}
-            _check_guards(original, name, shapes)
+            _check_guards(original, name, shapes, guards)
             sizes.check_conditions(_conditions(program, is_decomposed), names)
             with one_line(f"{name}: {OTHER_SIZES}"):
                 retraced = shapes_at(program, {nodes[key]: shapes[key] for key in shapes})
@@ -78,14 +82,16 @@ def _sized(tensor: ModelInput, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(sizes[size] if isinstance(size, str) else size for size in tensor.shape)
 
 
-def _check_guards(program: Any, name: str, shapes: Mapping[str, tuple[int, ...]]) -> None:
+def _check_guards(
+    program: Any, name: str, shapes: Mapping[str, tuple[int, ...]], saved: Guards | None
+) -> None:
     """Where the module branched on a size, the program holds only the branch that it took."""
-    if not program._guards_code:
-        return
     arguments = {key: node.meta.get("val") for key, node in user_inputs(program).items()}
     arguments |= {key: torch.empty(shape, device="meta") for key, shape in shapes.items()}
     with one_line(f"{name}: {OTHER_SIZES}"):
-        if guards := getattr(program.module(), "_guards_fn", None):
+        if saved:
+            saved.check(list(arguments.values()))
+        elif program._guards_code and (guards := getattr(program.module(), "_guards_fn", None)):
             guards(*arguments.values())
 
 
