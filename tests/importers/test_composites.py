@@ -1,7 +1,5 @@
 """Each composite, evaluated by the reference, against torch's own operator."""
 
-import math
-
 import numpy as np
 import pytest
 
@@ -61,13 +59,6 @@ def window(sizes, stride=1, padding=0, dilation=1, output_padding=0):
 )
 def test_formulas_and_shapes(composite, expected):
     assert_agrees(composite, expected, normal(7, 5), symbolic=(7, 5))
-
-
-@pytest.mark.parametrize(("floored", "expected"), [(True, torch.remainder), (False, torch.fmod)])
-def test_float32_remainders_are_exact(floored, expected):
-    x = np.float32([[1e6], [-7.5], [0.3], [6], [0]])
-    y = np.float32([0.1, -3, 2.5, math.inf])
-    assert_agrees(lambda b, *xs: elementwise.remainder(b, *xs, floored=floored), expected, x, y)
 
 
 def test_gather_along_takes_fewer_rows_than_there_are():

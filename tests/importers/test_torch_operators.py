@@ -93,6 +93,7 @@ def shapes(x, i):
         *(F.pad(x, (1, 2), mode) for mode in ("constant", "reflect", "replicate", "circular")),
         *(F.pad(x, (1, -1, 0, 2), value=0.5), aten.constant_pad_nd(i, [1, 1], 3)),
         1 / F.pad(x, (1, 0), value=-0.0),
+        torch.linspace(-1, 2.5, 6),
         *(x.tril(1), x.triu(-1), torch.arange(5), torch.arange(7, 1, -2), torch.arange(0, 1, 0.3)),
         *(each for like, new in creators for each in (like(i), new(2, 2))),
         *(torch.ones(2, dtype=torch.bool), torch.full((2,), 1.5), torch.full_like(i, 2.5)),

@@ -74,20 +74,67 @@ def mish(b: ModelBuilder, x: str) -> str:
     return b.op("multiply", x, b.op("tanh", b.op("softplus", x)))
 
 
-def remainder(b: ModelBuilder, x: str, y: str, *, floored: bool) -> str:
-    """With the sign of `y` if `floored`, else of `x`.
+def _is_opposed(b: ModelBuilder, rest: str, y: str) -> str:
+    """Whether a remainder is not zero, and its sign is not the divisor's."""
+    differ = b.op("logical_xor", apply(b, "less", rest, 0), apply(b, "less", y, 0))
+    return b.op("logical_and", differ, apply(b, "not_equal", rest, 0))
 
-    Floats go through float64, so narrower ones are exact until the quotient reaches 2^29.
+
+def floored_remainder(b: ModelBuilder, x: str, y: str) -> str:
+    """With the sign of `y`, but a float zero has that of `x`."""
+    if not ir.is_float(b.tensor(x).dtype):
+        return b.op("floor_mod", x, y)
+    rest = b.op("trunc_mod", x, y)
+    return b.op("where", _is_opposed(b, rest, y), b.op("add", rest, y), rest)
+
+
+def floored_quotient(b: ModelBuilder, x: str, y: str) -> str:
+    """Python's `//` on floats. It starts from the remainder, as x / y may round up to a whole."""
+    rest, plain = b.op("trunc_mod", x, y), b.op("divide", x, y)
+    near = b.op("divide", b.op("subtract", x, rest), y)
+    near = b.op("where", _is_opposed(b, rest, y), apply(b, "subtract", near, 1), near)
+    whole = b.op("floor", near)
+    is_short = apply(b, "greater", b.op("subtract", near, whole), 0.5)
+    whole = b.op("where", is_short, apply(b, "add", whole, 1), whole)
+    whole = b.op("where", apply(b, "equal", near, 0), scaled(b, plain, 0), whole)
+    return b.op("where", apply(b, "equal", y, 0), plain, whole)
+
+
+def integer_power(b: ModelBuilder, x: str, exponent: str | int, bits: int | None = None) -> str:
+    """By repeated squaring, so it wraps as products do. A negative power is cut towards zero.
+
+    Of an exponent that is a tensor, only the lowest `bits` are read, if that is given.
     """
-    if not ir.is_float(dtype := b.tensor(x).dtype):
-        return b.op("floor_mod" if floored else "trunc_mod", x, y)
-    x, y = b.cast(x, "float64"), b.cast(y, "float64")
-    times = b.op("trunc", b.op("divide", x, y))
-    # An infinite divisor goes 0 times, and their product would be NaN.
-    taken = apply(b, "where", apply(b, "equal", times, 0), 0, b.op("multiply", times, y))
-    rest = b.op("subtract", x, taken)
-    if floored:
-        opposed = apply(b, "less", b.op("multiply", b.op("sign", rest), y), 0)
-        rest = b.op("where", opposed, b.op("add", rest, y), rest)
-    zero = apply(b, "multiply", b.op("sign", y) if floored else x, 0)
-    return b.cast(b.op("where", apply(b, "equal", rest, 0), zero, rest), dtype)
+    dtype, square = b.tensor(x).dtype, x
+    if isinstance(exponent, int):
+        # Only 1 and -1 have a negative power that is not 0, and its parity settles that.
+        count, factors = exponent % 2 if exponent < 0 else exponent, []
+        for bit in range(count.bit_length()):
+            square = b.op("multiply", square, square) if bit else x
+            if count >> bit & 1:
+                factors.append(square)
+        factors = factors or [b.op("full", shape=b.tensor(x).shape, value=1, dtype=dtype)]
+        power = functools.reduce(functools.partial(b.op, "multiply"), factors)
+        return power if exponent >= 0 else apply(b, "where", _is_unit(b, x), power, 0)
+    least, greatest = ir.extremes(b.tensor(exponent).dtype)
+    power = b.scalar(1, dtype)
+    for bit in range(bits or int(greatest).bit_length()):
+        square = b.op("multiply", square, square) if bit else x
+        is_set = b.cast(apply(b, "bitwise_and", exponent, 1 << bit), "bool")
+        power = b.op("where", is_set, b.op("multiply", power, square), power)
+    if least == 0:
+        return power
+    is_whole = b.op("logical_or", apply(b, "greater_equal", exponent, 0), _is_unit(b, x))
+    return apply(b, "where", is_whole, power, 0)
+
+
+def _is_unit(b: ModelBuilder, x: str) -> str:
+    return apply(b, "equal", b.op("abs", x), 1)
+
+
+def shifted(b: ModelBuilder, op: str, x: str, amount: str) -> str:
+    """A shift by any amount. The IR's own is defined only from 0 to less than the width."""
+    last = ir.bit_width(b.tensor(x).dtype) - 1
+    within = apply(b, "clip", amount, 0, last)
+    beyond = apply(b, op, apply(b, op, x, last), 1)
+    return b.op("where", b.op("equal", within, amount), b.op(op, x, within), beyond)

@@ -16,6 +16,10 @@ def gemm(
     dtype = b.tensor(x).dtype
     if not ir.is_float(dtype) and (alpha % 1 or beta % 1):
         raise UnsupportedError(f"cannot scale {dtype} by {alpha} and {beta}")
+    if dtype in ir.HALVES and (alpha != 1 or beta not in (0, 1)):
+        # The product may overflow 16 bits before it is scaled, and the factors need more digits.
+        wide = gemm(b, widened(b, x), widened(b, y), bias and widened(b, bias), alpha, beta)
+        return b.cast(wide, dtype)
     product = scaled(b, b.op("matmul", x, y), alpha)
     return product if bias is None or beta == 0 else b.op("add", product, scaled(b, bias, beta))
 

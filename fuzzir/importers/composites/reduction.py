@@ -26,6 +26,26 @@ def log_sum_exp(b: ModelBuilder, x: str, axes: Sequence[int] | None, keepdims: b
     return b.op("add", b.op("log", total), b.reshape(shift, b.tensor(total).shape))
 
 
+def safe_scale(b: ModelBuilder, x: str, axes: Sequence[int] | None) -> str:
+    """For each row, a power of two that keeps its squares from overflow and underflow.
+
+    It is 1 for a row of ordinary values. `x` is float32 or float64.
+    """
+    edge, factor = (2.0**400, 2.0**600) if b.tensor(x).dtype == "float64" else (2.0**40, 2.0**90)
+    peak = b.op("max", b.op("abs", x), axes=None if axes is None else tuple(axes), keepdims=True)
+    one = b.scalar(1, b.tensor(x).dtype)
+    raised = apply(b, "where", apply(b, "less", peak, 1 / edge), factor, one)
+    return apply(b, "where", apply(b, "greater", peak, edge), 1 / factor, raised)
+
+
+@rounded_once
+def euclidean_norm(b: ModelBuilder, x: str, axes: Sequence[int] | None, keepdims: bool) -> str:
+    """`axes=None` is all of them."""
+    scale, axes = safe_scale(b, x, axes), None if axes is None else tuple(axes)
+    total = b.op("sum", b.op("square", b.op("multiply", x, scale)), axes=axes, keepdims=keepdims)
+    return b.op("divide", b.op("sqrt", total), b.reshape(scale, b.tensor(total).shape))
+
+
 def einsum(b: ModelBuilder, equation: str, operands: Sequence[str]) -> str:
     """Contracts from left to right, with one `matmul` for each pair."""
     terms, result = _labels(equation, [b.tensor(x).rank for x in operands])

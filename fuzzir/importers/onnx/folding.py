@@ -63,6 +63,12 @@ def _each(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arrays: np.frompyfunc(function, len(arrays), 1)(*arrays)
 
 
+def _remainder(x: ir.Array, y: ir.Array) -> Any:
+    if _is_symbolic(x, y):
+        return _each(lambda a, b: a - _quotient(a, b) * b)(x, y)
+    return np.fmod(x, y)
+
+
 def _slice(
     x: ir.Array, axes: Sequence[int], begin: Sequence[int], end: Any, strides: Sequence[int]
 ) -> ir.Array:
@@ -87,14 +93,17 @@ _RULES: Mapping[str, Callable[..., Any]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "negative": operator.neg,
+    "square": lambda x: x * x,
+    "bitwise_and": operator.and_,
     "divide": operator.truediv,
     "trunc_divide": _each(_quotient),
-    "trunc_mod": _each(lambda a, b: a - _quotient(a, b) * b),
+    "trunc_mod": _remainder,
     "floor_mod": _each(operator.mod),
     "abs": _each(lambda a: -a if _less(a, 0) else a),
     "maximum": lambda x, y: _each(size_max)(x, y) if _is_symbolic(x, y) else np.maximum(x, y),
     "minimum": lambda x, y: _each(size_min)(x, y) if _is_symbolic(x, y) else np.minimum(x, y),
     "equal": _each(_equal),
+    "not_equal": _each(lambda a, b: not _equal(a, b)),
     "less": _each(_less),
     "greater": _each(lambda a, b: _less(b, a)),
     "less_equal": _each(_at_most),
@@ -102,7 +111,7 @@ _RULES: Mapping[str, Callable[..., Any]] = {
     "where": np.where,
     **{
         name: getattr(np, name)
-        for name in ("sqrt", "floor", "ceil", "isinf", "isnan", "logical_not")
+        for name in ("sqrt", "floor", "ceil", "isinf", "isnan", "logical_not", "trunc", "sign")
     },
     **{name: getattr(np, name) for name in ("logical_and", "logical_or", "logical_xor")},
     "sum": lambda x, axes, keepdims: np.sum(x, axes),
@@ -178,11 +187,13 @@ class Folder:
         is_shape = type_.rank <= 1 and array.size <= _LONGEST_SHAPE
         return self.sizes(tuple(array.ravel().tolist()), type_) if is_shape else name
 
-    def is_literal(self, name: str, number: float) -> bool:
-        """Whether it is that scalar, whatever the inputs are."""
+    def literal(self, name: str) -> int | float | None:
+        """Its number, if it is a scalar that is the same whatever the inputs are."""
         self._follow()
-        is_known = name in self._known and name not in self._given
-        return is_known and self._known[name].tolist() == number
+        if name not in self._known or name in self._given:
+            return None
+        number = self._known[name].tolist()
+        return number if isinstance(number, int | float) else None
 
     def value(self, name: str, role: str) -> ir.Array:
         self._follow()

@@ -1,6 +1,5 @@
 """Elementwise operators. Operands are promoted to the dtype that torch gives the result."""
 
-import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -8,7 +7,6 @@ from typing import Any
 
 import torch
 
-from fuzzir.errors import UnsupportedError
 from fuzzir.importers.composites import elementwise as formulas
 from fuzzir.importers.composites.elementwise import apply, scaled
 from fuzzir.importers.composites.shape import broadcast
@@ -26,7 +24,6 @@ _COMPARISONS = {
     "ge": "greater_equal",
 }
 _ROOTS = {0.5: "sqrt", -0.5: "rsqrt"}
-_LARGEST_WHOLE_POWER = 64
 # Past this, softplus is its operand to the precision of float32.
 _SOFTPLUS_IS_LINEAR = 17
 
@@ -48,11 +45,19 @@ def _formula(formula: Callable[..., str]) -> Rule:
 
 
 def _logarithm(base: int) -> Rule:
-    return lambda c, x: c.as_(apply(c.builder, "divide", _log(c, x), math.log(base)))
+    """A quotient of logarithms misses whole results by an ulp, and `floor` would show that."""
 
+    def rule(c: Call, x: str) -> str:
+        x = c.as_(c.as_(x), "float64")
+        result = apply(c.builder, "divide", c.op("log", x), math.log(base))
+        if c.dtype != "float64":
+            return c.as_(result)
+        whole = c.op("round", result)
+        is_power = c.op("equal", apply(c.builder, "power", base, whole), x)
+        is_near = apply(c.builder, "less", c.op("abs", c.op("subtract", result, whole)), 1e-12)
+        return c.op("where", c.op("logical_and", is_power, is_near), whole, result)
 
-def _log(c: Call, x: str) -> str:
-    return c.op("log", c.as_(x, c.wide))
+    return rule
 
 
 def _sign(c: Call, x: str) -> str:
@@ -91,34 +96,18 @@ def _divide(c: Call, x: Operand, other: Operand, rounding_mode: str | None = Non
         is_by_number = not isinstance(other, str) or c.rank(other) == 0
         working = replace(c, dtype=c.wide) if is_by_number else c
         return c.as_(c.op("trunc", combined(working, "divide", x, other)))
-    _refuse_float64(c)
-    # A rounded quotient may be whole where the true one is just below that.
-    x, y = (c.as_(c.as_(each, c.working_dtype(x, other)), "float64") for each in (x, other))
-    quotient = c.op("floor", c.op("divide", x, y))
-    is_beneath = apply(c.builder, "equal", c.op("multiply", x, y), -math.inf)
-    quotient = c.op("where", is_beneath, apply(c.builder, "minimum", quotient, -1), quotient)
-    is_lost = c.op("logical_and", c.op("isinf", x), apply(c.builder, "not_equal", y, 0))
-    return _where(c, is_lost, math.nan, quotient)
+    # torch works on 16 bits in float32, and leaves only a divisor that is one number unrounded.
+    x, y = c.as_(x), c.as_(other, c.working_dtype(other))
+    return c.as_(formulas.floored_quotient(c.builder, c.as_(x, c.wide), c.as_(y, c.wide)))
 
 
-def _refuse_float64(c: Call) -> None:
-    """torch's remainders and floored quotients are exact, and ours need a wider dtype for that."""
-    if c.dtype == "float64":
-        raise UnsupportedError("cannot be worked out exactly on float64")
+def _shift(op: str) -> Rule:
+    def rule(c: Call, x: Operand, other: Operand) -> str:
+        if isinstance(other, int) and 0 <= other < ir.bit_width(c.dtype):
+            return combined(c, op, x, other)
+        return formulas.shifted(c.builder, op, c.as_(x), c.as_(other))
 
-
-def _fmod(c: Call, x: Operand, other: Operand) -> str:
-    _refuse_float64(c)
-    return formulas.remainder(c.builder, c.as_(x), c.as_(other), floored=False)
-
-
-def _remainder(c: Call, x: Operand, other: Operand) -> str:
-    """A zero has the sign of `x`, unlike Python's."""
-    _refuse_float64(c)
-    rest = formulas.remainder(c.builder, x := c.as_(x), c.as_(other), floored=True)
-    if not ir.is_float(c.dtype):
-        return rest
-    return c.op("where", apply(c.builder, "equal", rest, 0), scaled(c.builder, x, 0), rest)
+    return rule
 
 
 def power(c: Call, x: Operand, exponent: Operand) -> str:
@@ -128,9 +117,14 @@ def power(c: Call, x: Operand, exponent: Operand) -> str:
         return combined(c, _ROOTS[exponent], x)
     if ir.is_float(c.dtype):
         return combined(c, "power", c.as_(x), c.as_(exponent))
-    if not isinstance(exponent, int) or not 0 < exponent <= _LARGEST_WHOLE_POWER:
-        raise UnsupportedError(f"integers need a fixed exponent from 1 to {_LARGEST_WHOLE_POWER}")
-    return functools.reduce(functools.partial(c.op, "multiply"), [c.as_(x)] * exponent)
+    count = exponent if isinstance(exponent, int) else c.as_(exponent)
+    return formulas.integer_power(c.builder, c.as_(x), count)
+
+
+def _hard_sigmoid(c: Call, x: str) -> str:
+    """In float32 or wider. x / 6 + 0.5, which is ONNX's, would cancel near -3."""
+    raised = apply(c.builder, "add", c.as_(x, c.wide), 3)
+    return apply(c.builder, "divide", apply(c.builder, "clip", raised, 0, 6), 6)
 
 
 def _comparison(op: str) -> Rule:
@@ -205,8 +199,8 @@ RULES: Mapping[str, Rule] = {
     **{f"logical_{op}": _logical(op) for op in ("and", "or", "xor")},
     **{f"bitwise_{op}": _bitwise(op) for op in ("and", "or", "xor")},
     **{f"__{op}__": _bitwise(op) for op in ("and", "or", "xor")},
-    **dict.fromkeys(("bitwise_left_shift", "__lshift__"), _binary("left_shift")),
-    **dict.fromkeys(("bitwise_right_shift", "__rshift__"), _binary("right_shift")),
+    **dict.fromkeys(("bitwise_left_shift", "__lshift__"), _shift("left_shift")),
+    **dict.fromkeys(("bitwise_right_shift", "__rshift__"), _shift("right_shift")),
     "logical_not": lambda c, x: c.op("logical_not", c.as_(x)),
     "bitwise_not": lambda c, x: c.op(f"{_bits(c)}_not", x),
     "neg": _unary("negative"),
@@ -221,8 +215,8 @@ RULES: Mapping[str, Rule] = {
     "mul": _binary("multiply"),
     "div": _divide,
     "floor_divide": lambda c, x, other: _divide(c, x, other, "floor"),
-    "remainder": _remainder,
-    "fmod": _fmod,
+    "remainder": lambda c, x, other: formulas.floored_remainder(c.builder, c.as_(x), c.as_(other)),
+    "fmod": lambda c, x, other: c.op("trunc_mod", c.as_(x), c.as_(other)),
     "pow": power,
     "logaddexp": _binary("log_add_exp"),
     **dict.fromkeys(("maximum", "max.other"), _binary("maximum")),
@@ -242,8 +236,8 @@ RULES: Mapping[str, Rule] = {
     "celu": lambda c, x, alpha: formulas.celu(c.builder, x, alpha),
     "selu": _formula(formulas.selu),
     "mish": _formula(formulas.mish),
-    "hardsigmoid": _formula(formulas.hard_sigmoid),
-    "hardswish": _formula(formulas.hard_swish),
+    "hardsigmoid": lambda c, x: c.as_(_hard_sigmoid(c, x)),
+    "hardswish": lambda c, x: c.as_(c.op("multiply", c.as_(x, c.wide), _hard_sigmoid(c, x))),
     **dict.fromkeys(("to", "_to_copy", "type_as"), lambda c, x, other=None: c.as_(x)),
     **dict.fromkeys(_COPIES, lambda c, x: x),
     # A program that drops anything has been refused before its rules run.

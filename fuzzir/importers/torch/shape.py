@@ -11,6 +11,7 @@ from fuzzir.importers.composites.shape import arange, broadcast, fixed, padded, 
 from fuzzir.importers.torch.call import Call, Operand, Rule
 from fuzzir.importers.torch.elementwise import filled
 from fuzzir_compiler import ir
+from fuzzir_compiler.ir.ranges import size_max
 
 
 def _reshape(c: Call, x: str, **_in_result_shape: Any) -> str:
@@ -102,6 +103,22 @@ def _arange(c: Call, first: Any, end: Any = None, step: Any = 1) -> str:
     return c.as_(c.op("add", c.op("multiply", counts, c.as_(step, dtype)), c.as_(start, dtype)))
 
 
+def _linspace(c: Call, start: Operand, end: Operand, steps: ir.Index) -> str:
+    """Each half counts from its own end. Integer ends are cut first, and stepped in float64."""
+    b, dtype = c.builder, c.wide if ir.is_float(c.dtype) else "float64"
+    first, last = (c.as_(c.as_(each), dtype) for each in (start, end))
+    if steps == 1:
+        return b.reshape(c.as_(start), [1])
+    gaps = size_max(steps - 1, 1)
+    step = c.op("divide", c.op("subtract", last, first), c.as_(gaps, dtype))
+    before = arange(b, 0, steps)
+    after = c.op("subtract", c.as_(gaps, "int64"), before)
+    rising = c.op("add", first, c.op("multiply", step, c.as_(before, dtype)))
+    falling = c.op("subtract", last, c.op("multiply", step, c.as_(after, dtype)))
+    is_early = c.op("less", before, c.as_(size_max(steps // 2, 1), "int64"))
+    return c.as_(c.op("where", is_early, rising, falling))
+
+
 def _constant(value: int, c: Call, first: Any, **_in_result_shape: Any) -> str:
     return filled(c, value)
 
@@ -139,6 +156,7 @@ RULES: Mapping[str, Rule] = {
     "tril": _triangle("tril"),
     "triu": _triangle("triu"),
     "arange": _arange,
+    "linspace": _linspace,
     # Zeros are among the values that an empty tensor may hold.
     **dict.fromkeys(_creators("zeros") + _creators("empty"), functools.partial(_constant, 0)),
     **dict.fromkeys(_creators("ones"), functools.partial(_constant, 1)),

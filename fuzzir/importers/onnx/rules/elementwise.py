@@ -25,6 +25,8 @@ _RENAMED = {
     **{name: f"logical_{name.lower()}" for name in ("Not", "And", "Or", "Xor")},
     **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("Not", "And", "Or", "Xor")},
 }
+# To a greater power than these bits hold, every integer but 0, 1 and -1 overflows.
+_EXPONENT_BITS = 6
 
 
 def _same(op: str, n: Node, *operands: str) -> str:
@@ -47,29 +49,56 @@ def _divide(n: Node, x: str, y: str) -> str:
 def _remainder(n: Node, x: str, y: str, *, fmod: int) -> str:
     check_choice("fmod", fmod, 0, 1)
     _check_same_dtype(n, x, y)
-    return elementwise.remainder(n.b, x, y, floored=not fmod)
+    b = n.b
+    rest = b.op("trunc_mod", x, y) if fmod else elementwise.floored_remainder(b, x, y)
+    if fmod or not ir.is_float(n.dtype(x)):
+        return rest
+    zero = apply(b, "multiply", b.op("sign", y), 0)
+    return b.op("where", apply(b, "equal", rest, 0), zero, rest)
 
 
 def _power(n: Node, x: str, y: str) -> str:
-    """Mixed dtypes and integers go through float64, as they do in ONNX Runtime."""
-    b, dtype = n.b, n.dtype(x)
-    if n.folder.is_literal(y, 2):  # How exporters write the square in a norm.
+    """An integer to a whole power is exact. Other mixed dtypes go through float64."""
+    b, dtype, literal = n.b, n.dtype(x), n.folder.literal(y)
+    if literal == 2:  # How exporters write the square in a norm.
         return b.op("square", x)
-    if ir.is_float(dtype) and n.dtype(y) == dtype:
-        return b.op("power", x, y)
-    power = b.op("power", b.cast(x, "float64"), b.cast(y, "float64"))
-    if ir.is_integer(dtype) and ir.is_integer(n.dtype(y)):
-        power = b.op("where", apply(b, "less", y, 0), power, b.op("round", power))
-    return b.cast(power, dtype)
+    if ir.is_float(dtype):
+        return b.op("power", x, y) if n.dtype(y) == dtype else _mixed_power(n, x, y)
+    if isinstance(literal, int) or (isinstance(literal, float) and _is_small_and_whole(literal)):
+        return elementwise.integer_power(b, x, int(literal))
+    if ir.is_integer(n.dtype(y)):
+        return elementwise.integer_power(b, x, y)
+    is_small = apply(b, "less", b.op("abs", y), 2**_EXPONENT_BITS)
+    is_whole = b.op("logical_and", is_small, b.op("equal", b.op("trunc", y), y))
+    whole = b.cast(apply(b, "where", is_whole, y, 0), "int32")
+    exact = elementwise.integer_power(b, x, whole, _EXPONENT_BITS)
+    return b.op("where", is_whole, exact, _mixed_power(n, x, apply(b, "where", is_whole, 0, y)))
+
+
+def _is_small_and_whole(exponent: float) -> bool:
+    return exponent.is_integer() and abs(exponent) < 2**_EXPONENT_BITS
+
+
+def _mixed_power(n: Node, x: str, y: str) -> str:
+    b, literal = n.b, n.folder.literal(y)
+    base, exponent = b.cast(x, "float64"), b.cast(y, "float64")
+    power = b.op("power", base, exponent)
+    if n.dtype(y) == "int64" and (literal is None or abs(literal) > 2**53):
+        # From 2^53 on, float64 holds only even numbers, and an odd power keeps its base's sign.
+        is_odd = b.cast(apply(b, "bitwise_and", y, 1), "bool")
+        is_lost = b.op(
+            "logical_and", is_odd, apply(b, "greater_equal", b.op("abs", exponent), 2**53)
+        )
+        is_negative = apply(b, "less", b.op("add", base, apply(b, "divide", 1, base)), 0)
+        power = b.op(
+            "where", b.op("logical_and", is_lost, is_negative), b.op("negative", power), power
+        )
+    return b.cast(power, n.dtype(x))
 
 
 def _shift(n: Node, x: str, y: str, *, direction: str) -> str:
-    """ONNX defines a shift by any amount, and the IR only by less than the width."""
     check_choice("direction", direction, "LEFT", "RIGHT")
-    b, last, op = n.b, ir.bit_width(n.dtype(x)) - 1, f"{direction.lower()}_shift"
-    amount = apply(b, "clip", y, 0, last)
-    beyond = apply(b, op, apply(b, op, x, last), 1)
-    return b.op("where", b.op("equal", amount, y), b.op(op, x, amount), beyond)
+    return elementwise.shifted(n.b, f"{direction.lower()}_shift", x, y)
 
 
 def _is_infinite(n: Node, x: str, *, detect_negative: int, detect_positive: int) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fuzzir.errors import UnsupportedError
-from fuzzir.importers.composites import image, network, shape
+from fuzzir.importers.composites import image, network, reduction, shape
 from fuzzir.importers.composites.elementwise import apply, scaled, widened
 from fuzzir.importers.onnx.node import Node, Rule, check_choice
 from fuzzir_compiler import ir
@@ -90,6 +90,9 @@ def _batch_norm(
 def _lp_norm(n: Node, x: str, *, axis: int, p: int) -> str:
     check_choice("p", p, 1, 2)
     b, wide = n.b, widened(n.b, x)
+    if not ir.is_float(n.dtype(x)):
+        raise UnsupportedError("takes floats")
+    wide = b.op("multiply", wide, reduction.safe_scale(b, wide, (axis,)))
     norm = b.op("sum", b.op("abs" if p == 1 else "square", wide), axes=(axis,), keepdims=True)
     norm = apply(b, "where", apply(b, "equal", norm, 0), 1, norm if p == 1 else b.op("sqrt", norm))
     return b.cast(b.op("divide", wide, norm), n.dtype(x))

@@ -3,9 +3,11 @@
 import functools
 from collections.abc import Mapping
 
+from fuzzir.errors import UnsupportedError
 from fuzzir.importers.composites import reduction, shape
 from fuzzir.importers.composites.elementwise import widened
 from fuzzir.importers.onnx.node import Ints, Node, Rule
+from fuzzir_compiler import ir
 
 # What is done to each element, the reduction, and what is done to its result.
 _REDUCTIONS = {
@@ -15,11 +17,12 @@ _REDUCTIONS = {
     "ReduceMin": (None, "min", None),
     "ReduceMean": (None, "mean", None),
     "ReduceL1": ("abs", "sum", None),
-    "ReduceL2": ("square", "sum", "sqrt"),
+    "ReduceL2": (None, "euclidean_norm", None),
     "ReduceSumSquare": ("square", "sum", None),
     "ReduceLogSum": (None, "sum", "log"),
     "ReduceLogSumExp": (None, "log_sum_exp", None),
 }
+_COMPOSITES = {"euclidean_norm": reduction.euclidean_norm, "log_sum_exp": reduction.log_sum_exp}
 _ON_BOOLEANS = {"max": "any", "min": "all"}
 
 
@@ -35,8 +38,10 @@ def _reduce(
     (before, op, after), b, dtype = steps, n.b, n.dtype(x)
     is_empty = axes is None or (isinstance(axes, str) and n.shape(axes) == (0,))
     along = (() if is_empty else n.axes(axes, x)) or (() if noop_with_empty_axes else None)
-    if op == "log_sum_exp":
-        return reduction.log_sum_exp(b, x, along, bool(keepdims))
+    if op in _COMPOSITES:
+        if not ir.is_float(dtype):
+            raise UnsupportedError(f"dtype {dtype} is not supported")
+        return _COMPOSITES[op](b, x, along, bool(keepdims))
     x = widened(b, x) if before or after else x
     op = _ON_BOOLEANS.get(op, op) if dtype == "bool" else op
     x = b.op(op, b.op(before, x) if before else x, axes=along, keepdims=bool(keepdims))

@@ -154,9 +154,8 @@ def _range(n: Node, start: str, limit: str, delta: str) -> str:
     if not ir.is_float(dtype):
         return composed.arange(b, first, last, fixed(step), dtype)
     start, delta = (widened(b, b.reshape(each, ())) for each in (start, delta))
-    wide = np.dtype(n.dtype(start)).type
-    with np.errstate(all="raise"):
-        count = math.ceil((wide(last) - wide(first)) / wide(step))
+    # In float64, since a narrower quotient may round down to a whole number and lose an element.
+    count = max(math.ceil((last - first) / step), 0)
     steps = b.op("multiply", composed.arange(b, 0, count, 1, n.dtype(start)), delta)
     return b.cast(b.op("add", start, steps), dtype)
 
