@@ -61,7 +61,12 @@ def end_with_parent(parent: int, number: signal.Signals) -> None:
         os._exit(1)
 
 
-def serve(handler: Handler, connection: Connection, idle_seconds: float | None = None) -> None:
+def serve(
+    handler: Handler,
+    connection: Connection,
+    encode: Callable[[object], bytes] = pickling.dumps,
+    idle_seconds: float | None = None,
+) -> None:
     """Answer jobs until the connection ends. A setting that does not work is an answer too."""
     interrupts = []
     # The terminal signals the whole group, and it is for the pool's owner to answer.
@@ -77,10 +82,10 @@ def serve(handler: Handler, connection: Connection, idle_seconds: float | None =
             with handler(lambda: bool(interrupts)) as handle:
                 while connection.poll(idle_seconds):
                     for answer in handle(connection.recv()):
-                        connection.send_bytes(pickling.dumps(answer))
-                    connection.send(End.DONE)
+                        connection.send_bytes(encode(answer))
+                    connection.send_bytes(encode(End.DONE))
         except (UsageError, HarnessError) as error:
-            connection.send(error)
+            connection.send_bytes(encode(error))
 
 
 def _leave(*_: object) -> None:

@@ -1,26 +1,36 @@
 """What a Dask worker runs. It only passes bytes to a child process, where compilers may crash."""
 
 import os
-import pickle
 import signal
 import subprocess
 import sys
 import threading
+from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 
+from fuzzir.errors import UsageError
+from fuzzir.processes import wire
 from fuzzir.processes.numpy_setup import numpy_settings
 from fuzzir.processes.pool import End, end_with_parent, serve
 
 # After which the coordinator is taken to be dead.
 _IDLE_SECONDS = 300.0
-_DONE = pickle.dumps(End.DONE)
+_DONE, _LOST = wire.dumps(End.DONE), wire.dumps(End.LOST)
 
 _lock = threading.Lock()
 _drivers: dict[tuple[str, int], tuple[subprocess.Popen[bytes], Connection]] = {}
 
 
-def run_job(campaign: str, handler: bytes, job: bytes) -> list[bytes]:
-    """The pickled answers. Each of the worker's threads keeps a driver for the campaign."""
+@dataclass(frozen=True)
+class Raised:
+    """An error that ended a driver, as data."""
+
+    message: str
+    is_usage: bool
+
+
+def run_job(campaign: str, handler: bytes, job: bytes) -> bytes:
+    """The answers, one to a line. Each of the worker's threads keeps a driver for the campaign."""
     key, answers = (campaign, threading.get_ident()), []
     with _lock:
         for ended in [
@@ -33,8 +43,8 @@ def run_job(campaign: str, handler: bytes, job: bytes) -> list[bytes]:
         while (answer := connection.recv_bytes()) != _DONE:
             answers.append(answer)
     except (EOFError, OSError):
-        return [*answers, pickle.dumps(End.LOST)]
-    return [*answers, _DONE]
+        return b"\n".join([*answers, _LOST])
+    return b"\n".join([*answers, _DONE])
 
 
 def dismiss(campaign: str) -> None:
@@ -60,7 +70,13 @@ def _start(key: tuple[str, int], handler: bytes) -> tuple[subprocess.Popen[bytes
     return process, ours
 
 
+def _encode(answer: object) -> bytes:
+    if isinstance(answer, Exception):
+        answer = Raised(str(answer), isinstance(answer, UsageError))
+    return wire.dumps(answer)
+
+
 if __name__ == "__main__":
     end_with_parent(int(sys.argv[2]), signal.SIGTERM)
     channel = Connection(int(sys.argv[1]))
-    serve(channel.recv(), channel, _IDLE_SECONDS)
+    serve(channel.recv(), channel, _encode, _IDLE_SECONDS)
