@@ -37,7 +37,7 @@ class Contract:
     subnormals: bool = True
     # Operators that may flush them on bfloat16 all the same, as x86's instructions for it do.
     bfloat16_flushes: frozenset[str] = frozenset()
-    # Whether a 16-bit result, or a narrowing cast, may reach the next operator unrounded.
+    # Whether a 16-bit result, even of a cast, may reach the next operator unrounded.
     excess_precision: bool = False
     # Whether a product may reach the next sum unrounded.
     fused_multiply_add: bool = False
@@ -51,16 +51,17 @@ class Contract:
     # them last.
     late_scales: bool = False
     # Operators whose result is unspecified where an operand is NaN, or IEEE 754 gives NaN.
+    # For subtract, only where both operands are the same, as when x - x is folded.
     loses_nan: frozenset[str] = frozenset()
     # Whether equal may be true of two NaNs, as when x == x is folded.
     equal_nans: bool = False
     # Whether the average of a window that holds only padding is NaN, and not unspecified.
     empty_windows: bool = True
-    # Of sum and prod, those that may add up integers in float64, and so neither wrap nor be exact.
+    # Of sum and prod, those that need not wrap where a partial result may overflow its integers.
     loses_overflow: frozenset[str] = frozenset()
     # Whether elementwise arithmetic, and a kernel's, wraps on int32 and int64. In C it need not.
     wrapping: bool = True
-    # By field, the document or the source file that the value rests on.
+    # By field, the documentation or the maintainer's words that the value rests on.
     sources: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def working_dtype(self, dtype: str) -> str:
@@ -97,7 +98,7 @@ def _may_bear(liberty: str, value: Any, made: Set[tuple[str, str]]) -> bool:
     on_floats = {op for op, dtype in made if ir.is_float(dtype)}
     match liberty:
         case "excess_precision":
-            return ("cast", "float32") in made or any(dtype in ir.HALVES for _, dtype in made)
+            return any(dtype in ir.HALVES for _, dtype in made)
         case "half_partials":
             return any(op in value and dtype in ir.HALVES for op, dtype in made)
         case "bfloat16_flushes":
@@ -107,7 +108,7 @@ def _may_bear(liberty: str, value: Any, made: Set[tuple[str, str]]) -> bool:
         case "division_ulps" | "fused_reciprocal":
             return "divide" in on_floats
         case "rescaled":
-            return not on_floats.isdisjoint({"multiply", *value})
+            return not on_floats.isdisjoint({"multiply", "divide", *value})
         case "late_scales":
             return "matmul" in on_floats
         case "loses_nan":

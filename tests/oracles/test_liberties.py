@@ -182,7 +182,7 @@ EXAMPLES = {
     "a folded factor of zero": (
         {"rescaled": frozenset({"conv2d"})},
         "float32",
-        "R.multiply(x, y)",
+        "R.multiply(R.reshape(x, shape=[1, 1, 1]), y)",
         (3, -0.0, 0),
         0.0,
         1e-30,
@@ -194,6 +194,22 @@ EXAMPLES = {
         (np.nan, 2, 0),
         2,
         None,
+    ),
+    "NaN cancelled": (
+        {"loses_nan": frozenset({"subtract"})},
+        "float32",
+        "R.subtract(x, x)",
+        (np.inf, 0, 0),
+        0,
+        None,
+    ),
+    "sigmoid by its formula": (
+        {"half_formula_ulps": 1.5},
+        "float16",
+        "R.sigmoid(x)",
+        (-0.02834, 0, 0),
+        0.4932,
+        0.495,
     ),
     "NaN lost to a slope of 0": (
         {"loses_nan": frozenset({"multiply"})},
@@ -270,6 +286,39 @@ def test_a_liberty_allows_what_the_strict_contract_does_not(name):
     assert not strict.contains(np.array(allowed, dtype))
     assert loose.contains(np.array(allowed, dtype))
     assert loose.unknown if wrong is None else not loose.contains(np.array(wrong, dtype))
+
+
+@pytest.mark.parametrize(
+    ("fields", "dtype", "expression", "operands", "wrong"),
+    [
+        (
+            {"loses_overflow": frozenset({"sum"})},
+            "int64",
+            "R.sum(R.concat((R.flatten(x), R.flatten(y))))",
+            (1700000000000000001, 0, 0),
+            1700000000000000000,
+        ),
+        (
+            {"loses_overflow": frozenset({"prod"})},
+            "int64",
+            "R.prod(R.concat((R.flatten(x), R.flatten(y))))",
+            (2**53 + 1, 3, 0),
+            3 * 2**53 + 4,
+        ),
+        ({"loses_nan": frozenset({"subtract"})}, "float32", "R.subtract(x, y)", (np.nan, 1, 0), 0),
+        (
+            {"excess_precision": True},
+            "float64",
+            'R.cast(R.cast(x, dtype="float32"), dtype="float64")',
+            (0.1, 0, 0),
+            0.1,
+        ),
+        ({"rescaled": frozenset({"conv2d"})}, "float32", "R.multiply(x, y)", (3, -0.0, 0), 0.0),
+    ],
+)
+def test_a_liberty_excuses_no_more_than_it_names(fields, dtype, expression, operands, wrong):
+    bounds = bounds_of(Contract(**fields), dtype, expression, operands)
+    assert not bounds.contains(np.array(wrong, dtype), signed_zeros=True)
 
 
 def test_attention_weights_in_16_bits():

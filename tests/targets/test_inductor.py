@@ -1,6 +1,7 @@
 """torch.compile itself, in one worker: a new one would build the precompiled header again."""
 
 import os
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from fuzzir.checker import Checker
 from fuzzir.errors import UsageError
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.targets import load_target
+from fuzzir.targets.spelling import IMPORTS
 from fuzzir.targets.torch.inductor.cache import prune
 from fuzzir.triage.cause import is_same_failure
 from fuzzir_compiler import ir
@@ -31,6 +33,13 @@ def main(x: R.Tensor((n, 4), "bfloat16")):
     scale = R.const((2,), "bfloat16", [0.5, -2.0])
     scaled = R.multiply(parts[1], scale)
     return (R.reshape(scaled, shape=[2 * n]), (x, scale), R.sum(parts[0], axes=[1]))
+"""
+CHANGE_THE_BUFFER = """
+run, model = build(lambda stage: None)
+(before,) = run(np.zeros(2, "float32"))
+model.c0 += 1
+(after,) = run(np.zeros(2, "float32"))
+print("frozen:", np.array_equal(before, after))
 """
 
 
@@ -67,6 +76,23 @@ def test_functions_tuples_constants_and_symbolic_sizes(checker):
     inputs = tuple((ir.TensorData.of(ramp(size, 4, dtype="bfloat16")),) for size in (3, 5))
     case = replace(case_of(STRUCTURED, target="inductor"), inputs=inputs).with_options(options)
     assert checker.check(case).status is Status.PASS
+
+
+def test_a_lost_sign_of_zero_is_a_bug(checker):
+    total = 'R.add(R.ceil(x), R.full(shape=(3,), value=0.0, dtype="float32"))'
+    case = one_call(f'divide(R.const((), "float32", [1.0]), {total})', np.float32([-0.5] * 3))
+    assert checker.check(case).status is Status.FAIL
+
+
+def test_freezing_freezes_the_constants_of_its_own_case_alone(checker):
+    """A frozen buffer has been folded into the kernel, which then misses a change to it."""
+    case = one_call('add(x, R.exp(R.const((2,), "float32", [0.0, 1.0])))', np.float32([0, 0]))
+    program = ""
+    for freezing in (True, False):
+        script = checker.target.script(case.with_options({"freezing": freezing}))
+        program += script.replace("    return run", "    return run, model") + CHANGE_THE_BUFFER
+    _, output = checker.sandbox.run_script({"repro.py": IMPORTS + program})
+    assert re.findall(r"frozen: (\w+)", output) == ["True", "False"], output
 
 
 def test_a_bfloat16_product_may_flush_subnormals(checker):

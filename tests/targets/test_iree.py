@@ -15,6 +15,7 @@ from fuzzir.program import flatten
 from fuzzir.targets import load_target
 from fuzzir.triage.cause import is_same_failure
 from fuzzir_compiler import ir
+from fuzzir_oracles.judge import judge
 from single_calls import single_call
 from support import FOUNDING, case_of, fuzzir, parse, ramp
 
@@ -59,7 +60,9 @@ def _blame(checker, case):
 
 
 def _meets_open_bug(step):
-    """iree-int32-index.fzr and iree-unit-dims-strided-window.fzr, in corpora/upstream."""
+    """iree-attention-mask-rank, iree-int32-index and iree-unit-dims-strided-window."""
+    if mask := step.attributes.get("mask"):
+        return mask.rank < 2
     if step.operator == "take":
         return step.operands[-1].dtype == "int32"
     if ir.OPERATORS[step.operator].family != "image":
@@ -102,7 +105,11 @@ BATCHES = [EXPORTED[start : start + 14] for start in range(0, len(EXPORTED), 14)
 
 @pytest.mark.parametrize("batch", BATCHES, ids=lambda batch: f"{batch[0][0]}-{batch[-1][0]}")
 def test_operators_keep_the_bounds_of_the_reference(checker, batch):
-    verdict = checker.check(_side_by_side([_taken_call(*each) for each in batch]))
+    """This tests the export, so it allows for iree-hyperbolic-formulas-cancel.fzr."""
+    case = _side_by_side([_taken_call(*each) for each in batch])
+    approximated = IREE.contract.approximated | {"sinh", "asinh", "atanh"}
+    contract = replace(IREE.contract, approximated=approximated)
+    verdict = judge(checker.expectation(case, contract), checker.run(case))
     assert verdict.status == "pass", verdict
 
 
@@ -175,12 +182,10 @@ def test_an_operator_that_the_dialect_lacks_is_declined(checker):
     assert "aten.all.dims" in verdict.reason
 
 
-def test_float16_formulas_get_the_tolerance_that_iree_states(checker):
-    case = _call("R.asinh(x)", np.float16([-5]))
-    assert checker.check(case).status == "pass"
-    (bounds,) = checker.expectation(case).results
-    assert bounds.contains(np.float16([-2.312])).all()
-    assert not bounds.contains(np.float16([-2.6])).any()
+def test_a_documented_polynomial_is_excused_and_a_formula_that_cancels_is_not(checker):
+    x = np.float32([0.6265405, 1e-9])
+    assert checker.check(_call("R.atan(x)", x)).difference
+    assert checker.check(_call("R.atanh(x)", x)).status == "fail"
 
 
 def test_a_blend_whose_difference_may_overflow_has_no_bound(checker):

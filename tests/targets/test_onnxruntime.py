@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fuzzir import load_case, save_case
 from fuzzir.checker import Checker
 from fuzzir.errors import UsageError
 from fuzzir.generate.cases import draw_case
@@ -20,7 +21,7 @@ from fuzzir.targets.probe import scope_of
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status
 from fuzzir_oracles.outcome import Kind
-from support import case_of, ramp
+from support import case_of, fuzzir, ramp
 
 pytest.importorskip("onnxruntime", reason="ONNX Runtime is not installed")
 
@@ -136,10 +137,7 @@ def test_what_it_does_not_take_is_unsupported(checker, expression, array, reason
     ("expression", "array"),
     [
         ("R.sigmoid(x)", np.float32([-5, -20])),
-        ("R.cos(x)", np.float64([0, 1.6])),
         ("R.sign(x)", np.float16([np.nan])),
-        ("R.max(x)", np.float32([2, np.nan])),
-        ('R.clip(x, x, R.const((), "float32", [nan]))', np.float32(0)),
         ("R.sum(x)", np.int32([2**31 - 1, 5])),
         ("R.subtract(R.add(x, R.square(x)), R.square(x))", np.float16([100.1])),
         ('R.multiply(R.divide(R.const((), "float32", [1.0]), x), x)', np.float32([41, 1e-40])),
@@ -148,6 +146,42 @@ def test_what_it_does_not_take_is_unsupported(checker, expression, array, reason
 )
 def test_its_liberties_are_within_its_contract(checker, expression, array):
     assert checker.check(returning(expression, array)).status in (Status.PASS, Status.INCONCLUSIVE)
+
+
+@pytest.mark.parametrize(
+    ("expression", "array"),
+    [
+        ("R.sum(x)", np.int64([1700000000000000001, 0])),
+        ("R.cos(x)", np.float64([0, 1.6])),
+        ("R.max(x)", np.float32([2, np.nan])),
+    ],
+)
+def test_what_only_its_source_code_explains_is_a_bug(checker, expression, array):
+    assert checker.check(returning(expression, array)).status == Status.FAIL
+
+
+@pytest.mark.parametrize(
+    ("header", "reason"),
+    [('ir_version: 10, opset_import: ["": 99]', "opset 99"), ("ir_version: 99", "IR version 99")],
+)
+def test_a_model_that_is_too_new_for_the_release_is_unsupported(monkeypatch, header, reason):
+    """To the installed release, version 99 is what the latest opset is to an older one."""
+    target, case = load_target("onnxruntime"), returning("R.relu(x)", ramp(2))
+    script = target.script(case).replace(
+        header.replace("99", "21" if "opset" in header else "10"), header
+    )
+    monkeypatch.setattr(type(target), "script", lambda self, case: script)
+    with Checker(target) as checker:
+        verdict = checker.check(case)
+    assert verdict.status == Status.UNSUPPORTED and reason in verdict.reason
+
+
+def test_an_operator_that_only_forces_the_opset_is_reduced_away(tmp_path):
+    case = returning("(R.right_shift(x, x), R.log_add_exp(y, y))", np.int64(0), np.float32(2e19))
+    save_case(case, tmp_path / "shift.fzr")
+    fuzzir("reduce", tmp_path / "shift.fzr", "-o", tmp_path / "small.fzr")
+    small = load_case(tmp_path / "small.fzr")
+    assert (small.module.operators(), small.options) == (["log_add_exp"], (("opset", 28),))
 
 
 def test_a_scale_may_be_folded_into_the_weights(checker):

@@ -54,6 +54,12 @@ def counting(*shape, dtype="float32"):
     return np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
 
 
+def meets_open_bug(step):
+    """inductor-attention-mask-rank.fzr, in corpora/upstream."""
+    mask = step.attributes.get("mask")
+    return mask is not None and mask.rank < 2
+
+
 def test_every_operator_has_a_rule():
     assert RULES.keys() == ir.OPERATORS.keys()
     assert all(supports(*call) for call in OPERATOR_DTYPES)
@@ -64,7 +70,7 @@ def test_operator(name, dtype):
     checked = 0
     for seed in range(6):
         module, inputs = single_call(name, dtype, seed + 10 * ir.DTYPES.index(dtype))
-        if any(map(declines, flatten(module).steps)):
+        if any(declines(step) or meets_open_bug(step) for step in flatten(module).steps):
             continue
         outputs, checked = run(module, inputs), checked + 1
         assert_within_bounds(module, inputs, outputs, IN_HALVES if name in ROUNDS_INSIDE else EAGER)
@@ -85,7 +91,6 @@ def test_operator_in_float64(name, dtype):
 @pytest.mark.parametrize(
     ("call", "inputs"),
     [
-        ("sign(x)", [np.float32([np.nan, -2, 0])]),
         ("softplus(x)", [np.float64([21, 30])]),
         ("sum(x, axes=[])", [counting(2, 3, dtype="int8")]),
         ("variance(x, axes=[], keepdims=True)", [counting(2, 3)]),
@@ -98,7 +103,6 @@ def test_operator_in_float64(name, dtype):
         ("strided_slice(x, axes=[0], begin=[9], end=[-9], strides=[-2])", [counting(6)]),
         ("strided_slice(x, axes=[-1], begin=[-9], end=[None], strides=[-1])", [counting(6)]),
         ("take(x, y, axis=1)", [counting(2, 3), np.array(-1, "int32")]),
-        ("resize2d(x, size=[1, 82])", [counting(1, 1, 1, 2)]),
         ("max_pool1d(x, window=[2], padding=[1])", [counting(1, 1, 3, dtype="int8")]),
         ('arange(start=5, stop=0, dtype="int32")', []),
         ('arange(start=2047, stop=2060, step=3, dtype="float16")', []),
@@ -132,6 +136,25 @@ def test_what_is_declined_eager_rejects_and_float64_takes(call, inputs):
     assert_within_bounds(module, inputs, [actual.astype(inputs[0].dtype)])
 
 
+@pytest.mark.parametrize(
+    ("call", "x", "own"),
+    [
+        ("sign(x)", np.float32([np.nan, -2, 0]), "v0 = torch.sign(x0)"),
+        (
+            'attention(x, x, x, mask=R.const((), "bool", [True]))',
+            counting(1, 2, 1, 2),
+            "attn_mask=self.c0)",
+        ),
+        ("resize2d(x, size=[1, 82])", counting(1, 1, 1, 2), "v0 = F.interpolate(x0, [1, 82])"),
+    ],
+)
+def test_only_the_float64_model_goes_round_a_bug_of_torch(call, x, own):
+    module = call_of(call, x)
+    assert own in model_source(flatten(module))
+    (actual,) = run(module, [x], in_float64=True)
+    assert_within_bounds(module, [x], [actual.astype(x.dtype)])
+
+
 STRUCTURED = parse_module("""
 @R.function(private=True)
 def halves(t: R.Tensor((m, 2), "bfloat16")):
@@ -153,7 +176,8 @@ def test_functions_tuples_constants_and_symbolic_sizes(size):
     assert_within_bounds(STRUCTURED, inputs, run(STRUCTURED, inputs))
 
 
-def test_float64_rounds_only_at_a_cast():
+def test_float64_rounds_each_result_to_its_dtype():
+    """Or it would side with a compiler that skips a rounding, and put that bug in doubt."""
     module = parse_module("""
 @R.function
 def main(x: R.Tensor((), "float32"), y: R.Tensor((), "float32")):
@@ -161,7 +185,7 @@ def main(x: R.Tensor((), "float32"), y: R.Tensor((), "float32")):
     return (third, R.cast(third, dtype="float16"))
 """)
     outputs = run(module, [np.float32(1), np.float32(3)], in_float64=True)
-    assert outputs == [1 / 3, float(np.float16(1 / 3))]
+    assert outputs == [float(np.float32(1 / 3)), float(np.float16(1 / 3))]
 
 
 def test_the_float64_target_takes_any_settings_and_empty_axes():
@@ -170,5 +194,5 @@ def test_the_float64_target_takes_any_settings_and_empty_axes():
     with Checker(TorchFloat64()) as checker:
         full, empty = (each.result for each in checker.run(case).runs)
     assert full[0].dtype == "float64"
-    assert full[0].tolist() == [3 * float(np.float32(0.1).astype("bfloat16"))]
+    assert full[0].tolist() == [0.30078125]
     assert (full[2], empty[2]) == (2, -np.inf)

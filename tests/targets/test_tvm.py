@@ -14,6 +14,8 @@ from fuzzir.generate.draw import SeededDraw
 from fuzzir.targets import load_target
 from fuzzir.targets.tvm.pipeline import FUSED
 from fuzzir.triage.cause import is_same_failure
+from fuzzir_oracles.judge import judge
+from fuzzir_oracles.outcome import Failure, Unsupported
 from support import FOUNDING, ROOT, case_of, fuzzir, ramp
 
 pytest.importorskip("tvm_ffi", reason="TVM is not installed")
@@ -53,7 +55,10 @@ def test_the_first_founding_report_is_a_crash():
 @pytest.mark.parametrize("path", sorted(FOUNDING.glob("[25]-*.fzr")), ids=lambda path: path.stem)
 @pytest.mark.parametrize("passes", [None, FUSED], ids=["default", "fused"])
 def test_the_mended_founding_reports_pass(checker, path, passes):
-    verdict = checker.check(replace(load_case(path), passes=passes, **CHEAP))
+    """Report 5 was about an error. Its float16 sums still meet another bug, which is known."""
+    case = replace(load_case(path), passes=passes, **CHEAP)
+    in_halves = replace(checker.target.contract, half_accumulator="own")
+    verdict = judge(checker.expectation(case, in_halves), checker.run(case))
     assert verdict.status == "pass", verdict
 
 
@@ -135,6 +140,34 @@ def test_a_cancellation_that_drops_nan_is_within_the_contract(checker):
     verdict = checker.check(case_of(text, np.float32([np.nan, np.inf, 2]), **CHEAP))
     assert verdict.status == "pass"
     assert verdict.difference
+
+
+def test_a_float16_mean_that_stops_counting_is_a_bug(checker):
+    assert checker.check(_call("R.mean(x)", np.ones(4096, "float16"))).status == "fail"
+
+
+@pytest.mark.parametrize("passes", [None, FUSED, ("EliminateCommonSubexpr",)])
+def test_a_module_that_is_ill_formed_before_any_pass_is_blamed_on_none(checker, passes):
+    """Relax infers the wrong length for this arange, which then does not fit the kernel."""
+    text = """
+    @T.prim_func
+    def copy(x: T.Buffer((1,), "int16"), out: T.Buffer((1,), "int16")):
+        for i in range(1):
+            out[i] = x[i]
+
+    @R.function
+    def main():
+        x = R.arange(start=1, stop=-1, step=-3, dtype="int16")
+        return R.call_tir(copy, (x,), out=R.Tensor((1,), "int16"))
+    """
+    assert _blame(checker, case_of(text, passes=passes, **CHEAP)) == "BlockBuilder"
+
+
+def test_a_refusal_to_divide_by_zero_counts_only_where_the_program_divides(checker):
+    error = RuntimeError("Check failed: pb->value != 0 (0 vs. 0) : Divide by zero")
+    divides, reshapes = (_call(call, ramp(2)) for call in ("R.divide(x, x)", "R.flatten(x)"))
+    assert isinstance(checker.target.explain(error, divides, "compile"), Unsupported)
+    assert isinstance(checker.target.explain(error, reshapes, "compile"), Failure)
 
 
 def test_a_deliberate_refusal_is_not_a_bug(checker):

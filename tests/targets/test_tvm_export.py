@@ -60,7 +60,7 @@ CALLS = {
         "prelu(y, x)",
         "clip(x, y, w)",
         'clip(x, R.const((), "float32", [-0.5]), R.const((), "float32", [0.75]))',
-        'clip(x, R.const((), "float32", [0.75]), R.const((), "float32", [-0.5]))',
+        'clip(x, R.const((), "float32", [-inf]), R.const((), "float32", [0.75]))',
         "where(q, c, y)",
         'cast(x, dtype="int8")',
     ],
@@ -94,7 +94,7 @@ CALLS = {
     ],
     "shape": [
         "reshape(x, shape=[-1, 6])",
-        "reshape(none, shape=[0, 3])",
+        "reshape(none, shape=[3, 0])",
         "flatten(x)",
         "squeeze(y, axes=[-1])",
         "expand_dims(y, axes=[0, -1])",
@@ -176,6 +176,20 @@ def test_operators_keep_the_bounds_of_the_reference(checker, family):
     verdict = checker.check(_batch(family))
     assert verdict.status == "pass", verdict
     assert verdict.tight == verdict.elements
+
+
+@pytest.mark.parametrize(
+    ("call", "x"),
+    [
+        ('clip(x, R.const((), "float32", [1.0]), R.const((), "float32", [0.0]))', ramp(2)),
+        ("reshape(x, shape=[0, 3])", ramp(2, 0)),
+    ],
+)
+def test_the_exporter_does_not_go_round_a_bug(checker, call, x):
+    text = f'@R.function\ndef main(x: R.Tensor({x.shape}, "float32")):\n    return R.{call}'
+    case = case_of(text, x, **CHEAP)
+    assert f"R.{call.partition('(')[0]}(x0" in checker.target.script(case)
+    assert checker.check(case).status == "fail"
 
 
 def _structured(**settings):

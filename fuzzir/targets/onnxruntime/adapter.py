@@ -4,7 +4,7 @@ import bisect
 import importlib
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -13,9 +13,9 @@ from fuzzir.errors import UsageError
 from fuzzir.generate.draw import Draw
 from fuzzir.program import Step
 from fuzzir.targets.onnxruntime.contract import CONTRACT
-from fuzzir.targets.onnxruntime.diagnostics import is_missing_kernel, refusal, signature
+from fuzzir.targets.onnxruntime.diagnostics import is_missing_kernel, refusal, signature, too_new
 from fuzzir.targets.onnxruntime.limits import left_open, turned_down
-from fuzzir.targets.onnxruntime.model import RULES, write_model
+from fuzzir.targets.onnxruntime.model import RULES, opset_for, write_model
 from fuzzir.targets.onnxruntime.optimisers import LEVELS, NEIGHBOURHOODS, OPTIMISERS
 from fuzzir.targets.onnxruntime.weights import with_weights
 from fuzzir.targets.protocol import Bench
@@ -88,6 +88,25 @@ class OnnxRuntime(Scripted):
     def with_settings(self, draw: Draw, case: Case) -> Case:
         return super().with_settings(draw, with_weights(case) if draw.chance(0.4) else case)
 
+    def simpler_settings(self, case: Case) -> Iterator[Case]:
+        """First names the opset that really runs, so that the operator that forces it can go."""
+        if opset := self._forced_opset(case):
+            yield case.with_options({"opset": opset})
+        yield from super().simpler_settings(case)
+
+    def settings_cost(self, case: Case) -> int:
+        """An opset that is forced and not named costs more than every option together."""
+        hidden = len(self.options) + 1 if self._forced_opset(case) else 0
+        return super().settings_cost(case) + hidden
+
+    def _forced_opset(self, case: Case) -> int | None:
+        """The opset that runs, if it is not the one that the case asks for."""
+        if self.objection(case):
+            return None
+        wanted = int(self.settings(case)["opset"])
+        opset = opset_for(self.program(case), wanted)
+        return None if opset == wanted else opset
+
     def check_passes(self, passes: Sequence[str]) -> None:
         for name in passes:
             if name not in OPTIMISERS:
@@ -107,6 +126,8 @@ class OnnxRuntime(Scripted):
         if stage == "export":
             raise error
         message = str(error).strip()
+        if reason := too_new(message):
+            return Unsupported(f"{self.name}: {reason}")
         unoptimised = self._error_when_unoptimised(case)
         if refusal(message) and (reason := refusal(unoptimised)):
             return Unsupported(f"{self.name}: {reason}")

@@ -1,49 +1,48 @@
-"""The freedoms that ONNX Runtime takes on purpose, or that the ONNX specification leaves it."""
+"""The freedoms that ONNX leaves a runtime, or that ONNX Runtime's manual or maintainers claim."""
 
 from fuzzir_oracles.contract import Contract
 
+_REPOSITORY = "https://github.com/microsoft/onnxruntime"
+
 CONTRACT = Contract(
-    approximated=frozenset({"sigmoid", "silu", "tanh", "sin", "cos", "log_add_exp"}),
+    approximated=frozenset({"sigmoid", "silu", "tanh", "log_add_exp"}),
     excess_precision=True,
     fused_reciprocal=True,
     rescaled=frozenset({"conv1d", "conv2d", "matmul"}),
     late_scales=True,
-    loses_nan=frozenset(
-        {"sign", "clip", "max", "min", "argmax", "argmin", "max_pool1d", "max_pool2d"}
-    ),
+    loses_nan=frozenset({"sign"}),
     loses_overflow=frozenset({"sum", "prod"}),
     sources={
         "approximated": (
-            "onnxruntime/core/mlas/lib/logistic.cpp and tanh.cpp clamp the operand and evaluate a "
-            "rational function, and the first adds 0.5 to it; Sin and Cos are Eigen's vector "
-            "routines, which https://github.com/microsoft/onnxruntime/pull/12169 keeps by default "
-            "though they differ from libm; ONNX defines ReduceLogSumExp, up to "
-            "opset 28, as the logarithm of the whole sum, with no log1p"
+            f'{_REPOSITORY}/pull/162: for speed, a maintainer gives Tanh and Sigmoid "the same '
+            'polynomials as Eigen", and silu is exported as a Sigmoid. The ONNX specification '
+            "defines ReduceLogSumExp by a function body that takes the Log of the whole sum"
         ),
         "excess_precision": (
-            "onnxruntime/core/optimizer/insert_cast_transformer.cc runs float16 nodes in float32, "
-            "and removes the casts between neighbours"
+            f'{_REPOSITORY}/issues/11831: a maintainer says "It is expected" that the CPU runs '
+            f"float16 nodes in float32. In {_REPOSITORY}/pull/8018 another explains that the "
+            "casts between such nodes are avoided on purpose"
         ),
         "fused_reciprocal": (
-            "onnxruntime/core/optimizer/div_mul_fusion.cc turns (1 / x) * y into y / x, at level 1"
+            f"{_REPOSITORY}/pull/7183: the maintainers' stated aim is to turn (1 / x) * y into "
+            "y / x"
         ),
         "rescaled": (
-            "onnxruntime/core/optimizer/graph_transformer_utils.cc turns on ConvBNFusion, "
-            "ConvMulFusion and MatmulBNFusion, which fold a scale into the weights, at level 1"
+            'the manual\'s page "Graph Optimizations in ONNX Runtime" lists Conv Mul Fusion and '
+            f"Conv BatchNorm Fusion. {_REPOSITORY}/pull/17915: the maintainers' stated aim is to "
+            "fold a BatchNormalization into a MatMul"
         ),
         "late_scales": (
-            "onnxruntime/core/optimizer/matmul_scale_fusion.cc moves a product or a quotient by "
-            "one constant, before or after a float or double MatMul, into FusedMatMul's alpha"
+            f"{_REPOSITORY}/pull/4669: a maintainer's stated aim is to \"Fuse MatMul with "
+            'surrounding Mul/Div with constant scalar", as a scale of the product'
         ),
         "loses_nan": (
-            "the ONNX schemas of Clip, ReduceMax, ReduceMin, ArgMax, ArgMin and MaxPool do not "
-            "mention NaN; https://github.com/microsoft/onnxruntime/issues/10514 shows that the "
-            "result depends on where it is; onnxruntime/core/providers/cpu/math/sign.cc chooses 0 "
-            "for a 16-bit NaN, and notes that the specification is silent"
+            "the ONNX specification defines Sign for an input above, below or equal to 0, and for "
+            "no other"
         ),
         "loses_overflow": (
-            "https://github.com/microsoft/onnxruntime/pull/28743 makes integer reductions on the "
-            "CPU saturate, and its review notes that NumPy and torch wrap"
+            f"{_REPOSITORY}/pull/28743: a maintainer's review accepts that the \"CPU now saturates "
+            'integer-overflow reductions", where NumPy and torch wrap'
         ),
     },
 )

@@ -10,6 +10,8 @@ _MISSING_KERNEL = re.compile(
 _FORBIDDEN_DTYPE = re.compile(
     r"Type 'tensor\((\w+)\)' of input .* of operator \((\w+)\) .* invalid"
 )
+_NEWER_OPSET = re.compile(r"Opset (\d+) is under development")
+_NEWER_FORMAT = re.compile(r"Unsupported model IR version: (\d+)")
 _NOISE = re.compile(
     r"^\[ONNXRuntimeError\] : \d+ : \w+ : "
     r"|Non-zero status code returned while running |Name:'[^']*' Status Message: "
@@ -29,6 +31,15 @@ def refusal(message: str) -> str:
         return f"it has no kernel for {missing[0].split()[-1]} at that dtype"
     if forbidden := _FORBIDDEN_DTYPE.search(message):
         return f"the schema of {forbidden[2]} forbids {forbidden[1]}"
+    return ""
+
+
+def too_new(message: str) -> str:
+    """Why this release cannot load a model of that version, or "" if it says something else."""
+    if opset := _NEWER_OPSET.search(message):
+        return f"this release does not take opset {opset[1]}"
+    if version := _NEWER_FORMAT.search(message):
+        return f"this release does not take IR version {version[1]}"
     return ""
 
 

@@ -22,7 +22,7 @@ RULES: Mapping[str, Rule] = {
 
 def write_model(program: Program, opset: int) -> str:
     """The runtime's Python API has no bfloat16, so inputs and outputs hold its bits as uint16."""
-    graph = Graph(program.inputs, max(IR_VERSIONS) if _needs_latest(program) else opset)
+    graph = Graph(program.inputs, opset_for(program, opset))
     for x in program.inputs:
         if x.dtype == "bfloat16":
             graph.names[x] = graph.op("BitCast", x, to=ELEMENTS["bfloat16"].code)
@@ -55,11 +55,12 @@ def write_model(program: Program, opset: int) -> str:
     return "\n".join(lines)
 
 
-def _needs_latest(program: Program) -> bool:
-    """The earlier ones have no BitCast, and shift no signed integers."""
-    return any(x.dtype == "bfloat16" for x in program.inputs + program.outputs) or any(
-        step.operator.endswith("_shift") and step.dtype != "uint8" for step in program.steps
-    )
+def opset_for(program: Program, wanted: int) -> int:
+    """The opset that runs. Only the latest has BitCast, and shifts signed integers."""
+    has_bits = any(x.dtype == "bfloat16" for x in program.inputs + program.outputs)
+    shifts = (step for step in program.steps if step.operator.endswith("_shift"))
+    needs_latest = has_bits or any(step.dtype != "uint8" for step in shifts)
+    return max(IR_VERSIONS) if needs_latest else wanted
 
 
 def _declared(tensors: Mapping[str, Tensor]) -> str:

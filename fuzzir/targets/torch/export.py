@@ -13,6 +13,7 @@ from fuzzir_compiler import ir
 _FROM_BITS = "tensor = tensor.view(torch.bfloat16) if tensor.dtype == torch.uint16 else tensor"
 _TO_BITS = "tensor = tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor"
 _WIDEN = "tensor = tensor.double() if tensor.is_floating_point() else tensor"
+_EAGER_BUG = re.compile("INTERNAL ASSERT|Dimension out of range|Dimension specified as")
 _MAKERS = ("cast", "full", "arange")
 
 
@@ -43,10 +44,16 @@ def declines(step: Step) -> str:
     return ""
 
 
+def is_eager_bug(message: str) -> bool:
+    """Whether eager's error is no deliberate refusal. A valid program names no wrong axis."""
+    return bool(_EAGER_BUG.search(message))
+
+
 def model_source(program: Program, *, in_float64: bool = False) -> str:
     """Defines `Model`, `to_torch(array)` and `to_numpy(tensor)`. bfloat16 travels as uint16.
 
-    With `in_float64` every float is float64, and a cast rounds to its dtype and widens again.
+    With `in_float64` each operator works in float64, and its result is rounded to the program's
+    dtype and widened again. Left unrounded, it would side with a compiler that skips a rounding.
     """
     model = _model_class(program, in_float64)
     imports = "import torch\n" + "import torch.nn.functional as F\n" * ("F." in model)
@@ -107,21 +114,43 @@ def _constant(array: ir.Array, in_float64: bool) -> str:
 
 def _statement(step: Step, in_float64: bool) -> str:
     names = _listed(step.results) if step.operator == "split" else step.result.name
-    return f"{names} = {_in_float64(step) if in_float64 else expression(step)}"
+    if not in_float64:
+        return f"{names} = {expression(step)}"
+    value, dtype = _in_float64(step), step.results[0].dtype
+    if ir.is_float(dtype) and ir.OPERATORS[step.operator].family != "shape":
+        value = f"({value}).to(torch.{dtype}).double()"
+    return f"{names} = {value}"
 
 
 def _in_float64(step: Step) -> str:
+    """A second opinion must be right, so this goes round the gaps and the bugs of eager."""
     is_float = ir.is_float(step.result.dtype)
     if declines(step):
         if step.operator == "instance_norm" and 0 not in step.result.shape:
             groups = {**step.attributes, "groups": step.result.shape[1]}
             return expression(replace(step, operator="group_norm", attributes=groups))
         return full(step.result.shape, _identity(step), "float64" if is_float else step.dtype)
+    if step.operator == "sign" and is_float:
+        x = step.operands[0].name
+        return f"torch.where({x}.isnan(), {x}, {x}.sign())"
+    if step.operator == "resize2d" and step.attributes["method"] == "nearest":
+        return _nearest_by_integers(step)
+    if (mask := step.attributes.get("mask")) and mask.rank < 2:
+        matrix = replace(mask, name=f"{mask.name}[None, None]")
+        step = replace(step, attributes={**step.attributes, "mask": matrix})
     if step.operator in _MAKERS:
         return expression(step) + ".double()" * is_float
     # The value that pads is rounded to the program's dtype.
     is_widened = is_float and step.operator != "pad"
     return expression(replace(step, dtype="float64") if is_widened else step)
+
+
+def _nearest_by_integers(step: Step) -> str:
+    """torch finds the nearest pixel in floating point, which can fall just short of a whole."""
+    x = step.operands[0]
+    sizes = zip(x.shape[2:], step.result.shape[2:], strict=True)
+    rows, columns = (f"torch.arange({new}) * {old} // {new}" for old, new in sizes)
+    return f"{x.name}.index_select(2, {rows}).index_select(3, {columns})"
 
 
 def _identity(step: Step) -> float:

@@ -47,13 +47,6 @@ def _index(x: str, places: Mapping[int, str]) -> str:
     return f"{x}[{parts}]" if places else x
 
 
-def _sign(step: Step, x: str) -> str:
-    """torch's sign of NaN is 0."""
-    return (
-        f"torch.where({x}.isnan(), {x}, {x}.sign())" if ir.is_float(step.dtype) else f"{x}.sign()"
-    )
-
-
 def _softplus(step: Step, x: str) -> str:
     """Above the threshold it gives x, and the default of 20 is too early for float64."""
     return _call("F.softplus", x, threshold=40 if step.dtype == "float64" else None)
@@ -106,8 +99,6 @@ def _channel_norm(
 
 
 def _attention(step: Step, *operands: str, mask: str | None, scale: float | None) -> str:
-    if mask is not None and step.attributes["mask"].rank < 2:
-        mask += "[None, None]"
     heads_first = (f"{x}.transpose(1, 2)" for x in operands)
     mixed = _call("F.scaled_dot_product_attention", *heads_first, attn_mask=mask, scale=scale)
     return f"{mixed}.transpose(1, 2)"
@@ -145,23 +136,9 @@ def _avg_pool(step: Step, x: str, *, window: _Ints, count_padding: bool, **moves
     )
 
 
-def _scales_exactly(old: int, new: int) -> bool:
-    """torch finds the nearest pixel in floating point, which can fall just short of a whole."""
-    places = np.arange(new)
-    products = (
-        (places.astype(dtype) * (old / new)).astype("float32") for dtype in ("float32", "float64")
-    )
-    return all(np.array_equal(np.floor(each), places * old // new) for each in products)
-
-
 def _resize(step: Step, x: str, *, size: _Ints, method: str) -> str:
-    if method == "linear":
-        return f'F.interpolate({x}, {list(size)}, mode="bilinear")'
-    axes = [(int(str(old)), new) for old, new in zip(step.operands[0].shape[2:], size, strict=True)]
-    if all(_scales_exactly(*each) for each in axes):
-        return f"F.interpolate({x}, {list(size)})"
-    rows, columns = (f"torch.arange({new}) * {old} // {new}" for old, new in axes)
-    return f"{x}.index_select(2, {rows}).index_select(3, {columns})"
+    mode = '"bilinear"' if method == "linear" else None
+    return _call("F.interpolate", x, list(size), mode=mode)
 
 
 def _expand_dims(step: Step, x: str, *, axes: _Ints) -> str:
@@ -236,10 +213,10 @@ def _arange(call: Step, *, start: int, stop: int, step: int, dtype: str) -> str:
     return f"torch.arange({start}, {stop}, {step}).to(torch.{dtype})"
 
 
-_SAME_NAME = """abs square relu exp expm1 log log1p sqrt rsqrt erf sin cos tan asin acos atan sinh
-cosh tanh asinh acosh atanh sigmoid floor ceil round trunc isnan isinf isfinite maximum minimum
-logical_not logical_and logical_or logical_xor where softmax log_softmax argmax argmin flatten
-tril triu"""
+_SAME_NAME = """abs sign square relu exp expm1 log log1p sqrt rsqrt erf sin cos tan asin acos atan
+sinh cosh tanh asinh acosh atanh sigmoid floor ceil round trunc isnan isinf isfinite maximum
+minimum logical_not logical_and logical_or logical_xor where softmax log_softmax argmax argmin
+flatten tril triu"""
 _RENAMED = {
     **{name: f"F.{name}" for name in ("gelu", "silu", "leaky_relu")},
     "log_add_exp": "torch.logaddexp",
@@ -286,7 +263,6 @@ RULES: Mapping[str, _Rule] = {
     **{name: _plain(f"torch.{name}") for name in _SAME_NAME.split()},
     **{name: _plain(function) for name, function in _RENAMED.items()},
     **dict.fromkeys(_FORMS, _form),
-    "sign": _sign,
     "softplus": _softplus,
     "prelu": _prelu,
     **{

@@ -76,7 +76,8 @@ class Tvm(Scripted):
         settings = self.settings(case)
         level = None if settings["llvm_opt"] == _DEFAULT_LEVEL else int(settings["llvm_opt"])
         module = write_module(case.module, str(settings["kernel_sizes"]))
-        build = pipeline.write_build(self.passes(case), level) + _write_run(case)
+        build = pipeline.write_build(self.passes(case), level, is_valid=case.expect != "refuse")
+        build += _write_run(case)
         return "\n".join([_IMPORTS, *module, "", "", "def build(stage=print):", *indented(build)])
 
     def compile(self, case: Case, progress: Progress) -> Executable:
@@ -84,7 +85,7 @@ class Tvm(Scripted):
             return super().compile(case, progress)
 
     def explain(self, error: Exception, case: Case, stage: str) -> Unsupported | Refused | Failure:
-        meaning = errors.explain(error, stage)
+        meaning = errors.explain(error, stage, case.module)
         if case.expect == "refuse" and stage and isinstance(meaning, Failure):
             return Refused(meaning.message)
         return meaning

@@ -5,12 +5,18 @@ import traceback
 from pathlib import Path
 
 from fuzzir.targets.tvm.pipeline import LEGALIZE
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir.kernel import DIVISIONS, stores_in, subexpressions
 from fuzzir_oracles.outcome import Failure, Kind, Unsupported
 
-# Diagnostics with which TVM declines a program on purpose.
+# Diagnostics with which TVM declines a program on purpose, and the operators that they are about.
+# In a program with none of those, TVM has made the division or the slice itself, which is a bug.
 _DECLINED = {
-    "Divide by zero": "a division by a constant zero",
-    "] is invalid for axis": "a slice of a fixed shape that ends before it begins",
+    "Divide by zero": ("a division by a constant zero", {"divide", *DIVISIONS}),
+    "] is invalid for axis": (
+        "a slice of a fixed shape that ends before it begins",
+        {"strided_slice"},
+    ),
 }
 _NOT_LOWERED = re.compile(r"CodeGenVM cannot handle this intrinsic now:\s*\S*?(relax\.[\w.]+)")
 _OPERATOR = re.compile(r'ir\.Op\(.*?name="([\w.]+)".*?support_level=\d+\)')
@@ -20,11 +26,11 @@ _DETAILS_KEPT = 3000
 _WORDS_KEPT = 9
 
 
-def explain(error: Exception, stage: str) -> Unsupported | Failure:
+def explain(error: Exception, stage: str, module: ir.Module) -> Unsupported | Failure:
     text = str(error).strip()
     line = _OPERATOR.sub(r"\1", text.partition("\n")[0])[:300].strip()
-    for words, what in _DECLINED.items():
-        if words in text:
+    for words, (what, operators) in _DECLINED.items():
+        if words in text and not operators.isdisjoint(_operations(module)):
             return Unsupported(f"tvm: it refuses {what}")
     stack = "".join(traceback.format_exception(error))
     # Whole lines, since the sandbox would not know half a path for one.
@@ -38,6 +44,13 @@ def explain(error: Exception, stage: str) -> Unsupported | Failure:
         return Failure(Kind.MISSING_LOWERING, f"nothing lowered {left[1]}", stage, left[1], details)
     message = f"{type(error).__name__} {f'in {stage}' if stage else 'at run time'}: {line}"
     return Failure(Kind.INTERNAL_ERROR, message, stage, _signature(error, line), details)
+
+
+def _operations(module: ir.Module) -> set[str]:
+    """The graph's operators, and the primitives in the kernels."""
+    stores = (store for kernel in module.kernels for store in stores_in(kernel.body))
+    parts = (part for store in stores for part in subexpressions(store.value))
+    return {*module.operators(), *(part.op for part in parts if isinstance(part, ir.Prim))}
 
 
 def _signature(error: Exception, line: str) -> str:

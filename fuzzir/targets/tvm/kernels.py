@@ -1,11 +1,10 @@
 """A hand-written kernel as a TVMScript prim_func."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from fuzzir.errors import UnsupportedError
-from fuzzir.targets.tvm.spelling import indented, numbered, spell_dtype, spell_index
+from fuzzir.targets.tvm.spelling import indented, numbered, spell_dtype, spell_index, spell_number
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.kernel import loop_variables, map_accesses, substitute_body
 from fuzzir_compiler.ir.text.printer import INFIX
@@ -138,7 +137,7 @@ def _access(buffer: str, indices: ir.Shape) -> str:
 def _expression(expr: ir.Expr, *, is_operand: bool = False) -> str:
     match expr:
         case ir.Literal(value=value, dtype=dtype):
-            return f"T.{dtype}({value})" if math.isfinite(value) else f'T.{dtype}("{value}")'
+            return spell_number(value, dtype)
         case ir.IndexValue(index=int(index)):
             return f"T.int64({index})"
         case ir.IndexValue(index=index):

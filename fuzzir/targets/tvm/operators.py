@@ -5,10 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from fuzzir.program import Step, Tensor
-from fuzzir.targets.tvm.spelling import spell_shape
+from fuzzir.targets.tvm.spelling import spell_number, spell_shape
 from fuzzir_compiler import ir
 
 
@@ -46,17 +44,17 @@ def _call(function: str, *args: object, **named: object) -> str:
 def _clip(c: Call) -> str:
     x, low, high = c.args
     bounds = [c.constants.get(name) for name in (low, high)]
-    numbers = [b.item() for b in bounds if b is not None and not b.ndim and np.isfinite(b)]
-    # Of crossed bounds TVM's clip gives the lower one, and ours the upper.
-    if len(numbers) < 2 or numbers[0] > numbers[1]:
+    numbers = [b.item() for b in bounds if b is not None and not b.ndim]
+    # Relax's own takes its bounds only as numbers.
+    if len(numbers) < 2:
         return f"R.minimum(R.maximum({x}, {low}), {high})"
-    return _call("clip", x, *(f"T.{c.step.dtype}({number})" for number in numbers))
+    return _call("clip", x, *(spell_number(number, c.step.dtype) for number in numbers))
 
 
 def _prelu(c: Call) -> str:
     x, alpha = c.step.operands
     axis = x.rank - alpha.rank
-    # Relax's own takes a slope for each channel, and no bfloat16.
+    # Relax's own takes a slope for each channel, and says that it takes no bfloat16.
     is_native = alpha.rank and axis >= 0 and x.dtype != "bfloat16"
     if is_native and alpha.shape == (x.shape[axis], *[1] * (alpha.rank - 1)):
         slopes = alpha.name if alpha.rank == 1 else f"R.flatten({alpha.name})"
@@ -149,9 +147,7 @@ def _resize(c: Call) -> str:
 
 def _reshape(c: Call) -> str:
     shape = c.step.result.shape
-    # To Relax a size of 0 means "as in the operand".
-    if any(size == 0 and c.x.shape[axis : axis + 1] != (0,) for axis, size in enumerate(shape)):
-        return _call("zeros", shape, f'"{c.step.dtype}"')
+    # -1 cannot be worked out beside a size of 0.
     return c.to("reshape", shape if 0 in shape else c["shape"])
 
 
@@ -188,10 +184,18 @@ def _flip(c: Call) -> str:
     return flipped
 
 
+# For each float, a range in which it holds every integer, and the difference of any two.
+_WHOLE_NUMBERS = {
+    dtype: (-(2**bits), 2**bits)
+    for dtype, bits in {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}.items()
+}
+
+
 def _arange(c: Call) -> str:
     ends, dtype = (c["start"], c["stop"], c["step"]), c.step.dtype
     # Relax counts in the result's dtype, which must then hold every number exactly.
-    if all(0 <= end <= 127 for end in ends) or dtype in ("int64", "float64"):
+    least, greatest = _WHOLE_NUMBERS.get(dtype) or ir.extremes(dtype)
+    if all(least <= end <= greatest for end in ends):
         return _call("arange", *ends, dtype=f'"{dtype}"')
     return _call("astype", _call("arange", *ends, dtype='"int64"'), f'"{dtype}"')
 

@@ -35,6 +35,7 @@ _ANYWHERE = (
 PASSES = tuple(dict.fromkeys(FUSED + _ON_OPERATORS + _ANYWHERE))
 # FuseTIR takes only kernel calls, in groups as FuseOps leaves them.
 _NEEDED_BEFORE = {"FuseOps": FUSED[:3], "FuseTIR": FUSED[:2]}
+_CHECK = "relax.analysis.well_formed(mod)"
 
 
 def draw_passes(draw: Draw) -> tuple[str, ...] | None:
@@ -55,15 +56,21 @@ def why_illegal(passes: Sequence[str]) -> str:
     return ""
 
 
-def write_build(passes: Sequence[str], llvm_opt: int | None) -> list[str]:
-    """The body of `build`, up to the executable."""
+def write_build(passes: Sequence[str], llvm_opt: int | None, *, is_valid: bool) -> list[str]:
+    """The body of `build`, up to the executable.
+
+    A valid module is checked as it leaves the BlockBuilder, so that no pass takes the blame for a
+    wrongly inferred type. One that is invalid on purpose is left for the build to refuse.
+    """
     target = '"llvm"' if llvm_opt is None else f'{{"kind": "llvm", "opt-level": {llvm_opt}}}'
     lines = ['stage("BlockBuilder")', f"mod, target = make_module(), tvm.target.Target({target})"]
+    if is_valid:
+        lines.append(_CHECK)
     if tuple(passes) == FUSED:
         pipeline = "relax_pipeline=relax.get_default_pipeline(target)"
         return [*lines, 'stage("compile")', f"ex = tvm.compile(mod, target, {pipeline})"]
     for name in passes:
-        lines += [f'stage("{name}")', *_write_pass(name), "relax.analysis.well_formed(mod)"]
+        lines += [f'stage("{name}")', *_write_pass(name), _CHECK]
     return [*lines, 'stage("compile")', "ex = tvm.compile(mod, target)"]
 
 

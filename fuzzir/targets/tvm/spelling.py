@@ -1,5 +1,6 @@
 """Sizes, types and names as a Relax script spells them."""
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -18,6 +19,10 @@ def spell_index(index: ir.Index) -> str:
 
 def spell_shape(shape: Iterable[ir.Index]) -> str:
     return f"[{', '.join(map(spell_index, shape))}]"
+
+
+def spell_number(value: float, dtype: str) -> str:
+    return f"T.{dtype}({value})" if math.isfinite(value) else f'T.{dtype}("{value}")'
 
 
 def spell_dtype(dtype: str) -> str:

@@ -24,6 +24,10 @@ _MAKERS = frozenset({"pad", "full", "arange"})
 # Their approximations lose accuracy with the operand's size.
 _SCALED = frozenset({"sin", "cos", "tan", "gelu", "silu"})
 _COMPOUND = frozenset({"gelu", "silu", "softplus", "log_add_exp"})
+# Functions that a compiler may build from exp and log, rounding to 16 bits on the way.
+_BY_FORMULA = frozenset({"sigmoid", "sinh", "cosh", "asinh", "acosh", "atanh"})
+# Of a convolution's result.
+_IMAGE_RANKS = (3, 4)
 # The most steps inside one operator at which a flush is allowed for.
 _FLUSHES = 64
 
@@ -81,13 +85,15 @@ def _with_liberties(
         narrow = rule(replace(contract, half_accumulator="own"), *operands, **named)
         assert isinstance(narrow, Bounded)
         result = arithmetic.either(result, narrow)
+    if op in _BY_FORMULA and contract.half_formula_ulps and result.dtype in ir.HALVES:
+        result = widen(result, contract.half_formula_ulps)
     if _may_go_unrounded(op, contract, result.dtype, operands):
         result = _with_unrounded(op, result, operands, evaluate, has_dtype="dtype" in named)
     if contract.reassociation and op in _ARITHMETIC:
         result = arithmetic.pick(_is_plainly_exact(result, operands), result, widen(result, 1))
     if op in contract.rescaled:
         result = arithmetic.either(result, evaluate(lambda x: widen(x, 2)))
-    if contract.rescaled and op == "multiply":
+    if contract.rescaled and op in ("multiply", "divide") and len(result.shape) in _IMAGE_RANKS:
         # A factor that was folded into the weights meets a sum, whose zero has either sign.
         result = Bounded(*either_zero(result.lo, result.hi), result.dtype, is_known=result.is_known)
     if contract.division_ulps and op == "divide":
@@ -144,6 +150,9 @@ def _meets_nan(
     if op in ("argmax", "argmin"):
         rows = folds.rows_of(operands[0], [named["axis"] % operands[0].lo.ndim])
         return np.asarray(np.isnan(rows.lo).any(-1).reshape(result.shape))
+    if op == "subtract":
+        x, y = operands
+        return np.asarray(np.isnan(result.lo) & ((nans[0] & nans[1]) | (x.lo == y.lo)))
     if ir.OPERATORS[op].family == "elementwise":
         masks = [np.broadcast_to(each, result.shape) for each in nans]
         return np.asarray(np.any([*masks, np.isnan(result.lo)], axis=0))
@@ -155,12 +164,12 @@ def _may_overflow(rule: Callable[..., Tree], x: Bounded, named: Mapping[str, Any
     sizes = np.maximum(np.maximum(np.abs(x.lo.astype(float)), np.abs(x.hi.astype(float))), 1)
     reach = rule(STRICT, Bounded.exactly(sizes), **named)
     assert isinstance(reach, Bounded)
-    return np.asarray(~(reach.hi <= min(ir.extremes(x.dtype)[1], 2**53)))
+    return np.asarray(~(reach.hi < float(ir.extremes(x.dtype)[1] + 1)))
 
 
 def _may_go_unrounded(op: str, contract: Contract, dtype: str, operands: Sequence[Bounded]) -> bool:
     return (
-        (contract.excess_precision and (dtype in ir.HALVES or op == "cast"))
+        (contract.excess_precision and dtype in ir.HALVES)
         or (contract.fused_multiply_add and op in _PRODUCTS)
         or (contract.reassociation and op in _ARITHMETIC)
         or (contract.fused_reciprocal and op == "divide" and _may_be_one(operands[0]))
@@ -182,8 +191,6 @@ def _with_unrounded(
     """An interval that holds the wider result lets the next operator see that one too."""
     dtype = result.dtype
     if dtype == "float64":
-        if op == "cast":
-            return result
         # Nothing wider is at hand, but the exact result is within half an ulp.
         overflowed = np.isinf(result.lo)
         for x in operands:

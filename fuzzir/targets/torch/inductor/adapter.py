@@ -47,6 +47,8 @@ _REWRITTEN_TOGETHER = tuple(
 )
 _ALL_PASSES = "graph_passes"
 _RECOMPILE_LIMIT = 8
+# Dynamo reads this setting, and never sees the options of torch.compile.
+_FREEZING = "\n    @torch._inductor.config.patch(freezing=True)"
 
 _BUILD = """
 
@@ -57,7 +59,7 @@ def build(stage=print):
     model = Model()
     compiled = {compiled}
 
-    @torch.no_grad()
+    @torch.no_grad(){freezing}
     def run(*inputs):
         stage("eager")
         print("eager gives", model(*(to_torch(x.copy()) for x in inputs)))
@@ -117,11 +119,18 @@ class Inductor(Scripted):
             ", ".join(f"{x.dtype}{list(x.shape)}" for x in tensors) for tensors in case.inputs
         )
         limit = f"\n    torch._dynamo.config.recompile_limit = {len(calls)}"
-        return export.model_source(flatten(case.module)) + _BUILD.format(
-            calls=";\n    # then with ".join(call or "nothing" for call in calls),
-            threads=settings["threads"],
-            limit=limit * (len(calls) > _RECOMPILE_LIMIT),
-            compiled=_compiled(settings),
+        imports = "import torch._inductor.config\n" if settings["freezing"] else ""
+        model = export.model_source(flatten(case.module))
+        return (
+            imports
+            + model
+            + _BUILD.format(
+                freezing=_FREEZING if settings["freezing"] else "",
+                calls=";\n    # then with ".join(call or "nothing" for call in calls),
+                threads=settings["threads"],
+                limit=limit * (len(calls) > _RECOMPILE_LIMIT),
+                compiled=_compiled(settings),
+            )
         )
 
     def compile(self, case: Case, progress: Progress) -> Executable:
@@ -171,8 +180,6 @@ def _compiled(settings: Mapping[str, OptionValue]) -> str:
         for passes, switch in _SWITCH_OF_PASSES.items()
         if without in (passes, _ALL_PASSES)
     }
-    if settings["freezing"]:
-        options["freezing"] = True
     if settings["vector_bits"] != "widest":
         options["cpp.simdlen"] = settings["vector_bits"]
     if not settings["vectorize"]:

@@ -1,13 +1,15 @@
-"""The liberties that Inductor takes on purpose. The paths are in the torch package."""
+"""The freedoms that torch's documentation or its maintainers claim for Inductor."""
 
 from fuzzir_oracles.contract import Contract
+
+_REPOSITORY = "https://github.com/pytorch/pytorch"
+_NOTE = 'the manual\'s note "Numerical accuracy"'
 
 CONTRACT = Contract(
     sqrt_ulps=1,
     half_attention_weights=True,
     half_partials=frozenset({"prod"}),
-    signed_zeros=False,
-    bfloat16_flushes=frozenset({"matmul", "attention", "conv1d", "conv2d", "gelu"}),
+    bfloat16_flushes=frozenset({"matmul", "attention", "conv1d", "conv2d"}),
     # The worst error of the formula in float32 is 5.4e-7, a little more than 4 ulps of 1.
     tolerances=frozenset(("erf", dtype, 6e-7) for dtype in ("float16", "bfloat16", "float32")),
     approximated=frozenset({"gelu"}),
@@ -16,36 +18,38 @@ CONTRACT = Contract(
     rescaled=frozenset({"conv1d", "conv2d"}),
     sources={
         "sqrt_ulps": (
-            "include/ATen/cpu/vml.h: eager, which folds constants, takes MKL's VML_HA square root"
+            f'{_NOTE}: "bitwise identical results are not guaranteed" across platforms, so the '
+            "last bit of a square root may differ"
         ),
         "half_attention_weights": (
-            "_inductor/codegen/cpp_flex_attention_template.py: like eager's flash kernel, it "
-            "keeps the exponentials in qk_reduced_data, which has the operands' dtype"
+            "the API reference of scaled_dot_product_attention: the output depends on the fused "
+            "kernel, and only the math backend is said to keep all intermediates in float32"
         ),
         "half_partials": (
-            "ATen's prod_kernel_impl for the CPU: eager, which folds constants, multiplies in the "
-            "operands' dtype"
+            f"{_REPOSITORY}/issues/180155: of a running product that is kept in bfloat16, a "
+            f'maintainer says "This is expected behavior"; {_NOTE} lets backends differ in '
+            '"accumulation precision"'
         ),
-        "signed_zeros": "_inductor/cpp_builder.py: kernels are built with -fno-signed-zeros",
         "bfloat16_flushes": (
-            "oneDNN, src/common/bfloat16.cpp: it flushes subnormals, as AVX512-BF16 does. On such "
-            "a CPU it runs the products and convolutions, and eager's gelu, which folds constants"
+            'the page "Data Types" in the manual of oneDNN, which runs these operators: its bf16 '
+            'is "non-IEEE", and the AMX instructions "flush denormals to zero"'
         ),
         "tolerances": (
-            "https://github.com/pytorch/pytorch/pull/91613: the vector erf gives up accuracy "
-            "for speed, so its error is absolute"
+            f"{_REPOSITORY}/pull/91613: the maintainers' stated aim is to replace the vector erf, "
+            'which was "more precise", by a faster one'
         ),
-        "approximated": "_refs/nn/functional/__init__.py: gelu is built on that erf",
+        "approximated": f"{_REPOSITORY}/pull/91613 says that gelu takes that erf too",
         "excess_precision": (
-            "_inductor/config.py, emulate_precision_casts: fused 16-bit operators pass on float32"
+            "the description of the setting torch._inductor.config.emulate_precision_casts: "
+            'between fused 16-bit operators, "Inductor will elide the downcast-upcast pairs"'
         ),
         "reassociation": (
-            "_inductor/fx_passes/joint_graph.py, mul_softmax_pattern: a softmax's scale is "
-            "applied after the maximum is subtracted"
+            f"{_NOTE}: sums and products are not associative, and computations that are "
+            '"mathematically identical" need not give the same bits'
         ),
         "rescaled": (
-            "_inductor/fx_passes/binary_folding.py: freezing folds a constant factor into a "
-            "convolution's weights"
+            "the description of the setting torch._inductor.config.freezing: it inlines the "
+            f"weights and folds constants into them, which {_NOTE} lets round differently"
         ),
     },
 )

@@ -4,6 +4,7 @@ import re
 import traceback
 from pathlib import Path
 
+from fuzzir.targets.torch.export import is_eager_bug
 from fuzzir_oracles.outcome import Failure, Kind, Unsupported
 
 EAGER, COMPILE, CPP_COMPILER = "eager", "torch.compile", "cpp_compiler"
@@ -32,7 +33,7 @@ def explain_error(error: Exception, stage: str) -> Unsupported | Failure:
     chain = _chain(error)
     root, name = chain[-1], type(chain[-1]).__name__
     line = _first_line(str(root))
-    if stage == EAGER and "INTERNAL ASSERT" not in line:
+    if stage == EAGER and not is_eager_bug(line):
         return Unsupported(f"eager rejects it: {_generic(line)}")
     if len(chain) == 1 and name == "Unsupported":
         return Unsupported(f"dynamo cannot trace it whole: {_generic(line)}")

@@ -89,6 +89,9 @@ class Iree(Scripted):
                 with_bfloat16_as_bits(witness(EAGER, names, progress))(*(x.copy() for x in arrays))
             except (RuntimeError, ValueError, IndexError) as error:
                 reason = str(error).partition("\n")[0]
+                if export.is_eager_bug(reason):
+                    progress.compiling(_LAST_STAGES[EAGER])
+                    raise
                 raise UnsupportedError(f"torch eager rejects it: {reason}") from None
         if (runner := str(self.settings(case)["runner"])) == _IREE:
             return super().compile(case, progress)

@@ -1,47 +1,46 @@
-"""The liberties that torch-mlir and IREE take with floats."""
+"""The freedoms that torch's or IREE's documentation, or IREE's maintainers, claim."""
 
 from fuzzir_oracles.contract import Contract
 
-_MATH_TESTS = "iree, tests/e2e/math/math_ops_llvm-cpu.json"
-_CODEGEN = "iree, compiler/src/iree/compiler/Codegen/Common"
-_APPROXIMATED = """sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf gelu softplus
-log_add_exp"""
-# These formulas are worked out in the operand's own dtype. bfloat16 has three bits fewer.
-_IN_FLOAT16 = {
-    "asinh": 5e-2,
-    **dict.fromkeys(("acos", "power"), 1e-2),
-    **dict.fromkeys(("asin", "acosh", "atanh", "sinh", "cosh", "tan"), 1e-3),
-}
-_TOLERANCES = {
-    *((name, "float16", tolerance) for name, tolerance in _IN_FLOAT16.items()),
-    *((name, "bfloat16", 8 * tolerance) for name, tolerance in _IN_FLOAT16.items()),
-    ("power", "float32", 2e-5),
-    ("power", "float64", 3e-13),
-}
+_REPOSITORY = "https://github.com/iree-org/iree"
+_POLYNOMIALS = "sin cos tan asin acos atan tanh erf"
 
 CONTRACT = Contract(
-    function_ulps=84,
     half_formula_ulps=1.5,
-    signed_zeros=False,
-    approximated=frozenset(_APPROXIMATED.split()),
-    tolerances=frozenset(_TOLERANCES),
+    approximated=frozenset({*_POLYNOMIALS.split(), "gelu", "softplus"}),
+    # Nobody states the polynomials' errors. These are as measured, where they pass 4 ulps of 1.
+    tolerances=frozenset(
+        {("atan", "float32", 2e-6), *((op, "float16", 2e-3) for op in ("asin", "acos", "tan"))}
+    ),
     subnormals=False,
     excess_precision=True,
     fused_multiply_add=True,
     sources={
-        "function_ulps": f"{_MATH_TESTS}: sin and asinh pass within 1e-5, which is 84 ulps",
-        "half_formula_ulps": "torch-mlir, lib/Dialect/Torch/Transforms/DecomposeComplexOps.cpp:"
-        " each step of a decomposition has the operand's dtype, and so rounds to 16 bits",
-        "signed_zeros": f"{_MATH_TESTS}: results are compared by their distance alone",
-        "approximated": f"{_CODEGEN}/MathTransform.cpp: polynomials and textbook formulas take"
-        f" the place of these functions; {_MATH_TESTS} gives each an absolute tolerance",
-        "tolerances": f"{_MATH_TESTS} states those of float16; llvm-project, mlir/lib/Dialect/"
-        "Math/Transforms/ExpandOps.cpp: a power is exp(y log x), which loses |y log x| ulps",
-        "subnormals": "iree, runtime/src/iree/hal/local/inline_command_buffer.c: each dispatch"
-        " runs with subnormals flushed to zero",
-        "excess_precision": f"{_CODEGEN}/ConvertBf16ArithToF32.cpp: bfloat16 arithmetic is done"
-        " in float32; iree-compile --help: intermediate roundings are skipped by default",
-        "fused_multiply_add": f"{_CODEGEN}/AddFastMathFlags.cpp: every product and sum gets"
-        " LLVM's contract flag",
+        "half_formula_ulps": (
+            'torch\'s note "Numerical accuracy": computations that are "mathematically identical", '
+            "as an operator and its decomposition are, need not give the same bits"
+        ),
+        "approximated": (
+            'the pass reference: iree-codegen-math-transform applies "approximations". '
+            f"{_REPOSITORY}/pull/19970: a maintainer says that the CPU uses polynomials, which are "
+            f"less accurate than a library. {_REPOSITORY}/pull/19922 lists the functions, "
+            f"{_REPOSITORY}/pull/12648 adds tan, and gelu and softplus are built on them"
+        ),
+        "tolerances": (
+            f'{_REPOSITORY}/pull/19970: a maintainer accepts that a library is "much more '
+            'accurate than the MLIR polynomial approximation which we are using on LLVM-CPU"'
+        ),
+        "subnormals": (
+            f"{_REPOSITORY}/pull/7367: a maintainer's stated aim is to flush subnormals in every "
+            'dispatch, since keeping them caused "a 4-5x slowdown"'
+        ),
+        "excess_precision": (
+            "iree-compile --help: --iree-llvmcpu-skip-intermediate-roundings, which is on by "
+            "default. The pass reference: iree-convert-bf16-arith-to-f32"
+        ),
+        "fused_multiply_add": (
+            f"{_REPOSITORY}/pull/14551: a maintainer lets products and sums be folded into an fma, "
+            '"by default"'
+        ),
     },
 )

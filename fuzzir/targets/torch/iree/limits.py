@@ -3,10 +3,9 @@
 from fuzzir.program import Step
 from fuzzir_compiler import ir
 
-# torch-mlir answers these with "unimplemented", or has no lowering for the operator at all.
+# torch-mlir answers these with "unimplemented".
 _UNIMPLEMENTED = {
     "square": ir.INTEGERS,
-    "isfinite": ir.FLOATS,
     "floor_divide": ("int8", "uint8"),
 }
 

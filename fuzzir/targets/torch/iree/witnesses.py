@@ -61,6 +61,8 @@ def _run_as_loops(
         importlib.import_module(f"torch_mlir.{name}")
         for name in ("fx", "runtime", "execution_engine")
     )
+    # A module that is ill-formed already is no fault of the conversion.
+    module.operation.verify()
     progress.compiling(TO_LINALG)
     fx.run_pipeline_with_repro_report(
         module, "builtin.module(torchdynamo-export-to-torch-backend-pipeline)", ""
