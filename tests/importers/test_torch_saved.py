@@ -1,6 +1,7 @@
 """A `.pt2` file is read as data: ordinary ones import, and none gets to run code."""
 
 import collections
+import dataclasses
 import io
 import json
 import pickle
@@ -25,6 +26,15 @@ CONSTANTS = "data/constants/model_constants_config.json"
 CODE = "open(chr(77),chr(119))"
 Pair = collections.namedtuple("Pair", "left right")
 torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="tests.Pair")
+
+
+@dataclasses.dataclass
+class Record:
+    left: torch.Tensor
+    right: torch.Tensor
+
+
+torch.export.register_dataclass(Record, serialized_type_name="tests.Record")
 
 
 class Touch:
@@ -195,13 +205,14 @@ class Ordinary(torch.nn.Module):
         return {"y": y, "more": [nested["pair"].left * 2, None]}
 
 
-def test_an_ordinary_file_imports_with_its_names_and_its_guards(tmp_path):
+@pytest.mark.parametrize("container", [Pair, Record])
+def test_an_ordinary_file_imports_with_its_names_and_its_guards(container, tmp_path):
     def arguments(a, b):
-        nested = {"pair": Pair(torch.rand(2), torch.rand(a))}
+        nested = {"pair": container(torch.rand(2), torch.rand(a))}
         return (torch.rand(2, 3), nested, torch.rand(b)), {"nodes": torch.rand(3), "times": 2}
 
     def imported(args, kwargs):
-        values = (args[0], *args[1]["pair"], args[2], kwargs["nodes"])
+        values = (args[0], args[1]["pair"].left, args[1]["pair"].right, args[2], kwargs["nodes"])
         return case_of(model, {n: x.numpy() for n, x in zip(names, values, strict=True)})
 
     args, kwargs = arguments(5, 6)

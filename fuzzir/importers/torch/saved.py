@@ -4,8 +4,9 @@ torch's deserialiser gets a vetted graph, tensors made from raw bytes, and a fla
 here. The file's own signature can name modules to import, and its guards are Python source.
 """
 
+import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -110,16 +111,25 @@ def _leaves(tree: Mapping[str, Any], fields: Mapping[str, Any]) -> Iterator[Inpu
     if tree["type"] is None:
         yield ()
         return
-    children = tree["children_spec"]
-    keys: Any = range(len(children))
-    if tree["type"] in ("builtins.dict", "collections.OrderedDict"):
-        keys = json.loads(tree["context"])
-    elif tree["type"] == "collections.namedtuple" and tree["context"] in fields:
-        keys = fields[tree["context"]]["field_names"]
-    for key, child in zip(keys, children, strict=True):
+    for key, child in zip(_keys(tree, fields), tree["children_spec"], strict=True):
         # An enum is written as an object, and no guard can name it.
         step = key if isinstance(key, str | int) else repr(key)
         yield from ((step, *path) for path in _leaves(child, fields))
+
+
+def _keys(tree: Mapping[str, Any], fields: Mapping[str, Any]) -> Sequence[Any]:
+    """What a container calls its children. `fields` has those of each named tuple."""
+    count, context = len(tree["children_spec"]), tree["context"]
+    if tree["type"] == "collections.namedtuple" and context in fields:
+        return list(fields[context]["field_names"])
+    # A container of the user's own may describe itself in any way.
+    with contextlib.suppress(TypeError, ValueError):
+        match json.loads(context):
+            case [list() as names, list()] if len(names) == count:  # A dataclass.
+                return names
+            case list() as names if len(names) == count:
+                return names
+    return range(count)
 
 
 def _flat_call(signature: Mapping[str, Any], paths: list[InputPath]) -> dict[str, Any]:

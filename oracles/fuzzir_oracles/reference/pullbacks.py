@@ -201,7 +201,7 @@ def _norm(
         residual = inner - normal * mean(inner * normal)
 
     def greatest(sizes: Array) -> Array:
-        return rows.of(Bounded.exactly(sizes)).lo.max(-1, keepdims=True, initial=0)
+        return np.asarray(rows.of(Bounded.exactly(sizes)).lo.max(-1, keepdims=True, initial=0))
 
     # The variance's share may go by sum(inner * distances), which underflows where the distances
     # are tiny, and is then multiplied by the cube of the scale and by a distance.
