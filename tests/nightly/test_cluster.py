@@ -170,7 +170,7 @@ def test_a_campaign_does_not_wait_for_ever_on_a_dead_cluster(empty, victim, numb
     ("answer", "reason"),
     [
         ("return pickle.dumps(Marker())", "a worker's answer is malformed"),
-        ("return Marker()", "a request to the scheduler failed"),
+        ("return MarkingType('Result', (), {})()", "a request to the scheduler failed"),
         ("raise Marker('no room')", "the cluster could not run a job: Marker('no room')"),
     ],
 )
@@ -178,7 +178,7 @@ def test_nothing_from_a_worker_is_unpickled(empty, tmp_path, answer, reason):
     """Each process that unpickles a `Marker` makes a folder that is named by its id."""
     (marks := tmp_path / "marks").mkdir()
     (preload := tmp_path / "preload.py").write_text(f"""
-import os, pickle
+import copyreg, pickle
 from distributed import get_worker
 from fuzzir.processes import remote
 
@@ -186,6 +186,12 @@ class Marker(Exception):
     def __reduce__(self):
         mark = "(os := __import__('os')).makedirs('{marks}/%d' % os.getpid(), exist_ok=True)"
         return eval, (mark + " or Exception()",)
+
+# Dask sends a result's class ahead of the result.
+class MarkingType(type):
+    pass
+
+copyreg.pickle(MarkingType, lambda _: Marker().__reduce__())
 
 def run_job(*_):
     get_worker().log_event("warn", {{"message": pickle.dumps(Marker())}})
@@ -234,3 +240,15 @@ def test_a_tls_scheduler_takes_only_the_right_certificate(empty, tmp_path, monke
     right = campaign(cert, cert, key)
     assert (right.communicate()[1], right.returncode) == ("", 1)
     assert [each["kind"] for each in summary_of(empty.out)["findings"]] == ["missing-lowering"]
+
+
+def test_a_job_that_dask_gives_up_on_is_handed_out_again(empty, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
+    empty.start_scheduler()
+    worker = empty.start_worker()
+    campaign = empty.start_campaign("--cases", 40, "--operators", "relu")
+    assert eventually(lambda: len(processes_marked(empty.mark)) >= 3)
+    worker.kill()
+    empty.start_worker()
+    assert "the harness failed" in complaint_of(campaign, 3)
+    assert summary_of(empty.out)["cases"] == 40
