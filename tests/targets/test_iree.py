@@ -60,7 +60,7 @@ def _blame(checker, case):
 
 
 def _meets_open_bug(step):
-    """iree-attention-mask-rank, iree-int32-index and iree-unit-dims-strided-window."""
+    """inductor-attention-mask-rank, iree-int32-index and iree-unit-dims-strided-window."""
     if mask := step.attributes.get("mask"):
         return mask.rank < 2
     if step.operator == "take":
