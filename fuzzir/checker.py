@@ -16,6 +16,7 @@ from fuzzir.targets.protocol import Adapter, Stepwise
 from fuzzir_compiler import ir
 from fuzzir_oracles.baseline import narrowed
 from fuzzir_oracles.contract import STRICT, Contract
+from fuzzir_oracles.errors import TooLargeError
 from fuzzir_oracles.judge import (
     BY_BASELINE,
     Expectation,
@@ -152,10 +153,12 @@ class Checker:
 
         Windows that pass do not make up for a whole whose outputs are undecided.
         """
+        strict = strict or self.expectation(case, STRICT)
         whole = self.judge(case, outcome, strict, naming_liberty=True)
         is_by_baseline = whole.failure is not None and BY_BASELINE in whole.failure.message
         is_settled = whole.defect or (whole.failure and not is_by_baseline)
-        if is_settled or not isinstance(outcome, Returned) or not is_deep(case):
+        needs_windows = is_deep(case) or isinstance(strict.problem, TooLargeError)
+        if is_settled or not isinstance(outcome, Returned) or not needs_windows:
             return case, whole
         failed: list[tuple[Case, Verdict]] = []
         passed, difference = 0, whole.difference

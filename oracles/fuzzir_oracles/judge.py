@@ -14,7 +14,7 @@ from fuzzir_compiler.ir import Array
 from fuzzir_oracles.arrays import everywhere, quietly
 from fuzzir_oracles.bounded import Bounded, Tree, format_of, leaves
 from fuzzir_oracles.contract import STRICT, Contract
-from fuzzir_oracles.errors import InvalidModuleError, NoResultError
+from fuzzir_oracles.errors import InvalidModuleError, NoResultError, TooLargeError
 from fuzzir_oracles.form import check_form
 from fuzzir_oracles.outcome import (
     Failure,
@@ -131,7 +131,9 @@ def judge(expectation: Expectation, outcome: Outcome, *, must_refuse: bool = Fal
             return Verdict(Status.FAIL, outcome)
         if isinstance(outcome, Returned) and (failure := _failure(expectation, outcome)):
             return Verdict(Status.FAIL, failure)
-        return Verdict(Status.INCONCLUSIVE, reason=str(expectation.problem))
+        if not isinstance(expectation.problem, TooLargeError):
+            return Verdict(Status.INCONCLUSIVE, reason=str(expectation.problem))
+        return Verdict(Status.INCONCLUSIVE, reason=f"too large to judge: {expectation.problem}")
     tensors = leaves(expectation.results)
     elements, tight = sum(t.lo.size for t in tensors), sum(t.tight_count for t in tensors)
     is_plain = tight == elements and not expectation.is_deep

@@ -1,6 +1,8 @@
 """Modules too deep for their bounds: judged in windows, and as the start of a campaign."""
 
 import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +13,17 @@ from fuzzir.case.windows import WIDEST, windows
 from fuzzir.checker import Checker
 from fuzzir.targets import load_target
 from fuzzir_compiler import FunctionBuilder, Module, TensorType, ir, var
+from fuzzir_oracles import Contract
+from fuzzir_oracles.contract import STRICT
 from fuzzir_oracles.judge import expect
-from support import fuzzir, summary_of
+from fuzzir_oracles.outcome import Returned, Run
+from support import ROOT, case_of, fuzzir, summary_of
 
 FAULT = "layernorm-one-pass-variance"
+TESTS = ROOT / "tests"
 
 
-def deep_case(offset):
+def deep_case(offset, norms=1):
     """Chaotic, so that no oracle can say what the last norm's input is."""
     random, build = np.random.default_rng(0), FunctionBuilder()
     x = build.param("x", TensorType((var("n"), 8), "float32"))
@@ -25,8 +31,20 @@ def deep_case(offset):
     for _ in range(14):
         x = build.op("sin", build.op("matmul", x, weight))
     shift = build.emit(ir.Constant(ir.TensorData.of(np.float32(offset))))
-    x = build.op("tanh", build.op("layer_norm", build.op("add", x, shift)))
+    for _ in range(norms):
+        x = build.op("tanh", build.op("layer_norm", build.op("add", x, shift)))
     arrays = random.normal(size=(3, 8)), 3 * random.normal(size=(8, 8))
+    inputs = tuple(ir.TensorData.of(array.astype("float32")) for array in arrays)
+    return Case(Module((build.finish(x),)), (inputs,))
+
+
+def chain(op="relu", layers=12):
+    """Its bounds rule nothing out, but it is not chaotic."""
+    random, build = np.random.default_rng(0), FunctionBuilder()
+    arrays = random.normal(size=(4, 32)), random.normal(size=(32, 32)) / 5
+    x, weight = (build.param("x", TensorType(array.shape, "float32")) for array in arrays)
+    for _ in range(layers):
+        x = build.op(op, build.op("matmul", x, weight))
     inputs = tuple(ir.TensorData.of(array.astype("float32")) for array in arrays)
     return Case(Module((build.finish(x),)), (inputs,))
 
@@ -51,6 +69,80 @@ def test_a_window_shows_what_the_whole_cannot():
     verdict = check_case(case)
     assert verdict.status == "inconclusive"
     assert re.fullmatch(r"no output element is decided, though \d+ windows pass", verdict.reason)
+
+
+def test_every_failing_window_is_counted():
+    def count(norms):
+        message = check_case(deep_case(2000, norms), faults=[FAULT]).failure.message
+        return int(re.fullmatch(r"in the window .*; (\d+) windows fail", message)[1])
+
+    assert count(4) >= count(2) + 2
+
+
+def test_undecided_outputs_are_a_failure_in_junit(tmp_path):
+    save_case(deep_case(0), tmp_path / "chaotic.fzr")
+    save_case(chain(), tmp_path / "chain.fzr")
+    result = fuzzir("replay", tmp_path, "--jobs", 1, "--junit", report := tmp_path / "junit.xml")
+    assert result.returncode == 1
+    assert re.search(r"PASS .*chain.* 128 of 128 output elements are decided", result.stdout)
+    assert report.read_text().count('<failure type="inconclusive"') == 1
+
+
+def test_what_only_the_baseline_finds_is_reduced_and_reproduced(tmp_path):
+    save_case(chain(), path := tmp_path / "chain.fzr")
+    flags = "--target", "planted_deep:SlightlyOff"
+    replayed = fuzzir("replay", path, *flags, cwd=TESTS)
+    assert (replayed.returncode, "by the float64 baseline" in replayed.stdout) == (1, True)
+    result = fuzzir("reduce", path, *flags, "--report", tmp_path / "report", cwd=TESTS)
+    assert len(parse_case(result.stdout).module.operators()) == 17
+    script = [sys.executable, tmp_path / "report" / "repro.py"]
+    shown = subprocess.run(script, cwd=TESTS, capture_output=True, text=True, check=False)
+    assert (shown.returncode, "output 0 is WRONG" in shown.stdout) == (1, True)
+
+
+def test_a_case_has_one_verdict_whichever_expectation_it_comes_with():
+    case = chain()
+    with Checker(load_target("mini")) as checker:
+        (run,) = checker.run(case).runs
+        off = Returned((replace(run, result=run.result * np.float32(1.001)),))
+        given = None, expect(case.module, case.arrays()), checker.expectation(case, STRICT)
+        verdicts = [checker.judge(case, off, each) for each in given]
+    assert verdicts[0].failure
+    assert verdicts[0] == verdicts[1] == verdicts[2]
+
+
+def test_a_deep_result_that_the_contract_allows_is_named_and_not_called_wrong(monkeypatch):
+    case, target = chain("tanh"), load_target("mini")
+    loose = Contract(tolerances=frozenset({("tanh", "float32", 1e-4)}), function_ulps=5)
+    monkeypatch.setattr(target, "contract", loose)
+    ((x, weight),) = case.arrays()
+    result = x
+    for _ in range(12):
+        result = np.tanh(result @ weight) + np.float32(1e-4)
+    with Checker(target) as checker:
+        verdict = checker.judge(case, Returned((Run(result, (x, weight)),)), naming_liberty=True)
+    assert (verdict.status, verdict.difference.signature) == ("pass", "tolerances")
+    assert "wrong" not in verdict.difference.message
+
+
+LONG_KERNEL = """
+@T.prim_func
+def long(a: T.Buffer((4,), "float32"), b: T.Buffer((4,), "float32")):
+    for i in range(200000):
+        b[i % 4] = a[i % 4]
+
+@R.function
+def main(x: R.Tensor((4,), "float32")):
+    return R.call_tir(long, (R.layer_norm(x),), R.Tensor((4,), "float32"))
+"""
+
+
+def test_a_case_that_is_too_large_to_bound_still_gets_its_windows(tmp_path):
+    save_case(case_of(LONG_KERNEL, np.float32([2000.1, 2000.2, 2000, 2000.4])), tmp_path / "a.fzr")
+    result = fuzzir("replay", tmp_path / "a.fzr")
+    assert (result.returncode, result.stdout.split()[0]) == (1, "INCONCLUSIVE")
+    assert "too large to judge: a kernel takes more than" in result.stdout
+    assert "in the window at" in fuzzir("replay", tmp_path / "a.fzr", "--fault", FAULT).stdout
 
 
 def test_a_failing_window_is_reduced_and_says_where_it_was(tmp_path):

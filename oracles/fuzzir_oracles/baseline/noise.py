@@ -1,7 +1,8 @@
 """How far to disturb an operator's result, so that the runs differ as correct compilers may."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Array
 from fuzzir_oracles.bounded import Bounded, format_of
 from fuzzir_oracles.contract import Contract
+from fuzzir_oracles.errors import TooLargeError
+from fuzzir_oracles.reference import image
 
 # The baseline allows this many times the spread of its runs.
 MULTIPLE = 16
@@ -27,14 +30,16 @@ _KINKED = _CHOICES - {"where"} | {"leaky_relu", "prelu", "gelu", "silu", "softpl
 # Their bounds on intervals are lopsided long before they are steep.
 _COMPOUND = _NORMS | {"softmax", "log_softmax", "attention", "variance"}
 # Equal terms round alike, so that past this many the error of a sum grows as the worst case does.
-_MOST_INDEPENDENT = 1024
+_MOST_INDEPENDENT = 256
+# Partial sums are looked at after each stretch of this many terms, and in this many vector lanes.
+_STRETCH, _MOST_STRETCHES, _LANES = 32, 256, 8
 
 
 def rounds(op: str) -> bool:
     return op not in _CHOICES and ir.OPERATORS[op].family != "shape"
 
 
-def count_terms(op: str, operands: Sequence[Any], named: dict[str, Any], result: Bounded) -> int:
+def count_terms(op: str, operands: Sequence[Any], named: Mapping[str, Any], result: Bounded) -> int:
     """How many terms the operator adds up for one element of its result."""
     shape = operands[0].shape
     match op:
@@ -59,18 +64,51 @@ def count_terms(op: str, operands: Sequence[Any], named: dict[str, Any], result:
     return max(int(count), 1)
 
 
+def largest_partial_sum(op: str, operands: Sequence[Any], named: Mapping[str, Any]) -> Array:
+    """For each element of a long product, or else 0. Terms of one sign may come before the rest."""
+    if op == "matmul":
+        x, y = (each.lo for each in operands)
+        columns = y if y.ndim > 1 else y[:, None]
+        sums = _largest_prefix(x, columns, _LANES)
+        return sums if y.ndim > 1 else sums[..., 0]
+    if op in ("conv1d", "conv2d"):
+        x, weight = operands
+        moves = {key: named[key] for key in ("strides", "padding", "dilation")}
+        with contextlib.suppress(TooLargeError):
+            places, shape = image.convolution_places(x, weight, named["groups"], **moves)
+            filters, taps = image.by_group(weight, named["groups"]), math.prod(weight.shape[2:])
+            return _largest_prefix(filters.lo, image.gathered(x, places).lo, taps).reshape(shape)
+    return np.zeros(())
+
+
+def _largest_prefix(x: Array, y: Array, lanes: int) -> Array:
+    """Of the sums in `x @ y`, taken in order, and taken lane by lane."""
+    count = x.shape[-1]
+    step = max(_STRETCH, count // _MOST_STRETCHES)
+    largest = np.abs(x[..., :0] @ y[..., :0, :])
+    if count > _STRETCH:
+        in_order = [slice(start, start + step) for start in range(0, count, step)]
+        for parts in (in_order, [slice(lane, None, lanes) for lane in range(lanes)]):
+            total = 0
+            for part in parts:
+                total = total + np.ascontiguousarray(x[..., part]) @ y[..., part, :]
+                largest = np.maximum(largest, np.abs(total))
+    return np.asarray(largest)
+
+
 def rounding_error(
-    op: str, terms: int, strict: Bounded, allowed: Bounded, contract: Contract
+    op: str, terms: int, partial: Array, strict: Bounded, allowed: Bounded, contract: Contract
 ) -> Array:
     """The usual size of one call's error, from its worst-case bounds on exact operands.
 
     The errors of n terms add up to about sqrt(n) of them, where a bound must allow for n.
+    `partial` is the largest partial sum.
     """
     limits, size = format_of(allowed.dtype), np.abs(allowed.centre)
     root = math.sqrt(min(terms, _MOST_INDEPENDENT))
     if op in _DOTS:
         roundoff = format_of(contract.working_dtype(allowed.dtype)).roundoff
-        error = strict.radius / terms + size * roundoff * terms / root
+        error = strict.radius / terms + np.maximum(size, partial) * roundoff * terms / root
     else:
         error = strict.radius / root
     relaxed = np.maximum(allowed.radius - strict.radius, 0)

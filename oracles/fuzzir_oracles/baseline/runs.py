@@ -5,6 +5,7 @@ next operator's bounds on those intervals show whether it is near a jump, a pole
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -13,12 +14,14 @@ import numpy as np
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Array
 from fuzzir_oracles.baseline import noise
-from fuzzir_oracles.bounded import Bounded, Tree, leaves
+from fuzzir_oracles.bounded import Bounded, Tree, format_of, leaves
 from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.errors import TooLargeError, UndefinedError
+from fuzzir_oracles.numerics.arithmetic import either
 from fuzzir_oracles.numerics.rounding import either_zero, rounded, settle, widen
 from fuzzir_oracles.reference.arguments import arranged
 from fuzzir_oracles.reference.graph import Reference
+from fuzzir_oracles.reference.scales import LateScales
 from fuzzir_oracles.reference.sizes import Variables, allocatable_shape
 
 DISTURBED_RUNS = 8
@@ -36,11 +39,21 @@ class _Estimate(Bounded):
         self.plain, self.wide = plain, wide
 
 
+class _Scales(LateScales):
+    def rename(self, old: Bounded, new: Bounded) -> None:
+        """Tensors are known by identity, and an estimate takes the place of its bounds."""
+        if old in self.constants:
+            self.constants.add(new)
+        if old in self._scaled:
+            self._scaled[new] = self._scaled.pop(old)
+
+
 class Baseline(Reference):
     """As `Reference`, but its intervals hold what rounding is likely to do, and not all it can."""
 
     def __init__(self, module: ir.Module, contract: Contract = STRICT) -> None:
         super().__init__(module, contract)
+        self._scales: _Scales | None = _Scales() if contract.late_scales else None
         self._allowed, self._strict = Reference(module, contract), Reference(module)
         # A fixed seed, so that a case has one verdict.
         self._random = np.random.default_rng(0)
@@ -50,13 +63,15 @@ class Baseline(Reference):
         is_gradient = isinstance(call, ir.Call) and call.gradient
         if not (is_gradient or isinstance(call, ir.OpCall | ir.View | ir.CallTIR)):
             return super().value(binding, args, sizes)
+        if isinstance(call, ir.OpCall) and call.op == "softmax":
+            args = [_mapped(functools.partial(_masked, call), arg) for arg in args]
         try:
-            bounds = self._allowed.value(binding, args, sizes)
+            bounds = (self._allowed.value if is_gradient else self._bounds)(binding, args, sizes)
         except TooLargeError:
             if all(x.is_known for x in leaves(*args)):
                 raise
             return _unknown(binding.type, sizes)
-        if not any(x.is_float and (_is_ranged(x)).any() for x in leaves(bounds)):
+        if not any(x.is_float and _is_ranged(x).any() for x in leaves(bounds)):
             return bounds
         if any(x.lo.size > _MOST_ELEMENTS for x in leaves(bounds)):
             raise TooLargeError(f"{binding.name} has more than {_MOST_ELEMENTS} elements")
@@ -66,7 +81,25 @@ class Baseline(Reference):
             with contextlib.suppress(UndefinedError):
                 estimates = self._estimates(binding, args, sizes, leaves(bounds))
         found = iter(estimates or map(self._anywhere_in, leaves(bounds)))
-        return _mapped(lambda _: next(found), bounds)
+        result = _mapped(lambda _: next(found), bounds)
+        if self._scales and isinstance(bounds, Bounded):
+            self._scales.rename(bounds, *leaves(result))
+        return result
+
+    def _bounds(self, binding: ir.Binding, args: Sequence[Tree], sizes: Variables) -> Tree:
+        """On the operands' intervals. A power has bounds only on each side of zero apart."""
+        bounds, call = super().value(binding, args, sizes), binding.value
+        if not (isinstance(call, ir.OpCall) and call.op == "power"):
+            return bounds
+        x, exponent = leaves(*args)
+        spans = _is_ranged(x) & np.signbit(x.lo) & ~np.signbit(x.hi)
+        if not spans.any():
+            return bounds
+        ends = (x.lo, np.where(spans, -0.0, x.hi)), (np.where(spans, 0.0, x.lo), x.hi)
+        sides = [
+            self._allowed.value(binding, [Bounded(*e, x.dtype), exponent], sizes) for e in ends
+        ]
+        return either(*leaves(*sides))
 
     def _estimates(
         self, binding: ir.Binding, args: Sequence[Tree], sizes: Variables, bounds: list[Bounded]
@@ -80,10 +113,12 @@ class Baseline(Reference):
             # On points, the roundings inside a kernel would leave no trace in its bounds.
             points = [_mapped(lambda x: widen(x, 1) if x.is_float else x, arg) for arg in points]
         allowed = strict = leaves(self._allowed.value(binding, points, sizes))
-        terms = 1
+        terms, partial = 1, np.zeros(())
         is_rounded = is_kernel or noise.rounds(op)
         if is_rounded and isinstance(call, ir.OpCall):
-            terms = noise.count_terms(op, *arranged(call, points), bounds[0])
+            operands, named = arranged(call, points)
+            terms = noise.count_terms(op, operands, named, bounds[0])
+            partial = noise.largest_partial_sum(op, operands, named)
         if terms > 1 and self._contract != STRICT:
             strict = leaves(self._strict.value(binding, points, sizes))
         runs = self._wide_runs(binding, args, sizes)
@@ -97,7 +132,7 @@ class Baseline(Reference):
             wide, error = np.stack([run[number] for run in runs]), np.zeros(each.shape)
             if is_rounded:
                 error = noise.rounding_error(
-                    op, terms, strict[number], allowed[number], self._contract
+                    op, terms, partial, strict[number], allowed[number], self._contract
                 )
             plain = rounded(np.asarray(allowed[number].centre), each.dtype)
             estimate = self._disturbed(op, each, plain, wide, error)
@@ -177,6 +212,24 @@ def _narrowed(x: _Estimate, error: Array) -> _Estimate:
     ends = either_zero(rounded(x.wide[0] - reach, x.dtype), rounded(x.wide[0] + reach, x.dtype))
     likely = settle(*ends, x.dtype, unknown=np.asarray(~is_ranged | ~np.isfinite(reach)))
     return _Estimate(intersection(x, likely), x.plain, x.wide)
+
+
+def _masked(softmax: ir.OpCall, x: Bounded) -> Bounded:
+    """With -inf for the scores that a model masks with its dtype's least number.
+
+    Both have a weight of 0, but the bounds of the second overflow, and leave the row unknown.
+    """
+    axis = arranged(softmax, [x])[1]["axis"]
+    if not x.is_float or not x.lo.size or not -len(x.shape) <= axis < len(x.shape):
+        return x
+    largest = format_of(x.dtype).largest
+    is_masked = (x.hi < -largest / 2) & (x.lo.max(axis, keepdims=True) > -largest / 4)
+
+    def hide(values: Array) -> Array:
+        return np.where(is_masked, -np.inf, values)
+
+    bounds = x.moved(hide)
+    return _Estimate(bounds, hide(x.plain), hide(x.wide)) if isinstance(x, _Estimate) else bounds
 
 
 def _spread(wide: Array) -> Array:
