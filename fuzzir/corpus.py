@@ -10,6 +10,7 @@ from fuzzir.case.reader import load_case
 from fuzzir.case.writer import save_case
 from fuzzir.errors import UsageError
 from fuzzir.replay import Overrides, Replayer
+from fuzzir.triage.record import take_record, with_record
 from fuzzir_oracles.judge import Status
 
 
@@ -24,13 +25,14 @@ def promote(finding: Path, corpus: Path, overrides: Overrides) -> tuple[Path, Ca
     with Replayer(overrides) as replayer:
         case, checker = replayer.prepared(source, case)
         _, verdict = replayer.judge(source, case, checker)
+        record = take_record(checker, case, verdict.failure) if verdict.failure else ""
     if verdict.status not in (Status.PASS, Status.FAIL):
         raise UsageError(f"{source}: it is {verdict.status}, so it tests nothing: {verdict.reason}")
     origin = {"finding": name, "version": checker.target.version, **dict(case.origin)}
     if source.stem == "case":
         origin |= _recorded(folder, is_open=verdict.failure is not None)
     open_bug = verdict.failure.kind.value if verdict.failure else ""
-    case = replace(case, open_bug=open_bug, origin=tuple(sorted(origin.items())))
+    case = with_record(replace(case, open_bug=open_bug, origin=tuple(origin.items())), record)
     corpus.mkdir(parents=True, exist_ok=True)
     save_case(case, path)
     return path, case

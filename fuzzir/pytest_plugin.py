@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from fuzzir.replay import Replayer
 
 _REPLAYER: "pytest.StashKey[Replayer]" = pytest.StashKey()
+_PROPERTY = "fuzzir"
+_NO_VERDICT = "skipped", "unsupported"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -28,7 +30,38 @@ def pytest_ignore_collect(collection_path: Path) -> bool | None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    return CaseFile.from_parent(parent, path=file_path) if file_path.suffix == ".fzr" else None
+    is_case = file_path.suffix.lower() == ".fzr"
+    return CaseFile.from_parent(parent, path=file_path) if is_case else None
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    # Under pytest-xdist, only the controller hears of every test.
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_VerdictCheck())
+
+
+class _VerdictCheck:
+    """Fails a session in which every case was skipped or declined."""
+
+    def __init__(self) -> None:
+        self._skipped: list[str] = []
+        self._has_verdict = False
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" and (text := dict(report.user_properties).get(_PROPERTY)):
+            if str(text).startswith(_NO_VERDICT):
+                self._skipped.append(str(text))
+            else:
+                self._has_verdict = True
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._skipped and not self._has_verdict and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._skipped and not self._has_verdict:
+            line = f"fuzzir: no case got a verdict; the first is {self._skipped[0]}"
+            terminalreporter.write_line(line, red=True)
 
 
 class CaseFile(pytest.File):
@@ -38,11 +71,14 @@ class CaseFile(pytest.File):
 
 class CaseItem(pytest.Item):
     def runtest(self) -> None:
+        from fuzzir.errors import printable
+
         replayed = _replayer(self.config).replay(self.path)
-        text = f"{replayed.word}: {replayed.reason}"
+        text = printable(f"{replayed.word}: {replayed.reason}")
+        self.user_properties.append((_PROPERTY, text))
         if replayed.word == "open":
             pytest.xfail(replayed.reason)
-        if replayed.word in ("skipped", "unsupported"):
+        if replayed.word in _NO_VERDICT:
             pytest.skip(text)
         if replayed.word != "pass":
             pytest.fail(f"{text}\n{replayed.details}".strip(), pytrace=False)

@@ -14,7 +14,7 @@ from fuzzir.errors import CaseError, HarnessError, UsageError
 from fuzzir.processes.pool import End, LocalPool
 from fuzzir.processes.sandbox import Limits
 from fuzzir.targets import TARGETS, check_named_by_case, install_command, load_target
-from fuzzir.triage.cause import is_same_kind
+from fuzzir.triage.record import fails_as_recorded, record_of
 from fuzzir_compiler import ir
 from fuzzir_oracles.contract import STRICT
 from fuzzir_oracles.judge import Status, Verdict
@@ -89,9 +89,12 @@ class Replayer(contextlib.ExitStack):
         case, checker = self.prepared(path, case)
         _, verdict = self.judge(path, case, checker)
         if failure := verdict.failure:
-            is_open = case.open_bug and is_same_kind(Kind(case.open_bug), failure.kind)
             reason = f"{failure.kind}: {failure.message}"
-            return Replayed(path, Word.OPEN if is_open else Word.FAIL, reason, failure.details)
+            if case.open_bug and fails_as_recorded(case, Kind(case.open_bug), failure):
+                return Replayed(path, Word.OPEN, reason, failure.details)
+            if case.open_bug:
+                reason += f"; this is not its open bug, which is {record_of(case) or case.open_bug}"
+            return Replayed(path, Word.FAIL, reason, failure.details)
         word = Word.PASS if verdict.is_clean else Word(verdict.status)
         if case.open_bug and word == Word.PASS:
             return Replayed(path, Word.FIXED, "it passes now, so remove its open_bug line")
@@ -111,7 +114,8 @@ class Replayer(contextlib.ExitStack):
             if case.target not in self._checkers:
                 checker = Checker(load_target(case.target, given.faults), given.limits)
                 self._checkers[case.target] = self.enter_context(checker)
-            self._checkers[case.target].target.check_settings(case)
+            for each in (*case.before, case):
+                self._checkers[case.target].target.check_settings(each)
         except UsageError as error:
             raise CaseError(f"{path}: {error}") from None
         return case, self._checkers[case.target]
@@ -132,12 +136,11 @@ class Replayer(contextlib.ExitStack):
         return case, verdict
 
 
-def case_paths(paths: Sequence[Path]) -> list[Path]:
-    listed = [sorted(path.rglob("*.fzr")) if path.is_dir() else [path] for path in paths]
-    for path, files in zip(paths, listed, strict=True):
-        if not files:
-            raise UsageError(f"{path}: there is no .fzr file in this folder")
-    return [file for files in listed for file in files]
+def why_unchecked(results: Sequence[Replayed]) -> str:
+    """Empty unless every case was skipped or declined."""
+    if not all(each.word in (Word.SKIPPED, Word.UNSUPPORTED) for each in results):
+        return ""
+    return f"no case got a verdict; the first is {results[0].word}: {results[0].reason}"
 
 
 def replay_all(paths: Sequence[Path], overrides: Overrides, jobs: int) -> Iterator[Replayed]:

@@ -8,7 +8,8 @@ from fuzzir.campaign.driver import LONGEST_TRIAGE
 from fuzzir.campaign.jobs import Waiting
 from fuzzir.triage.cause import symptom_of
 
-_MOST_KEPT = 500
+# Fuzzing waits while this many failures do, so that none has to be dropped.
+_FULL = 500
 # Of the CPU time: the share below which a triage may start, and that at which it must stop.
 _STARTS, _STOPS = 0.28, 0.315
 # A short campaign is given the triage of one this long, or it could not finish its first finding.
@@ -34,25 +35,24 @@ class Backlog:
     def __len__(self) -> int:
         return sum(map(len, self._queues.values()))
 
+    @property
+    def is_full(self) -> bool:
+        return len(self) >= _FULL
+
     def push(self, waiting: Waiting, *, is_suspected: bool = False) -> None:
         verdict = waiting.verdict
         symptom = verdict and verdict.failure and (symptom_of(verdict.failure), verdict.defect)
         queue = self._queues.setdefault((is_suspected, symptom), [])
         bisect.insort(queue, waiting, key=lambda each: len(each.case.module.operators()))
-        if len(self) > _MOST_KEPT:
-            self._take(max(self._queues, key=lambda key: len(self._queues[key])), -1)
 
     def pop(self) -> Waiting:
         key = min(self._queues, key=lambda key: (key[0], self._turns[key]))
         self._turns[key] += 1
-        return self._take(key, 0)
+        waiting = self._queues[key].pop(0)
+        if not self._queues[key]:
+            del self._queues[key]
+        return waiting
 
     def take_all(self, symptom: tuple[str, ...]) -> list[Waiting]:
         keys = [(is_suspected, (symptom, "")) for is_suspected in (False, True)]
         return [waiting for key in keys for waiting in self._queues.pop(key, ())]
-
-    def _take(self, key: tuple[bool, Hashable], position: int) -> Waiting:
-        waiting = self._queues[key].pop(position)
-        if not self._queues[key]:
-            del self._queues[key]
-        return waiting

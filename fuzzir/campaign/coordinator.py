@@ -6,13 +6,14 @@ import os
 import signal
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Protocol
 
 from fuzzir.campaign.backlog import triage_allowance
+from fuzzir.campaign.driver import LONGEST_TRIAGE
 from fuzzir.campaign.jobs import Explore, Fuzz, Job, Recheck, Report, Triage
 from fuzzir.campaign.summary import Earlier, Entry, Summary
 from fuzzir.campaign.tally import Tally
-from fuzzir.case.reader import load_case
 from fuzzir.errors import HarnessError
 from fuzzir.processes.pool import End, Pool
 from fuzzir.processes.scripts import children_cpu_seconds
@@ -24,6 +25,11 @@ _LOCAL_BATCH_SECONDS, _REMOTE_BATCH_SECONDS = 1.0, 2.0
 _COMMIT_INTERVAL = 5.0
 _LAST_WORDS = 5.0
 _ERRORS_TOLERATED = 20
+# In limits on one case.
+_LONGEST_OVERTIME = 20
+# The time kept for telling the last failures from known bugs: at least this many seconds, this
+# many recognitions and this many cases, and at most this share of the campaign.
+_RESERVED_SECONDS, _RESERVED_RECOGNITIONS, _RESERVED_CASES, _MOST_RESERVED = 2.0, 4, 60, 0.3
 
 
 class Display(Protocol):
@@ -43,7 +49,11 @@ class Coordinator:
         self.is_interrupted = False
         self._out: list[Job] = []
         self._deadly: set[int] = set()
-        self._rechecks = [e for e in tally.findings.earlier.values() if not (e.passes or e.flaky)]
+        self._rechecks = tally.findings.rechecks()
+        self._recheck: Recheck | None = None
+        # On the clock: the longest that it has taken to show a failure to be a known bug.
+        self._longest_recognition = 0.0
+        self._sent_at: dict[int, float] = {}
         self._errors_before = tally.totals.counts["harness_error_count"]
         self._total_before = tally.totals.cpu_seconds["total"]
         self._own_seconds = 0.0
@@ -54,6 +64,7 @@ class Coordinator:
         """Ctrl-C, SIGTERM and SIGHUP end it early, with all that it has learnt committed."""
         with self._heeding_signals():
             self._commit()
+            self._recheck = next(self._rechecks, None)
             try:
                 with pool as drivers:
                     self._serve(drivers)
@@ -74,13 +85,14 @@ class Coordinator:
         while not self._must_stop():
             while not self.is_interrupted and pool.has_room and (job := self._next_job(pool)):
                 self._out.append(job)
+                self._sent_at[id(job)] = time.monotonic()
                 pool.submit(job)
             if not self._out:
                 return
             if self.is_interrupted and not is_told:
                 is_told = True
                 pool.interrupt()
-            patience = min(0.25, max(self._cut_off_at - time.monotonic(), 0))
+            patience = min(0.25, max(self._cut_off_at - time.monotonic(), 0.02))
             for job, answer in pool.poll(patience):
                 if isinstance(answer, End):
                     self._finish(job, answer)
@@ -100,27 +112,44 @@ class Coordinator:
         tally, totals = self._tally, self._tally.totals
         elapsed = time.monotonic() - self._zero
         left, wrap_up = self._seconds - elapsed, self._seconds * _WRAP_UP - elapsed
-        if self._rechecks and left > 0:
-            earlier = self._rechecks.pop(0)
-            case = load_case(tally.settings.out / earlier.path / "case.fzr")
-            return Recheck(earlier.id, case, earlier.blame, wrap_up)
+        if job := self._recheck:
+            if left <= 0:
+                return None
+            self._recheck = next(self._rechecks, None)
+            return replace(job, seconds=wrap_up)
         # Until all are in, a known bug could be taken for a new one.
         if any(isinstance(job, Recheck) for job in self._out):
             return None
-        sightings = tuple(tally.findings.sightings)
-        if tally.backlog and wrap_up > 0:
-            promised = sum(job.cpu_seconds for job in self._out if isinstance(job, Triage))
-            spent, total = totals.cpu_seconds["triage"] + promised, totals.cpu_seconds["total"]
-            if allowance := triage_allowance(spent, total, pool.size):
-                known = tally.findings.known()
-                return Triage(tally.backlog.pop(), known, sightings, wrap_up, allowance)
-        triggers = tuple(dict.fromkeys(sighting.trigger for sighting in sightings))
+        if tally.backlog and wrap_up > 0 and (allowance := self._triage_allowance(pool)):
+            return Triage(tally.backlog.pop(), tally.findings.knowledge(), wrap_up, allowance)
+        triggers = tuple(dict.fromkeys(sighting.trigger for sighting in tally.findings.sightings))
+        left -= self._reserve()
         if left > 0 and (centre := tally.exploration.take(totals)):
             return Explore(*centre, triggers, left)
         if left <= 0 or not (indices := tally.cursor.take(self._batch_size(pool, left))):
             return None
         together = tally.cases_together if self._deadly.isdisjoint(indices) else 1
         return Fuzz(indices, triggers, left, stops_at_failure=pool.is_local, together=together)
+
+    def _triage_allowance(self, pool: Pool) -> float:
+        """Triage has no budget while the exit status hangs on it, or while its queue is full."""
+        tally, seconds = self._tally, self._tally.totals.cpu_seconds
+        if not tally.findings.fresh_count or tally.backlog.is_full:
+            return LONGEST_TRIAGE
+        promised = sum(job.cpu_seconds for job in self._out if isinstance(job, Triage))
+        return triage_allowance(seconds["triage"] + promised, seconds["total"], pool.size)
+
+    def _reserve(self) -> float:
+        """How early to stop fuzzing, lest a known bug fail a quiet night for want of triage."""
+        findings, totals = self._tally.findings, self._tally.totals
+        if findings.fresh_count or not findings.has_known_bugs or not totals.cases:
+            return 0.0
+        wanted = max(
+            _RESERVED_SECONDS,
+            _RESERVED_RECOGNITIONS * self._longest_recognition,
+            _RESERVED_CASES * totals.cpu_seconds["target"] / totals.cases,
+        )
+        return min(wanted, _MOST_RESERVED * self._seconds)
 
     def _batch_size(self, pool: Pool, left: float) -> int:
         totals = self._tally.totals
@@ -138,6 +167,9 @@ class Coordinator:
                 self._tally.add_run(report)
                 return None
             case Triage():
+                if report.known_id:
+                    taken = time.monotonic() - self._sent_at[id(job)]
+                    self._longest_recognition = max(self._longest_recognition, taken)
                 return self._tally.add_triage(job.waiting, report)
             case Recheck():
                 return self._tally.add_recheck(job, report)
@@ -147,6 +179,7 @@ class Coordinator:
 
     def _finish(self, job: Job, end: End) -> None:
         self._out = [each for each in self._out if each is not job]
+        del self._sent_at[id(job)]
         cursor = self._tally.cursor
         left = cursor.still_out(job.indices) if isinstance(job, Fuzz) else []
         if end is End.LOST and not self.is_interrupted:
@@ -164,10 +197,20 @@ class Coordinator:
         totals, wanted = self._tally.totals, self._tally.settings.max_findings
         errors = totals.counts["harness_error_count"] - self._errors_before
         return (
-            time.monotonic() >= self._cut_off_at
+            self._is_cut_off()
             or errors > _ERRORS_TOLERATED + totals.cases // 100
             or (wanted is not None and self._tally.findings.fresh_count >= wanted)
         )
+
+    def _is_cut_off(self) -> bool:
+        """Cases that are running are waited for, since one may be a hang. Drivers limit that."""
+        overtime = time.monotonic() - self._cut_off_at
+        is_running = any(isinstance(job, Fuzz | Explore) for job in self._out)
+        if overtime < 0 or self.is_interrupted or not is_running:
+            return overtime >= 0
+        if overtime > _LONGEST_OVERTIME * max(self._tally.settings.limits.seconds, 20):
+            raise HarnessError("a driver never said how its last case went")
+        return False
 
     def _charge_own(self) -> None:
         now = time.process_time()

@@ -5,7 +5,7 @@ import gc
 import itertools
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from fuzzir.campaign.jobs import Explore, Fuzz, Job, Recheck, Report, Triage
@@ -15,18 +15,25 @@ from fuzzir.case import Case
 from fuzzir.checker import Checker
 from fuzzir.errors import HarnessError
 from fuzzir.generate.draw import SeededDraw
+from fuzzir.processes.breadcrumb import NO_CASE
 from fuzzir.targets import load_target
-from fuzzir.triage.finding import Finding, triage
-from fuzzir.triage.grouping import as_reduced, triage_grouped
+from fuzzir.triage.finding import Finding, make_finding, triage
+from fuzzir.triage.flaky import flaky_cause
+from fuzzir.triage.grouping import as_reduced
+from fuzzir.triage.investigation import Investigator
 from fuzzir.triage.neighbours import neighbours
+from fuzzir.triage.record import describe, fails_as_recorded, with_record
+from fuzzir.triage.reducer import Reducer
 from fuzzir.triage.trigger import Trigger
 from fuzzir.triage.vetting import second_opinion, vetted
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Expectation, Status, Verdict
-from fuzzir_oracles.outcome import Outcome, Returned
+from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned
 
 LONGEST_TRIAGE = 120.0
 _MOST_REDRAWS = 8
+# In seconds, and as a multiple of the longest run that ended.
+_LEAST_PATIENCE, _PATIENCE_FACTOR = 4.0, 3
 # Our own compiler leaves next to no cycles, so a collection would only walk over its caches.
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
@@ -36,16 +43,23 @@ class _Drawn:
     report: Report
     case: Case
     outcome: Outcome | None = None
+    # What its worker had run before it.
+    history: Iterable[tuple[int, int]] = ()
 
 
 class Driver(contextlib.ExitStack):
     def __init__(self, settings: Settings, is_interrupted: Callable[[], bool]) -> None:
         super().__init__()
         self._settings, self._is_interrupted = settings, is_interrupted
-        self._checker, self._faultless = (
+        # Generated cases have a worker to themselves, so that its past can be run again.
+        self._fuzzer, self._checker, self._faultless = (
             Checker(load_target(settings.target, faults), settings.limits)
-            for faults in (settings.faults, ())
+            for faults in (settings.faults, settings.faults, ())
         )
+        self._investigator = Investigator(self._checker, self._faultless)
+        self._history: list[tuple[int, int]] = []
+        self._history_worker = 0
+        self._longest_run = 0.0
         if (version := self._checker.target.version) != settings.version:
             raise HarnessError(f"a worker has {version}, and the campaign {settings.version}")
         self._checker.target.load()
@@ -53,7 +67,7 @@ class Driver(contextlib.ExitStack):
             self.callback(gc.set_threshold, *gc.get_threshold())
             gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         self._torch = second_opinion()
-        checkers = filter(None, (self._checker, self._faultless, self._torch))
+        checkers = filter(None, (self._fuzzer, self._checker, self._faultless, self._torch))
         self._sandboxes = [self.enter_context(checker).sandbox for checker in checkers]
         self._steering = Steering()
         self._reported_seconds = 0.0
@@ -66,7 +80,8 @@ class Driver(contextlib.ExitStack):
 
         match job:
             case Fuzz():
-                yield from self._fuzz(job, is_late)
+                with self._giving_up(self._fuzzer, is_late):
+                    yield from self._fuzz(job, is_late)
             case Triage():
                 with self._reporting(job.waiting.index, "triage") as report:
                     self._triage(report, job, is_late)
@@ -76,7 +91,22 @@ class Driver(contextlib.ExitStack):
                     self._recheck(report, job, is_late)
                 yield report
             case Explore():
-                yield from self._explore(job, is_late)
+                with self._giving_up(self._checker, is_late):
+                    yield from self._explore(job, is_late)
+
+    @contextlib.contextmanager
+    def _giving_up(self, checker: Checker, is_late: Callable[[], bool]) -> Iterator[None]:
+        """Once time is up, a case that has taken far longer than any other is cut short."""
+
+        def gives_up(seconds: float) -> bool:
+            patience = max(_LEAST_PATIENCE, _PATIENCE_FACTOR * self._longest_run)
+            return is_late() and self._longest_run > 0 and seconds > patience
+
+        usual, checker.sandbox.gives_up = checker.sandbox.gives_up, gives_up
+        try:
+            yield
+        finally:
+            checker.sandbox.gives_up = usual
 
     def _explore(self, job: Explore, is_late: Callable[[], bool]) -> Iterator[Report]:
         cases: list[tuple[Case, Expectation]] = []
@@ -91,7 +121,9 @@ class Driver(contextlib.ExitStack):
             if is_late():
                 return
             with self._reporting(-1) as report:
-                self._judge(report, case, self._run(report, case), expectation)
+                with self._running([report]):
+                    outcome = self._checker.run(case)
+                self._judge(report, case, outcome, expectation)
             yield report
 
     def _fuzz(self, job: Fuzz, is_late: Callable[[], bool]) -> Iterator[Report]:
@@ -103,47 +135,78 @@ class Driver(contextlib.ExitStack):
             steps = itertools.zip_longest(*group)
             reports = list(filter(None, next(steps)))
             # A slow compiler may use several cores, and gains nothing.
-            with self._checker.sandbox.sharing_core() if group[1:] else contextlib.nullcontext():
-                self._run_together(drawn)
+            with self._fuzzer.sandbox.sharing_core() if group[1:] else contextlib.nullcontext():
+                death = self._run_together(drawn)
                 reports += [each for step in steps for each in step if each]
+            if death and not any(r.verdict and r.verdict.failure for r in reports):
+                # No case does it alone, so it took them all.
+                last = drawn[-1]
+                last.report.verdict, last.report.case = Verdict(Status.FAIL, death), last.case
+                last.report.history = tuple(last.history)
             yield from reports
             if job.stops_at_failure and any(r.verdict and r.verdict.failure for r in reports):
                 return
 
     def _examine(self, index: int, job: Fuzz, group: list[_Drawn]) -> Iterator[Report | None]:
         """It joins its group, and pauses after each step for the others to catch up."""
-        is_generated = not self._settings.starts
         with self._reporting(index) as report:
             with self._charging(report, "generate"):
                 case, expectation, held = self._steered_case(report, job)
             group.append(drawn := _Drawn(report, case))
             yield None
-            outcome = drawn.outcome or self._run(report, case, is_generated=is_generated)
+            outcome = drawn.outcome or self._run_alone(drawn)
             yield None
             report.operators, report.is_suspected = case.module.operators(), bool(held)
             verdict = self._judge(report, case, outcome, expectation)
+            if verdict.failure:
+                report.history = tuple(drawn.history)
             self._steering.record(held, failed=verdict.failure is not None)
         yield report
 
-    def _run(self, report: Report, case: Case, *, is_generated: bool = False) -> Outcome:
-        checker = self._checker
-        before = checker.sandbox.cpu_seconds
-        outcome = checker.run_generated(case) if is_generated else checker.run(case)
-        report.cpu_seconds["target"] += checker.sandbox.cpu_seconds - before
+    def _run_alone(self, drawn: _Drawn) -> Outcome:
+        run = self._fuzzer.run if self._settings.starts else self._fuzzer.run_generated
+        started = time.monotonic()
+        with self._running([drawn.report]):
+            outcome = run(drawn.case)
+        if not isinstance(outcome, Failure):
+            self._longest_run = max(self._longest_run, time.monotonic() - started)
+        self._add_to_history([drawn])
         return outcome
 
-    def _run_together(self, group: list[_Drawn]) -> None:
-        before = self._checker.sandbox.cpu_seconds
-        try:
-            outcomes = self._checker.run_together([each.case for each in group])
-        except HarnessError:
-            raise
-        except Exception:
-            outcomes = {}  # Each now runs alone, and the error is charged to its own case.
-        seconds = self._checker.sandbox.cpu_seconds - before
+    def _run_together(self, group: list[_Drawn]) -> Failure | None:
+        """Gives a death of the worker that no one case is charged with."""
+        started = time.monotonic()
+        with self._running([each.report for each in group]):
+            try:
+                outcomes = self._fuzzer.run_together([each.case for each in group])
+            except HarnessError:
+                raise
+            except Exception:
+                outcomes = {}  # Each now runs alone, and the error is charged to its own case.
         for number, each in enumerate(group):
             each.outcome = outcomes.get(number)
-            each.report.cpu_seconds["target"] = seconds / len(group)
+        if outcomes:
+            self._add_to_history(group)
+        if outcomes and not any(isinstance(each, Failure) for each in outcomes.values()):
+            self._longest_run = max(self._longest_run, (time.monotonic() - started) / len(group))
+        death = outcomes.get(NO_CASE)
+        return death if isinstance(death, Failure) and death.kind == Kind.CRASH else None
+
+    def _add_to_history(self, group: list[_Drawn]) -> None:
+        if self._history_worker != self._fuzzer.sandbox.workers_started:
+            self._history, self._history_worker = [], self._fuzzer.sandbox.workers_started
+        for each in group:
+            each.history = itertools.islice(self._history, len(self._history))
+            self._history.append((each.report.index, each.report.avoided))
+
+    @contextlib.contextmanager
+    def _running(self, reports: list[Report]) -> Iterator[None]:
+        """They share the target's time evenly."""
+        before = sum(sandbox.cpu_seconds for sandbox in self._sandboxes)
+        yield
+        seconds = sum(sandbox.cpu_seconds for sandbox in self._sandboxes) - before
+        for report in reports:
+            report.cpu_seconds["target"] += seconds / len(reports)
 
     def _judge(
         self, report: Report, case: Case, outcome: Outcome, expectation: Expectation
@@ -170,31 +233,50 @@ class Driver(contextlib.ExitStack):
             report.avoided += 1
 
     def _triage(self, report: Report, job: Triage, is_late: Callable[[], bool]) -> None:
-        case, checker = job.waiting.case, self._checker
-        must_stop = self._within(job.cpu_seconds, is_late)
-        verdict = job.waiting.verdict or checker.check(case)
+        waiting, investigate = job.waiting, self._investigator.investigate
+        verdict = waiting.verdict or self._checker.check(waiting.case)
+        if not verdict.failure and waiting.seen:
+            verdict, investigate = Verdict(Status.FAIL, waiting.seen), self._investigator.flaky
+        report.verdict = verdict
         if not verdict.failure:
             return
-        if not checker.target.is_external:
-            report.triaged = triage(checker, self._faultless, case, verdict, job.known, must_stop)
-        elif grouped := triage_grouped(checker, case, verdict, job.sightings, must_stop):
-            report.sighting, report.triaged = grouped[0], grouped[1] or grouped[0].cause
+
+        def earlier(count: int) -> list[Case]:
+            return [self._settings.case(*each)[0] for each in waiting.history[-count:]]
+
+        must_stop = self._within(job.cpu_seconds, is_late)
+        conclusion = investigate(waiting.case, verdict, job.knowledge, earlier, must_stop)
+        report.triaged, report.sighting, report.known_id = conclusion
         self._vet(report, is_late)
 
     def _recheck(self, report: Report, job: Recheck, is_late: Callable[[], bool]) -> None:
+        """As `replay` judges the case."""
         checker = self._checker
-        verdict = report.verdict = checker.check(job.case)
+        case, verdict = checker.judge_in_depth(job.case, checker.run(job.case))
+        report.case, report.verdict = case, verdict
         if not verdict.failure:
             return
-        if checker.target.is_external:
-            report.sighting, report.triaged = as_reduced(checker, job.case, verdict, job.blame)
+        if job.kind and not fails_as_recorded(job.case, Kind(job.kind), verdict.failure):
+            return
+        report.known_id = job.id
+        if job.is_reported:
+            return
+        if job.flaky:
+            cause, reducer = flaky_cause(checker, verdict), Reducer(checker, case, verdict)
+            report.triaged = make_finding(checker, reducer, case, cause, cause, flaky=True)
+        elif checker.target.is_external:
+            report.sighting, report.triaged = as_reduced(checker, case, verdict, job.blame)
         else:
             must_stop = self._within(LONGEST_TRIAGE, is_late)
-            report.triaged = triage(checker, self._faultless, job.case, verdict, {}, must_stop)
+            report.triaged = triage(checker, self._faultless, case, verdict, {}, must_stop)
         self._vet(report, is_late)
 
     def _vet(self, report: Report, is_late: Callable[[], bool]) -> None:
-        if isinstance(found := report.triaged, Finding) and not is_late():
+        if not isinstance(found := report.triaged, Finding):
+            return
+        if is_late():
+            report.triaged = replace(found, case=with_record(found.case, describe(found.failure)))
+        else:
             is_own = found.faults == self._checker.target.faults
             report.triaged = vetted(
                 found, self._checker if is_own else self._faultless, self._torch

@@ -1,10 +1,11 @@
 """A campaign's findings, their causes, and how they stand against earlier ones."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from fuzzir.campaign.jobs import Recheck
 from fuzzir.campaign.store import Store
 from fuzzir.campaign.summary import (
     Earlier,
@@ -15,12 +16,18 @@ from fuzzir.campaign.summary import (
     entries_in,
 )
 from fuzzir.case import Case
+from fuzzir.case.reader import load_case
 from fuzzir.case.writer import case_files, format_case
 from fuzzir.report.finding_folder import SIBLING, finding_files
-from fuzzir.triage.cause import Cause, gravity, is_same_kind, symptom_of
+from fuzzir.triage.cause import Cause, gravity, is_stated, symptom_of
 from fuzzir.triage.finding import Finding
 from fuzzir.triage.grouping import Sighting
+from fuzzir.triage.investigation import Knowledge
+from fuzzir.triage.known import KnownBug, error_of
+from fuzzir.triage.laws import laws_linking
+from fuzzir.triage.record import describe, record_of, with_record
 from fuzzir.triage.trigger import Call, Survey, Trigger
+from fuzzir_oracles.judge import Status, Verdict
 from fuzzir_oracles.outcome import Failure, Kind
 
 
@@ -31,13 +38,19 @@ class Findings:
         self.earlier: dict[str, Earlier] = {}
         self.sightings: dict[Sighting, None] = {}
         self.first_by_symptom: dict[tuple[str, ...], Cause] = {}
+        # The causes of this campaign's own findings. A known bug is never recognised by its cause.
         self._ids: dict[Cause, str] = {}
+        self._bugs: dict[str, KnownBug] = {}
+        self._errors: dict[tuple[str, ...], str] = {}
+        self._failures: dict[str, Failure] = {}
         if state := store.state:
             self.entries = {entry.id: entry for entry in entries_in(state["summary"])}
             self.earlier = {each.id: each for each in earlier_in(state["summary"])}
             for saved in state["sightings"]:
                 self.add_sighting(_read_sighting(saved))
-            self._ids = {Cause(*cause): name for cause, name in state["causes"]}
+            self._ids = {
+                Cause(*cause): name for cause, name in state["causes"] if not self._is_open(name)
+            }
 
     def add_sighting(self, sighting: Sighting) -> None:
         self.sightings[sighting] = None
@@ -56,20 +69,46 @@ class Findings:
     def fresh_count(self) -> int:
         return sum(not entry.reason and entry.status != "known" for entry in self.entries.values())
 
-    def known(self) -> dict[Cause, int]:
-        """Each cause that needs no more triage, with the gravity of its example."""
-        return {cause: gravity(Kind(self.entries[name].kind)) for cause, name in self._ids.items()}
+    @property
+    def has_known_bugs(self) -> bool:
+        return bool(self._bugs)
 
-    def count(self, cause: Cause, cpu_seconds: float) -> bool:
+    def knowledge(self) -> Knowledge:
+        """Suspected false positives are left out, so that no failure joins one unexamined."""
+        entries = {cause: self.entries[name] for cause, name in self._ids.items()}
+        causes = {cause: gravity(Kind(e.kind)) for cause, e in entries.items() if not e.reason}
+        sightings = tuple(each for each in self.sightings if each.cause in causes)
+        return Knowledge(tuple(self._bugs.values()), causes, sightings)
+
+    def id_of(self, cause: Cause) -> str:
+        """Empty unless a finding of this campaign has that cause."""
+        return self._ids.get(cause, "")
+
+    def id_of_known_error(self, failure: Failure) -> str:
+        return self._errors.get(error_of(failure), "")
+
+    def add_known_error(self, failure: Failure, name: str) -> None:
+        """A message that a known bug has been shown to give."""
+        if is_stated(failure) and not self._bugs[name].seeded:
+            self._errors.setdefault(error_of(failure), name)
+
+    def count(self, name: str, cpu_seconds: float) -> bool:
         """Whether there is a finding to count it with."""
-        if (entry := self.entries.get(self._ids.get(cause, ""))) is not None:
+        if (entry := self.entries.get(name)) is not None:
             first = min(entry.first_cpu_seconds, round(cpu_seconds, 3))
             self.entries[entry.id] = replace(entry, count=entry.count + 1, first_cpu_seconds=first)
         return entry is not None
 
     def keep(self, finding: Finding, cpu_seconds: float, name: str = "") -> Entry | None:
-        """Gives the entry if it is one to announce. `name` is for an earlier finding's id."""
-        name = name or self._ids.get(finding.cause) or finding.cause.id
+        """Gives the entry if it is one to announce. `name` is the earlier finding that it is."""
+        name = name or self.id_of(finding.cause) or self._new_id(finding.cause)
+        if self._is_open(name):
+            traits = finding.cause.blame, finding.cause.seeded, finding.flaky
+            self._add_bug(KnownBug(name, finding.case, finding.verdict, *traits))
+        else:
+            self._failures.setdefault(name, finding.failure)
+            for cause in (finding.cause, finding.early_cause):
+                self._ids.setdefault(cause, name)
         entry = Entry(
             id=name,
             kind=finding.failure.kind.value,
@@ -84,8 +123,6 @@ class Findings:
             status=self._take_earlier(name),
             reason=finding.doubt,
         )
-        for cause in (finding.cause, finding.early_cause):
-            self._ids.setdefault(cause, name)
         if old := self.entries.get(name):
             if old.rank <= entry.rank:
                 return None
@@ -104,12 +141,16 @@ class Findings:
         )
         if entry is None or (sighting := next(alike, None)) is None:
             return False
+        own = self._failures.get(name)
+        if own is None or (own.mistakes and not laws_linking(own.mistakes[0], failure.mistakes)):
+            return False
         # So that random cases which meet it are counted with it too.
         self.add_sighting(replace(sighting, trigger=Survey(sibling).trigger))
         self.entries[name] = replace(entry, count=entry.count + 1)
         operators = sibling.module.operators()
         new = next((each for each in operators if each not in entry.operators), operators[0])
-        self._store.put(f"{entry.path}/{SIBLING}{new}.fzr", format_case(sibling))
+        recorded = with_record(sibling, describe(failure))
+        self._store.put(f"{entry.path}/{SIBLING}{new}.fzr", format_case(recorded))
         return True
 
     def remember(self, earlier: Iterable[tuple[Earlier, Case]]) -> None:
@@ -118,18 +159,53 @@ class Findings:
             self.earlier[each.id] = each
             self._store.put(each.path, case_files(case, "case"))
 
-    def settle(self, name: str, case: Case, finding: Finding | None) -> Entry | Earlier | None:
-        """Record that an earlier finding's case passes, or how it fails."""
-        if (earlier := self.earlier.get(name)) is None:
+    def rechecks(self) -> Iterator[Recheck]:
+        """For the earlier findings that are not settled, and on resuming for the known bugs."""
+        waiting = [each for each in self.earlier.values() if not each.passes]
+        reported = [each for each in self.entries.values() if each.status == "known"]
+        listed: list[Earlier | Entry] = [*waiting, *reported]
+        for each in listed:
+            case = load_case(self._store.folder / each.path / "case.fzr")
+            if isinstance(each, Entry):
+                case = with_record(case, record_of(case) or each.message)
+            kind = each.kind if self._is_open(each.id) else ""
+            yield Recheck(each.id, case, kind, each.blame, each.flaky, isinstance(each, Entry))
+
+    def confirm(self, job: Recheck, case: Case, verdict: Verdict) -> None:
+        """A known bug that was reported before the campaign resumed still fails."""
+        seeded = self.entries[job.id].seeded
+        self._add_bug(KnownBug(job.id, case, verdict, job.blame, seeded, job.flaky))
+
+    def mark_passing(self, job: Recheck) -> Earlier | None:
+        """An earlier finding's case passes. Gives the finding if that is news."""
+        if job.flaky and job.kind and not job.case.before:
+            # One run says nothing of a bug that shows by chance.
+            verdict = Verdict(Status.FAIL, Failure(Kind(job.kind), record_of(job.case)))
+            bug = KnownBug(job.id, job.case, verdict, job.blame, flaky=True)
+            self._add_bug(replace(bug, is_confirmed=job.is_reported))
             return None
-        if finding is not None:
-            is_same = not earlier.kind or is_same_kind(Kind(earlier.kind), finding.failure.kind)
-            return self.keep(finding, 0.0, name if is_same or earlier.was_fixed else "")
-        self._store.put(self.earlier.pop(name).path, None)
+        if (earlier := self.earlier.pop(job.id, None)) is None:
+            return None
+        self._store.put(earlier.path, None)
         # A corpus case that no finding gave has no identity to be met again by.
         if not earlier.was_fixed or earlier.blame:
-            self.remember([(replace(earlier, passes=True), case)])
-        return None if earlier.was_fixed else self.earlier[name]
+            self.remember([(replace(earlier, passes=True), job.case)])
+        return None if earlier.was_fixed else self.earlier[job.id]
+
+    def _add_bug(self, bug: KnownBug) -> None:
+        self._bugs[bug.id] = bug
+        self.add_known_error(bug.failure, bug.id)
+
+    def _is_open(self, name: str) -> bool:
+        """Whether it is a bug that was known before this campaign, and is not fixed."""
+        if (earlier := self.earlier.get(name)) is not None:
+            return not (earlier.was_fixed or earlier.passes)
+        return name in self.entries and self.entries[name].status == "known"
+
+    def _new_id(self, cause: Cause) -> str:
+        while self._is_open(cause.id):
+            cause = cause.apart_from(cause.id)
+        return cause.id
 
     def _take_earlier(self, name: str) -> str:
         if (earlier := self.earlier.pop(name, None)) is None:

@@ -1,13 +1,16 @@
 """What a coordinator asks of a driver, and what it hears back."""
 
+import math
 from dataclasses import dataclass, field
 
 from fuzzir.case import Case
 from fuzzir.triage.cause import Cause
 from fuzzir.triage.finding import Finding
 from fuzzir.triage.grouping import Sighting
+from fuzzir.triage.investigation import Knowledge
 from fuzzir.triage.trigger import Trigger
 from fuzzir_oracles.judge import Verdict
+from fuzzir_oracles.outcome import Failure
 
 
 @dataclass(frozen=True)
@@ -22,35 +25,44 @@ class Fuzz:
     together: int
 
 
+# The generated cases that a worker ran, in order: each one's number, and its redraws.
+History = tuple[tuple[int, int], ...]
+
+
 @dataclass(frozen=True)
 class Waiting:
-    """A failing case. One that was read back from disk has no verdict yet."""
+    """A failing case. One that was read back from disk, or cut short, has no verdict yet."""
 
     index: int
     case: Case
     verdict: Verdict | None
     failed_at_cpu_seconds: float
+    history: History = ()
+    # For one that was read back: how it failed in this campaign, before that was resumed.
+    seen: Failure | None = None
 
 
 @dataclass(frozen=True)
 class Triage:
     waiting: Waiting
-    # Each cause that needs no more triage, with the gravity of its example.
-    known: dict[Cause, int]
-    sightings: tuple[Sighting, ...]
+    knowledge: Knowledge
     seconds: float
     cpu_seconds: float
 
 
 @dataclass(frozen=True)
 class Recheck:
-    """Run the case of an earlier finding, to see whether it still fails."""
+    """Run the case of an earlier finding, to see whether it still fails as it did."""
 
     id: str
     case: Case
-    # Empty if it was not recorded.
+    # Both are empty if they were not recorded. A case that should pass has no kind.
+    kind: str
     blame: str
-    seconds: float
+    flaky: bool
+    # Whether the campaign has its finding already, from before it was resumed.
+    is_reported: bool
+    seconds: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -82,7 +94,11 @@ class Report:
     is_suspected: bool = False
     # Given if it failed, or shows a contract difference.
     case: Case | None = None
+    # Given if it failed.
+    history: History = ()
     triaged: Finding | Cause | None = None
+    # The earlier finding that the failure was shown to be.
+    known_id: str = ""
     sighting: Sighting | None = None
     cpu_seconds: dict[str, float] = field(default_factory=dict)
     error: str = ""

@@ -7,11 +7,11 @@ from functools import partial
 
 from fuzzir.campaign.coordinator import Coordinator, Display
 from fuzzir.campaign.driver import Driver
-from fuzzir.campaign.known import read_known
+from fuzzir.campaign.known import Known, read_known
 from fuzzir.campaign.saved_state import checked_state
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.store import DATABASE, Store
-from fuzzir.campaign.summary import Earlier, Summary
+from fuzzir.campaign.summary import Summary
 from fuzzir.campaign.tally import Tally
 from fuzzir.case import Case
 from fuzzir.errors import HarnessError, UsageError
@@ -35,7 +35,7 @@ def run_campaign(
 ) -> Summary:
     """`given` names the settings that were asked for by flags, and so must hold on resuming."""
     with contextlib.ExitStack() as stack:
-        store, known = None, []
+        store, known = None, Known()
         if resume and (settings.out / DATABASE).exists():
             store = stack.enter_context(Store(settings.out, resume=True))
         if store and store.state:
@@ -47,7 +47,7 @@ def run_campaign(
             known = _known(settings)
         pool = _pool(settings, stack)
         tally = Tally(settings, store or stack.enter_context(Store(settings.out, resume=resume)))
-        tally.findings.remember(known)
+        tally.take_over(known)
         with display(tally) as shown:
             summary = Coordinator(tally, shown, started).run(pool)
         write_report(settings.out)
@@ -84,9 +84,9 @@ def _learnt(settings: Settings) -> Settings:
     return settings
 
 
-def _known(settings: Settings) -> list[tuple[Earlier, Case]]:
+def _known(settings: Settings) -> Known:
     target, known = load_target(settings.target), read_known(settings.known, settings.target)
-    for earlier, case in known:
+    for earlier, case in known.findings.values():
         try:
             target.check_settings(case)
         except UsageError as error:

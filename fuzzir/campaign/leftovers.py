@@ -1,16 +1,22 @@
 """Cases that a campaign keeps beside its findings."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from fuzzir.campaign.jobs import Waiting
 from fuzzir.campaign.store import Store
 from fuzzir.campaign.summary import Summary
 from fuzzir.case import Case
+from fuzzir.case.paths import is_case_file
 from fuzzir.case.reader import load_case
-from fuzzir.case.writer import format_case
-from fuzzir_oracles.outcome import Failure
+from fuzzir.case.writer import case_files, format_case
+from fuzzir.triage.record import record_of, with_record
+from fuzzir_oracles.outcome import Failure, Kind
 
-_UNTRIAGED_KEPT = 100
+_FOLDER = "untriaged"
+# In the origin of an untriaged case: the kind of failure that this campaign saw.
+_FAILED_AS = "failed_as"
 
 
 class Differences:
@@ -39,7 +45,7 @@ def example_path(field: str) -> str:
 
 
 class Untriaged:
-    """The first failures that triage has not got to, as they were generated."""
+    """Every failure that triage has not got to, as it was generated."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -47,31 +53,41 @@ class Untriaged:
         # By case, when it failed.
         self._saved: dict[int, float] = dict(store.state.get("untriaged", ()))
 
+    def __contains__(self, index: int) -> bool:
+        return index in self._saved or index in self._unsaved
+
     def state(self) -> list[tuple[int, float]]:
         """Most are triaged within moments, so none is written before a commit."""
         for index, waiting in self._unsaved.items():
-            self._store.put(_path(index), format_case(waiting.case))
+            case = replace(waiting.case, origin=())
+            if failure := waiting.verdict and waiting.verdict.failure:
+                case = replace(case, origin=((_FAILED_AS, failure.kind.value),))
+                case = with_record(case, failure.message)
+            for name, data in case_files(case, str(index)).items():
+                self._store.put(f"{_FOLDER}/{name}", data)
             self._saved[index] = waiting.failed_at_cpu_seconds
         self._unsaved.clear()
         return list(self._saved.items())
 
-    def read_back(self) -> list[Waiting]:
-        paths = {index: self._store.folder / _path(index) for index in self._saved}
-        return [
-            Waiting(index, load_case(path), None, self._saved[index])
-            for index, path in paths.items()
-            if path.exists()
-        ]
+    def read_back(self) -> Iterator[Waiting]:
+        for index, seconds in self._saved.items():
+            if (path := self._store.folder / _FOLDER / f"{index}.fzr").exists():
+                case = load_case(path)
+                kind = dict(case.origin).get(_FAILED_AS)
+                seen = Failure(Kind(str(kind)), record_of(case)) if kind in list(Kind) else None
+                yield Waiting(index, replace(case, origin=()), None, seconds, seen=seen)
 
     def add(self, waiting: Waiting) -> None:
-        if len(self._saved) + len(self._unsaved) < _UNTRIAGED_KEPT:
-            self._unsaved[waiting.index] = waiting
+        self._unsaved[waiting.index] = waiting
 
     def remove(self, index: int) -> None:
         self._unsaved.pop(index, None)
         if self._saved.pop(index, None) is not None:
-            self._store.put(_path(index), None)
+            for path in (self._store.folder / _FOLDER).glob(f"{index}.*"):
+                self._store.put(f"{_FOLDER}/{path.name}", None)
 
 
-def _path(index: int) -> str:
-    return f"untriaged/{index}.fzr"
+def untriaged_in(campaign: Path) -> list[Case]:
+    folder = campaign / _FOLDER
+    paths = sorted(filter(is_case_file, folder.iterdir())) if folder.is_dir() else []
+    return [replace(load_case(path), origin=()) for path in paths]

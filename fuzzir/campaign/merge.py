@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fuzzir.campaign import summary
-from fuzzir.campaign.leftovers import example_path
+from fuzzir.campaign.leftovers import example_path, untriaged_in
 from fuzzir.campaign.summary import STATUSES, Earlier, Entry, Summary, Totals
+from fuzzir.case.writer import save_case
 from fuzzir.errors import UsageError
 from fuzzir.files import write_whole
 from fuzzir.report.morning import write_report
@@ -65,9 +66,7 @@ def _merged(parts: Sequence[_Part], out: Path) -> Summary:
     untaken = [{tuple(call.split()) for call in each["not_taken"]} for each in summaries]
     totals.not_taken = set.intersection(*untaken)
     entries = _merged_entries(parts, out)
-    for number, (folder, _) in enumerate(parts, 1):
-        for path in folder.glob("untriaged/*.fzr"):
-            _copy(path, out / "untriaged" / f"{number}-{path.name}")
+    totals.counts["untriaged_count"] -= _merge_untriaged(parts, out)
     first = summaries[0]
     return {
         "format": summary.FORMAT,
@@ -89,6 +88,15 @@ def _merged(parts: Sequence[_Part], out: Path) -> Summary:
     }
 
 
+def _merge_untriaged(parts: Sequence[_Part], out: Path) -> int:
+    """Gives the number of repeats. Each shard takes over all that the night before had left."""
+    cases = [case for folder, _ in parts for case in untriaged_in(folder)]
+    for number, case in enumerate(distinct := dict.fromkeys(cases)):
+        (out / "untriaged").mkdir(exist_ok=True)
+        save_case(case, out / "untriaged" / f"{number}.fzr")
+    return len(cases) - len(distinct)
+
+
 def _merged_entries(parts: Sequence[_Part], out: Path) -> dict[str, Entry]:
     by_id: dict[str, list[tuple[Path, Entry]]] = {}
     for folder, each in parts:
@@ -103,7 +111,7 @@ def _merged_entries(parts: Sequence[_Part], out: Path) -> dict[str, Entry]:
             best,
             count=sum(entry.count for _, entry in found),
             first_cpu_seconds=min(entry.first_cpu_seconds for _, entry in found),
-            status="regressed" if "regressed" in statuses else max(statuses, key=STATUSES.index),
+            status="regressed" if "regressed" in statuses else min(statuses, key=STATUSES.index),
         )
     return merged
 

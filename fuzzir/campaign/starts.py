@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fuzzir.case import Case
 from fuzzir.case.excerpts import excerpt, is_call
+from fuzzir.case.paths import case_paths
 from fuzzir.case.reader import load_case
 from fuzzir.case.windows import point_trace
 from fuzzir.errors import CaseError, UsageError
@@ -17,7 +18,6 @@ from fuzzir.generate.features import draw_features
 from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.modules import grown
 from fuzzir.generate.scope import Scope
-from fuzzir.replay import case_paths
 from fuzzir.triage.neighbours import neighbours
 from fuzzir.triage.shrink import input_elements, shapes
 from fuzzir.triage.trigger import sites_in

@@ -51,9 +51,10 @@ class Store(contextlib.ExitStack):
             undo.pop_all()
         return self
 
-    def put(self, path: str, content: Files | str | None) -> None:
+    def put(self, path: str, content: Files | str | bytes | None) -> None:
         """A folder, a file, or with None nothing, from the next commit on."""
-        self._changes[path] = {_ITSELF: content.encode()} if isinstance(content, str) else content
+        data = content.encode() if isinstance(content, str) else content
+        self._changes[path] = {_ITSELF: data} if isinstance(data, bytes) else data
 
     def commit(self, state: Mapping[str, Any]) -> None:
         changes = self._changes

@@ -108,12 +108,24 @@ def describe_entries(entries: list[Entry], earlier: list[Earlier]) -> Summary:
 
 
 def fails(summary: Summary) -> bool:
-    """Beside known bugs, a failure that had no triage is most likely one of them."""
+    """A failure that had no triage has not been shown to be a known bug."""
     return bool(
         any(each["status"] != "known" for each in summary["findings"])
-        or (summary["untriaged_count"] and not summary["status_counts"]["known"])
+        or summary["untriaged_count"]
         or (summary["strict"] and summary["contract_differences"])
     )
+
+
+def why_unchecked(summary: Summary) -> str:
+    """Empty if any case passed or failed."""
+    verdicts, reasons = summary["verdicts"], summary["unsupported_reasons"]
+    if verdicts.get(Status.PASS) or verdicts.get(Status.FAIL):
+        return ""
+    if not summary["cases"]:
+        return "the campaign checked no case"
+    declined, inconclusive = (verdicts.get(s, 0) for s in (Status.UNSUPPORTED, Status.INCONCLUSIVE))
+    words = f"no case got a verdict: {declined:,} were declined and {inconclusive:,} inconclusive"
+    return f"{words}; most often, {max(reasons, key=reasons.get)}" if reasons else words
 
 
 class Totals:

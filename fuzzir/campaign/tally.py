@@ -1,6 +1,7 @@
 """Takes in the drivers' reports, and commits what they add up to."""
 
 from collections import Counter
+from dataclasses import replace
 
 from fuzzir.campaign import summary
 from fuzzir.campaign.backlog import Backlog
@@ -8,19 +9,24 @@ from fuzzir.campaign.cursor import Cursor
 from fuzzir.campaign.exploration import Exploration
 from fuzzir.campaign.findings import Findings
 from fuzzir.campaign.jobs import Explore, Recheck, Report, Waiting
+from fuzzir.campaign.known import Known, digest_of
 from fuzzir.campaign.leftovers import Differences, Untriaged
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.store import Store
 from fuzzir.campaign.summary import Earlier, Entry, Summary, Totals
+from fuzzir.case import Case
 from fuzzir.generate.scope import ALL_CALLS
+from fuzzir.processes.sandbox import CUT_SHORT
 from fuzzir.targets import load_target
 from fuzzir.triage.cause import Cause, is_stated, symptom_of
 from fuzzir.triage.finding import Finding
 from fuzzir_compiler import ir
-from fuzzir_oracles.judge import Status, without_particulars
+from fuzzir_oracles.judge import Status, Verdict, without_particulars
 
 # Neighbours are numbered from here, apart from the seed's own cases.
 _FIRST_NEIGHBOUR = 10**15
+# And the cases that `--known` brings from here, by a digest.
+_FIRST_BROUGHT = 10**16
 
 
 class Tally:
@@ -47,6 +53,17 @@ class Tally:
             for waiting in self._untriaged.read_back():
                 self.backlog.push(waiting)
 
+    def take_over(self, known: Known) -> None:
+        self.findings.remember(known.findings.values())
+        for case in known.untriaged:
+            self._bring(case, None)
+
+    def _bring(self, case: Case, verdict: Verdict | None) -> None:
+        case = replace(case, origin=())
+        index = _FIRST_BROUGHT + int(digest_of(case)[:12], 16)
+        if index not in self._untriaged:
+            self._queue(Waiting(index, case, verdict, 0.0))
+
     def charge(self, report: Report) -> None:
         for account, seconds in report.cpu_seconds.items():
             self.totals.cpu_seconds[account] += seconds
@@ -72,7 +89,8 @@ class Tally:
         if report.case and verdict.difference:
             self._differences.add(report.case, verdict.difference)
         elif report.case:
-            waiting = Waiting(report.index, report.case, verdict, totals.cpu_seconds["total"])
+            now = totals.cpu_seconds["total"]
+            waiting = Waiting(report.index, report.case, verdict, now, report.history)
             self._add_failure(waiting, is_suspected=report.is_suspected)
 
     def add_neighbour(self, job: Explore, report: Report) -> None:
@@ -89,6 +107,14 @@ class Tally:
     def _add_failure(self, waiting: Waiting, *, is_suspected: bool) -> None:
         assert waiting.verdict and waiting.verdict.failure
         failure = waiting.verdict.failure
+        if failure.signature == CUT_SHORT:
+            # Whether it hangs is for a run with its whole time to show.
+            self._queue(replace(waiting, verdict=None))
+            return
+        if self.findings.count(
+            self.findings.id_of_known_error(failure), waiting.failed_at_cpu_seconds
+        ):
+            return
         alike = self.findings.first_by_symptom.get(symptom_of(failure))
         # A known trigger explains only what it has been seen to cause.
         is_suspected &= alike is not None
@@ -97,45 +123,77 @@ class Tally:
             # An error that keeps coming has triggers that are not known yet.
             times = self._stated[cause] = self._stated[cause] + (not is_suspected)
             is_worth_a_look = not is_suspected and times > 1 and times.bit_count() == 1
-            if not is_worth_a_look and self.findings.count(cause, waiting.failed_at_cpu_seconds):
+            if not is_worth_a_look and self.findings.count(
+                self.findings.id_of(cause), waiting.failed_at_cpu_seconds
+            ):
                 return
+        self._queue(waiting, is_suspected=is_suspected or cause is not None)
+
+    def _queue(self, waiting: Waiting, *, is_suspected: bool = False) -> None:
         self.totals.counts["untriaged_count"] += 1
         self._untriaged.add(waiting)
-        self.backlog.push(waiting, is_suspected=is_suspected or cause is not None)
+        self.backlog.push(waiting, is_suspected=is_suspected)
 
-    def add_triage(self, waiting: Waiting, report: Report) -> Entry | None:
-        """Gives the entry if there is one to announce."""
-        found, seconds = report.triaged, waiting.failed_at_cpu_seconds
-        entry = None
+    def add_triage(self, waiting: Waiting, report: Report) -> Entry | Earlier | None:
+        """Gives what there is to announce."""
+        findings, found, entry = self.findings, report.triaged, None
+        if report.verdict and not report.verdict.failure:
+            return self._clear(waiting, report.verdict)
         if isinstance(found, Finding):
-            self._explore(entry := self.findings.keep(found, seconds), found)
+            entry = findings.keep(found, waiting.failed_at_cpu_seconds, report.known_id)
+            self._explore(entry, found)
         cause = found.cause if isinstance(found, Finding) else found
-        if cause is not None:
-            self._settle(waiting, cause)
-            # An error that names its cause settles all those that wait with the same words.
-            if report.sighting and isinstance(found, Finding) and is_stated(found.failure):
-                for other in self.backlog.take_all(report.sighting.symptom):
-                    self._settle(other, cause)
+        name = report.known_id or (findings.id_of(cause) if cause else "")
+        self._settle(waiting, name)
+        if report.known_id and report.verdict and report.verdict.failure:
+            findings.add_known_error(report.verdict.failure, name)
+        # An error that names its cause settles all those that wait with the same words.
+        elif report.sighting and isinstance(found, Finding) and is_stated(found.failure):
+            for other in self.backlog.take_all(report.sighting.symptom):
+                self._settle(other, name)
         return entry
 
-    def _explore(self, news: Entry | Earlier | None, finding: Finding) -> None:
-        if self._explores and isinstance(news, Entry) and not news.reason:
+    def _clear(self, waiting: Waiting, verdict: Verdict) -> Earlier | None:
+        """It was only slow when time ran out, or an earlier night left it and it fails no more."""
+        self._dequeue(waiting)
+        if waiting.index < _FIRST_BROUGHT:
+            return None
+        name, message = f"untriaged-{digest_of(waiting.case)[:12]}", "it failed on an earlier night"
+        earlier = Earlier(name, "", "", message, not verdict.is_clean, passes=verdict.is_clean)
+        self.findings.remember([(earlier, waiting.case)])
+        return earlier if earlier.passes else None
+
+    def _explore(self, news: Entry | None, finding: Finding) -> None:
+        if self._explores and news and not (news.reason or news.flaky):
             self.exploration.add(news.id, finding.case)
 
-    def _settle(self, waiting: Waiting, cause: Cause) -> None:
-        if self.findings.count(cause, waiting.failed_at_cpu_seconds):
-            self.totals.counts["untriaged_count"] -= 1
-            self._untriaged.remove(waiting.index)
+    def _settle(self, waiting: Waiting, name: str) -> None:
+        if self.findings.count(name, waiting.failed_at_cpu_seconds):
+            self._dequeue(waiting)
+
+    def _dequeue(self, waiting: Waiting) -> None:
+        self.totals.counts["untriaged_count"] -= 1
+        self._untriaged.remove(waiting.index)
 
     def add_recheck(self, job: Recheck, report: Report) -> Entry | Earlier | None:
+        """A case that fails in another way than it did is a failure like any other."""
+        if (verdict := report.verdict) is None or report.error:
+            return None
         if isinstance(report.triaged, Finding):
-            news = self.findings.settle(job.id, job.case, report.triaged)
+            news = self.findings.keep(report.triaged, 0.0, job.id)
             self._explore(news, report.triaged)
             return news
-        if report.verdict and report.verdict.is_clean:
-            if self._explores:
+        if verdict.failure and report.case:
+            if report.known_id:
+                self.findings.confirm(job, report.case, verdict)
+            else:
+                self._bring(report.case, verdict)
+        elif verdict.is_clean:
+            if verdict.difference:
+                self._differences.add(job.case, verdict.difference)
+            if self._explores and not job.flaky:
                 self.exploration.add(job.id, job.case)
-            return self.findings.settle(job.id, job.case, None)
+            return self.findings.mark_passing(job)
         return None
 
     def commit(self, wall_seconds: float) -> Summary:

@@ -21,11 +21,14 @@ from fuzzir_compiler.ir.text.source import fail
 from fuzzir_compiler.ir.verifier.declarations import check_names
 from fuzzir_oracles.outcome import Kind
 
-FORMAT = 1
+FORMAT = 2
+# The first that has before(...).
+FORMAT_WITH_SEQUENCES = 2
 MAX_INPUT_SETS = 64
 # Over all the inputs of a case, since each recipe is a few bytes of text.
 MAX_INPUT_ELEMENTS = 2 * ir.MAX_ELEMENTS
 _MAX_PASSES_OR_STEPS = 64
+_MAX_EARLIER_CASES = 4096
 # A loop that is split runs a whole number of rounds, however short it was.
 _MAX_FACTOR, _MAX_FACTORS = 2**12, 2**26
 
@@ -49,13 +52,13 @@ def parse_case(text: str) -> Case:
     return _parse(text, "<text>", None)
 
 
-def _parse(text: str, name: str, folder: Path | None) -> Case:
+def _parse(text: str, name: str, folder: Path | None, *, is_earlier: bool = False) -> Case:
     # A syntax tree has no cycles, and the collector would search a large one again and again.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
         statements, note = source.parse_documented_source(text)
-        return _read_case(statements, note, folder)
+        return _read_case(statements, note, folder, is_earlier)
     except ir.ParseError as error:
         raise CaseError(f"{name}:{error}") from None
     except Exhausted as error:
@@ -65,10 +68,12 @@ def _parse(text: str, name: str, folder: Path | None) -> Case:
             gc.enable()
 
 
-def _read_case(statements: list[ast.stmt], note: str, folder: Path | None) -> Case:
+def _read_case(
+    statements: list[ast.stmt], note: str, folder: Path | None, is_earlier: bool
+) -> Case:
     _check_format(statements)
     settings: dict[str, Any] = {}
-    functions, input_calls = [], []
+    functions, input_calls, earlier = [], [], []
     for node in statements:
         match node:
             case ast.FunctionDef():
@@ -79,9 +84,16 @@ def _read_case(statements: list[ast.stmt], note: str, folder: Path | None) -> Ca
                 settings[key] = _read_setting(key, value, node)
             case ast.Expr(value=ast.Call(func=ast.Name(id="inputs")) as call):
                 input_calls.append(call)
+            case ast.Expr(value=ast.Call(func=ast.Name(id="before"), args=[text], keywords=[])):
+                earlier.append(text)
             case _:
                 fail(node, "expected a setting, a function or inputs(...)")
+    if earlier and (is_earlier or settings["format"] < FORMAT_WITH_SEQUENCES):
+        fail(earlier[0], f"before(...) needs format = {FORMAT_WITH_SEQUENCES}, and does not nest")
+    if len(earlier) > _MAX_EARLIER_CASES:
+        fail(earlier[-1], f"a case may have {_MAX_EARLIER_CASES} calls of before(...)")
     del settings["format"]
+    settings["before"] = tuple(map(_read_earlier, earlier))
     with bounded_effort():
         module = read_module(functions)
     main = module.function.get(ir.ENTRY)
@@ -99,6 +111,13 @@ def _read_case(statements: list[ast.stmt], note: str, folder: Path | None) -> Ca
     with bounded_effort():
         _check_cost(case, functions)
     return case
+
+
+def _read_earlier(node: ast.expr) -> Case:
+    try:
+        return _parse(source.read_string(node), "the earlier case", None, is_earlier=True)
+    except CaseError as error:
+        fail(node, str(error))
 
 
 def _check_cost(case: Case, functions: list[ast.FunctionDef]) -> None:
@@ -119,7 +138,7 @@ def _check_format(statements: list[ast.stmt]) -> None:
                 if not 1 <= (version := source.read_int(value)) <= FORMAT:
                     fail(value, f"format {version} is unknown; this fuzzir reads up to {FORMAT}")
                 return
-    raise ir.ParseError(f"not a case: it has no line such as format = {FORMAT}")
+    raise ir.ParseError("not a case: it has no line such as format = 1")
 
 
 def _read_setting(key: str, node: ast.expr, statement: ast.stmt) -> object:

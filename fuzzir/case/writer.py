@@ -5,12 +5,13 @@ import math
 import os
 import textwrap
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from fuzzir.case import Case, Input, OptionValue, Uniform
-from fuzzir.case.reader import FORMAT
+from fuzzir.case.reader import FORMAT_WITH_SEQUENCES
 from fuzzir.files import write_whole
 from fuzzir_compiler import ScheduleStep, ir
 from fuzzir_compiler.ir.text.literals import format_elements, format_tuple
@@ -67,7 +68,9 @@ def quoted(text: str) -> str:
 
 def _format(case: Case, files: Mapping[Input, str]) -> str:
     lines = [quoted(case.note + "\n" * ("\n" in case.note)), ""] if case.note else []
-    lines += [f"format = {FORMAT}", f"target = {format_string(case.target)}"]
+    # The oldest format that holds it, so that as many releases as can read it do.
+    version = FORMAT_WITH_SEQUENCES if case.before else 1
+    lines += [f"format = {version}", f"target = {format_string(case.target)}"]
     lines += [f'expect = "{case.expect}"']
     if case.open_bug:
         lines.append(f"open_bug = {format_string(case.open_bug)}")
@@ -84,6 +87,8 @@ def _format(case: Case, files: Mapping[Input, str]) -> str:
         for param, tensor in zip(case.module.main.params, tensors, strict=True):
             lines.append(f"{_INDENT}{param.name}={_tensor(tensor, files)},")
         lines.append(")")
+    for earlier in case.before:
+        lines += ["", "before(" + quoted("\n" + format_case(replace(earlier, note=""))) + ")"]
     return "\n".join(lines) + "\n"
 
 

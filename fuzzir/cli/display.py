@@ -4,9 +4,10 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from fuzzir.campaign.summary import Earlier, Entry, Summary
+from fuzzir.campaign.summary import Earlier, Entry, Summary, fails, why_unchecked
 from fuzzir.campaign.tally import Tally
-from fuzzir.cli.output import counted, printable, say
+from fuzzir.cli.output import CLEAN, FOUND, counted, printable, say
+from fuzzir.errors import HarnessError
 from fuzzir.report.morning import FILE as REPORT
 
 if TYPE_CHECKING:
@@ -85,7 +86,8 @@ def _new_bar() -> "Progress":
     return bar
 
 
-def conclude(summary: Summary, folder: Path) -> None:
+def conclude(summary: Summary, folder: Path) -> int:
+    """Print a campaign's last lines, and give its exit status."""
     verdicts = ", ".join(f"{count:,} {status}" for status, count in summary["verdicts"].items())
     used = f"{summary['cpu_seconds']['total']:.1f} CPU seconds"
     say(f"{counted(summary['cases'], 'case')} in {used}: {verdicts}")
@@ -95,8 +97,17 @@ def conclude(summary: Summary, folder: Path) -> None:
     if doubts := summary["doubts"]:
         say(f"{counted(len(doubts), 'doubt')} about the harness itself; see doubts/")
     if untriaged := summary["untriaged_count"]:
-        say(f"{counted(untriaged, 'failing case')} left unreduced; see untriaged/")
+        say(f"{counted(untriaged, 'failing case')} left untriaged; see untriaged/")
+    if unchecked := summary["unchecked"]:
+        say(f"{counted(len(unchecked), 'earlier finding')} neither confirmed nor seen to pass")
     say(f"{_findings(summary)}; see {folder / REPORT}")
+    if errors := summary["harness_error_count"]:
+        raise HarnessError(f"the harness failed {errors} times; see summary.json")
+    if fails(summary):
+        return FOUND
+    if reason := why_unchecked(summary):
+        raise HarnessError(reason)
+    return CLEAN
 
 
 def _findings(summary: Summary) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from fuzzir.cli import options as shared
-from fuzzir.cli.output import CLEAN, FOUND, say
+from fuzzir.cli.output import say
 
 
 @click.command()
@@ -39,12 +39,9 @@ def merge(folders: tuple[Path, ...], out: Path) -> int:
     Example: fuzzir merge shard-1 shard-2 --out tonight
     """
     from fuzzir.campaign import merge as merging
-    from fuzzir.campaign.summary import fails
     from fuzzir.cli.display import conclude
 
-    summary = merging.merge(folders, out)
-    conclude(summary, out)
-    return FOUND if fails(summary) else CLEAN
+    return conclude(merging.merge(folders, out), out)
 
 
 @click.command()

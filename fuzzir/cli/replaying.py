@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from fuzzir.case.paths import case_paths
 from fuzzir.cli.output import BAD_USAGE, CLEAN, FOUND, complain, counted, say
-from fuzzir.errors import UsageError
+from fuzzir.errors import HarnessError, UsageError
 from fuzzir.files import write_whole
-from fuzzir.replay import Overrides, Word, case_paths, replay_all
+from fuzzir.replay import Overrides, Word, replay_all, why_unchecked
 from fuzzir.report.junit import junit_xml
 
 
@@ -31,4 +32,8 @@ def replay_paths(paths: Sequence[Path], overrides: Overrides, jobs: int, junit: 
         write_whole(junit, junit_xml(results))
     if counts[Word.BAD]:
         return BAD_USAGE
-    return FOUND if any(word.is_unexpected for word in counts) else CLEAN
+    if any(word.is_unexpected for word in counts):
+        return FOUND
+    if reason := why_unchecked(results):
+        raise HarnessError(reason)
+    return CLEAN

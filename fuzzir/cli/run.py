@@ -16,7 +16,7 @@ from click.core import ParameterSource
 
 from fuzzir.cli import options as shared
 from fuzzir.cli.config import Config, read_config
-from fuzzir.cli.output import CLEAN, FOUND, HARNESS_FAILED, say
+from fuzzir.cli.output import HARNESS_FAILED, say
 from fuzzir.errors import HarnessError, UsageError
 
 _DEFAULT_SECONDS = 60.0
@@ -102,7 +102,6 @@ def run(context: click.Context, /, config: Path | None, resume: bool, **defaults
 def _run_one(values: dict[str, Any], given: set[str], *, resume: bool) -> int:
     from fuzzir.campaign.launch import run_campaign
     from fuzzir.campaign.settings import Settings
-    from fuzzir.campaign.summary import fails
     from fuzzir.cli.display import Display, conclude
     from fuzzir.generate.scope import Selection
     from fuzzir.processes.sandbox import Limits
@@ -121,12 +120,7 @@ def _run_one(values: dict[str, Any], given: set[str], *, resume: bool) -> int:
         started=_STARTED,
         display=Display,
     )
-    conclude(summary, values["out"])
-    if errors := summary["harness_error_count"]:
-        raise HarnessError(f"the harness failed {errors} times; see summary.json")
-    if not summary["cases"]:
-        raise HarnessError("the campaign checked no case")
-    return FOUND if fails(summary) else CLEAN
+    return conclude(summary, values["out"])
 
 
 def _run_in_turn(
@@ -158,6 +152,8 @@ def _run_in_turn(
                 process.terminate()
                 statuses.append(process.wait())
                 break
+    if skipped := targets[len(statuses) :]:
+        raise HarnessError(f"a signal ended the campaign before it checked {', '.join(skipped)}")
     return max(status if 0 <= status <= HARNESS_FAILED else HARNESS_FAILED for status in statuses)
 
 

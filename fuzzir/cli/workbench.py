@@ -21,13 +21,14 @@ from fuzzir.replay import Replayer
 from fuzzir.report.finding_folder import finding_files
 from fuzzir.triage.cause import Cause
 from fuzzir.triage.finding import make_finding
+from fuzzir.triage.record import fails_as_recorded, record_of, take_record, with_record
 from fuzzir.triage.reducer import Reducer, narrowed
 from fuzzir.triage.vetting import second_opinion, vetted
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_oracles.bounded import leaves
 from fuzzir_oracles.judge import expect
-from fuzzir_oracles.outcome import Failure, Outcome, Refused, Returned, arrays_in
+from fuzzir_oracles.outcome import Failure, Kind, Outcome, Refused, Returned, arrays_in
 
 _REFERENCE = "reference"
 
@@ -44,6 +45,11 @@ class Workbench(Replayer):
             raise UsageError(f"{path}: there is nothing to reduce; the verdict is {verdict.status}")
         if verdict.defect and not checker.expectation(case).defect:
             raise UsageError(f"{path}: cannot reduce it, since these inputs do not show it invalid")
+        is_open = case.open_bug and fails_as_recorded(case, Kind(case.open_bug), verdict.failure)
+        if case.open_bug and not is_open:
+            complain(
+                f"{path}: this is not its open bug, which is {record_of(case) or case.open_bug}"
+            )
         deadline = time.monotonic() + seconds
 
         def is_late() -> bool:
@@ -58,7 +64,10 @@ class Workbench(Replayer):
         assert failure
         summary = f"{failure.kind} in {reducer.blame}"
         place = f"\nreduced from {failing.note} of {path.name}" * (failing is not case)
-        reduced = replace(reducer.case, note=summary + place)
+        reduced = replace(
+            reducer.case, note=summary + place, open_bug=failure.kind.value if is_open else ""
+        )
+        reduced = with_record(reduced, take_record(checker, reduced, failure) if is_open else "")
         if output is None:
             click.echo(format_case(reduced), nl=False)
         else:

@@ -14,12 +14,18 @@ from fuzzir.triage.finding import Finding
 
 _LONGEST_SHOWN = 20_000
 _LINES_SHOWN = 40
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 def fenced(text: str, language: str = "text") -> str:
     """A code block that the text cannot end."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def without_controls(text: str) -> str:
+    """With escapes for the characters that drive a terminal or turn text round."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def issue_text(finding: Finding) -> str:
@@ -45,7 +51,7 @@ def issue_text(finding: Finding) -> str:
         parts += ["In the fuzzer's worker it gave:", fenced(_tail(failure.details))]
     parts += ["## Environment", fenced(_environment(finding))]
     parts += ["A fuzzer, fuzzir, found this case and reduced it."]
-    return "\n\n".join(parts) + "\n"
+    return without_controls("\n\n".join(parts)) + "\n"
 
 
 def _caveats(finding: Finding) -> list[str]:
@@ -54,8 +60,15 @@ def _caveats(finding: Finding) -> list[str]:
         caveats += [f"This comes from a seeded fault, not a real bug: {', '.join(finding.faults)}."]
     if finding.doubt:
         caveats += [f"Do not file this yet. It may be fuzzir's mistake, since {finding.doubt}."]
-    if finding.flaky:
-        caveats += ["It is flaky: it did not happen again in a fresh process."]
+    if finding.case.before:
+        count = len(finding.case.before)
+        caveats += [
+            f"It is flaky: it happens only after other programs in one process, here {count}."
+        ]
+    elif finding.flaky:
+        caveats += ["It is flaky: it does not happen every time in a fresh process."]
+    elif finding.repro_status == 0:
+        caveats += ["It happens in fuzzir's worker, and the script alone did not show it."]
     elif not finding.reduced:
         caveats += ["Time ran out before it was fully reduced. `fuzzir reduce case.fzr` goes on."]
     return caveats

@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from xml.etree import ElementTree
 
-from fuzzir.replay import Replayed, Word
+from fuzzir.replay import Replayed, Word, why_unchecked
 
 _TAGS = {
     **{word: "failure" for word in Word if word.is_unexpected},
@@ -17,6 +18,8 @@ _FORBIDDEN = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]"
 
 
 def junit_xml(results: Sequence[Replayed]) -> bytes:
+    if reason := why_unchecked(results):
+        results = [*results, Replayed(Path("fuzzir"), Word.BAD, reason)]
     counts = Counter(_TAGS.get(each.word) for each in results)
     totals = {
         "name": "fuzzir",

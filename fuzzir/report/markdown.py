@@ -18,7 +18,7 @@ def job_summary(summary: Summary) -> str:
         ", ".join(f"{count} {status}" for status, count in counts.items())
         + f". Of the findings, {kinds['real']} are real and {kinds['seeded']} seeded."
         + f" {summary['cases']:,} cases in {seconds} of CPU time,"
-        + f" and {summary['untriaged_count']:,} failing cases left unreduced.",
+        + f" and {summary['untriaged_count']:,} failing cases left untriaged.",
     ]
     rows = [
         (e.status + " (seeded)" * e.seeded + " (flaky)" * e.flaky, e.id, e.kind, e.blame, e.message)

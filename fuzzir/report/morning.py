@@ -14,6 +14,7 @@ from fuzzir.errors import UsageError
 from fuzzir.files import read_text, write_whole
 from fuzzir.report.drawing import draw_module
 from fuzzir.report.finding_folder import SIBLING
+from fuzzir.report.issue import without_controls
 from fuzzir_compiler import ir
 
 FILE = "report.html"
@@ -47,7 +48,7 @@ def write_report(folder: Path) -> Path:
         not_reached=_by_operator(summary["not_reached"]),
         not_taken=_by_operator(summary["not_taken"]),
     )
-    write_whole(folder / FILE, page.encode(errors="backslashreplace"))
+    write_whole(folder / FILE, without_controls(page).encode(errors="backslashreplace"))
     return folder / FILE
 
 

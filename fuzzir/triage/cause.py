@@ -52,6 +52,10 @@ class Cause:
     detail: str
     seeded: bool
 
+    def apart_from(self, name: str) -> "Cause":
+        """For a second bug that looks like the finding of that id, and is not it."""
+        return replace(self, detail=f"{self.detail} (not {name})")
+
     @property
     def id(self) -> str:
         digest = hashlib.sha256(repr((self.family, self.blame, self.detail)).encode()).hexdigest()

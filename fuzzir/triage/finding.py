@@ -15,7 +15,8 @@ from fuzzir.triage.cause import (
     unreduced,
 )
 from fuzzir.triage.reducer import Reducer
-from fuzzir_oracles.judge import Verdict
+from fuzzir.triage.reproducer import reproducer_of
+from fuzzir_oracles.judge import Status, Verdict
 from fuzzir_oracles.outcome import Failure, Kind
 
 
@@ -40,6 +41,12 @@ class Finding:
     repro_status: int | None = None
     repro_output: str = ""
     evidence: Mapping[str, object] | None = None
+    # The class of mistake, if the module is invalid.
+    defect: str = ""
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(Status.FAIL, self.failure, defect=self.defect)
 
 
 def triage(
@@ -54,14 +61,9 @@ def triage(
 
     `faultless` runs the same target with no seeded fault. What fails there too is a real bug.
     """
-    assert verdict.failure
-    if checker.target.faults and is_same_failure(verdict, faultless.check(case)):
-        checker = faultless
-    target, original = checker.target, case
-    # Invalid IR shows in many ways further on, and in one way to the verifier.
-    checked = case if is_hang(verdict) else target.with_all_checks(case)
-    if checked != case and (again := checker.check(checked)).failure:
-        case, verdict = checked, again
+    original = case
+    checker, case, verdict = plainest_form(checker, faultless, case, verdict)
+    target = checker.target
     assert verdict.failure
     reducer = Reducer(checker, case, verdict, must_stop)
 
@@ -84,6 +86,19 @@ def triage(
         reducer.reduce_fully()
     cause = early_cause if flaky or is_cut_short else current_cause()
     return make_finding(checker, reducer, original, cause, early_cause, flaky=flaky)
+
+
+def plainest_form(
+    checker: Checker, faultless: Checker, case: Case, verdict: Verdict
+) -> tuple[Checker, Case, Verdict]:
+    """Without the seeded faults if it needs none, and with all the target's own checks."""
+    if checker.target.faults and is_same_failure(verdict, faultless.check(case)):
+        checker = faultless
+    # Invalid IR shows in many ways further on, and in one way to the verifier.
+    checked = case if is_hang(verdict) else checker.target.with_all_checks(case)
+    if checked != case and (again := checker.check(checked)).failure:
+        return checker, checked, again
+    return checker, case, verdict
 
 
 def is_flaky(checker: Checker, case: Case, verdict: Verdict) -> bool:
@@ -112,8 +127,9 @@ def make_finding(
         original=original,
         failure=failure,
         faults=target.faults,
-        reproducer=target.reproducer(case, checker.expectation(case)),
+        reproducer=reproducer_of(checker, case),
         reduced=reducer.finished,
         flaky=flaky,
         version=target.version,
+        defect=reducer.verdict.defect,
     )

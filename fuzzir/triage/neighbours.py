@@ -29,12 +29,12 @@ def neighbours(case: Case, scope: Scope, draw: Draw) -> Iterator[tuple[Case, Exp
         dtype = ir.OPERATORS[call.op].dtype_in(call, [types[arg] for arg in call.args])
         first = trace.get((main.name, call.args[0])) if call.args else None
         for name in _siblings(call.op, dtype, scope)[: _MOST_SIBLINGS // len(calls[-_MOST_CALLS:])]:
-            variant = _in_place(case, binding, call, ir.OPERATORS[name])
+            variant = with_operator(case, binding, name)
             if variant is None and isinstance(first, Bounded):
                 lone = draw_call_on(draw, name, first.sample(), scope)
                 variant = lone and replace(case, module=lone.module, inputs=lone.inputs)
             if variant and not (expectation := expect(variant.module, variant.arrays())).problem:
-                yield replace(variant, expect="pass", open_bug=""), expectation
+                yield replace(variant, expect="pass", open_bug="", origin=()), expectation
 
 
 def _siblings(name: str, dtype: str, scope: Scope) -> list[str]:
@@ -44,10 +44,10 @@ def _siblings(name: str, dtype: str, scope: Scope) -> list[str]:
     return sorted(others, key=lambda each: abs(places[each] - places[name]))
 
 
-def _in_place(
-    case: Case, binding: ir.Binding, call: ir.OpCall, sibling: ir.Operator
-) -> Case | None:
-    """With whichever attributes and optional operands the sibling has too."""
+def with_operator(case: Case, binding: ir.Binding, name: str) -> Case | None:
+    """Put another operator in a call of `main`, with the attributes that both have."""
+    call, sibling = binding.value, ir.OPERATORS[name]
+    assert isinstance(call, ir.OpCall)
     count = len(call.args) - len(call.keywords)
     named = dict(zip(call.keywords, call.args[count:], strict=True), **dict(call.attrs))
     shared = {key: v for key, v in named.items() if key in (*sibling.attrs, *sibling.optional)}

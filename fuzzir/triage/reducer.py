@@ -13,6 +13,7 @@ from fuzzir.triage.cause import is_hang, is_same_failure
 from fuzzir.triage.shrink import GRAPH, SHAPES, VALUES, Shrinker, cost, input_elements
 from fuzzir.triage.shrink.graph import return_earlier_value
 from fuzzir.triage.shrink.names import with_plain_names
+from fuzzir.triage.shrink.sequence import drop_earlier_cases, halve_earlier_case
 from fuzzir.triage.shrink.values import exaggerations
 from fuzzir_oracles.contract import STRICT
 from fuzzir_oracles.errors import NoResultError
@@ -57,6 +58,8 @@ class Reducer:
         self._holds_blame = not checker.target.is_external
         self._known_blame = self._blame(self.case, verdict) if self._holds_blame else None
         self.finished = False
+        # A further test that a smaller case's verdict must pass.
+        self.keeps: Callable[[Verdict], bool] = lambda verdict: True
         self._first = self.case, verdict, self._known_blame
         # The simplest case so far of each number of operators.
         self._milestones: dict[int, Case] = {}
@@ -81,6 +84,7 @@ class Reducer:
 
     def reduce_fully(self) -> None:
         settings = self._checker.target.simpler_settings
+        self.shrink([drop_earlier_cases])
         if self._checker.target.is_external:
             self.bisect()
             # To a maintainer, a NaN needs no argument about rounding.
@@ -88,6 +92,7 @@ class Reducer:
         if input_elements(self.case) > _LARGE:
             self.shrink(SHAPES)
         self.shrink([settings, *GRAPH, *SHAPES, *VALUES])
+        self.shrink([halve_earlier_case, drop_earlier_cases])
         self._make_plain()
         self.finished = not self._is_out_of_time()
         self._try(with_plain_names(self.case))
@@ -156,6 +161,7 @@ class Reducer:
             not verdict.failure
             or verdict.failure.error < self._least_error
             or not is_same_failure(self.verdict, verdict)
+            or not self.keeps(verdict)
             or (self._keeps_non_finite and _is_non_finite(self.verdict) > _is_non_finite(verdict))
         ):
             return False

@@ -10,14 +10,11 @@ from fuzzir.targets import is_installed
 from fuzzir.triage.cause import WRONG_NUMBERS
 from fuzzir.triage.evidence import gather_evidence
 from fuzzir.triage.finding import Finding
+from fuzzir.triage.record import take_record, with_record
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, leaves
 from fuzzir_oracles.judge import describe
 from fuzzir_oracles.outcome import Kind, Returned, arrays_in
-
-# repro.py has no limits of its own to meet.
-_LIMITED = frozenset({Kind.TIMEOUT, Kind.OUT_OF_MEMORY})
-_QUIET = WRONG_NUMBERS | {Kind.WRONG_TYPE, Kind.CHANGED_INPUT}
 
 
 def second_opinion() -> Checker | None:
@@ -30,27 +27,28 @@ def second_opinion() -> Checker | None:
 
 
 def vetted(finding: Finding, checker: Checker, torch: Checker | None) -> Finding:
-    """A seeded finding needs no second opinion: it passes without the fault."""
-    kind = finding.failure.kind
+    """The finding with its evidence, the record of its failure, and what repro.py gave.
+
+    It is doubted only if torch sides with the target. A seeded finding needs no second opinion.
+    """
+    case, kind = finding.case, finding.failure.kind
     if torch is not None and kind in WRONG_NUMBERS and not finding.faults:
-        sides_with_target, words = _cross_check(finding.case, checker, torch)
-        doubt = "torch in float64 sides with the target" * sides_with_target
+        sides_with_target, words = _cross_check(case, checker, torch)
+        if sides_with_target and finding.original != case:
+            # Reduction may have led from a real bug to a mistake of ours.
+            agrees, other_words = _cross_check(finding.original, checker, torch)
+            sides_with_target = agrees or not other_words
+        doubt = "torch in float64 sides with the target" if sides_with_target else ""
         finding = replace(finding, cross_check=words, doubt=doubt)
-    evidence = gather_evidence(
-        checker, finding.case, finding.cause.blame, has_values=kind in WRONG_NUMBERS
-    )
+    evidence = gather_evidence(checker, case, finding.cause.blame, has_values=kind in WRONG_NUMBERS)
+    case = with_record(case, take_record(checker, case, finding.failure))
     status, output = checker.sandbox.run_script(finding.reproducer, hangs=kind == Kind.TIMEOUT)
-    finding = replace(finding, repro_status=status, repro_output=output, evidence=evidence)
-    is_broken = kind in _QUIET and "Traceback" in output
-    is_excused = kind in _LIMITED or (finding.flaky and not checker.target.is_external)
-    if not finding.doubt and (status == 0 or is_broken) and not is_excused:
-        return replace(finding, doubt="repro.py does not show it")
-    return finding
+    return replace(finding, case=case, repro_status=status, repro_output=output, evidence=evidence)
 
 
 def _cross_check(case: Case, checker: Checker, torch: Checker) -> tuple[bool, str]:
     """Whether torch sides with the target on every wrong element, and one of them in words."""
-    theirs = torch.run(replace(case, passes=None, options=(), schedule=()))
+    theirs = torch.run(replace(case, passes=None, options=(), schedule=(), before=()))
     ours, expectation = checker.run(case), checker.expectation(case)
     if not isinstance(theirs, Returned) or not isinstance(ours, Returned):
         return False, ""

@@ -295,11 +295,9 @@ def _mistake(bound: Bounded, actual: Array) -> Mistake:
         wrapped = difference if bound.dtype == "bool" else difference.astype(bound.dtype)
         return Mistake(expected, value, float(wrapped), float(bound.hi - bound.lo))
     limits = format_of(bound.dtype)
-    if limits.largest / 2 < abs(expected) <= limits.largest:
-        # There a small error overflows.
-        value = float(np.clip(value, -limits.largest, limits.largest))
     slack = float(bound.radius) + 2 * limits.roundoff * abs(expected) + limits.smallest
-    return Mistake(expected, value, value - expected, slack)
+    reached = float(np.clip(value, -limits.largest, limits.largest))
+    return Mistake(expected, value, reached - expected, slack)
 
 
 def describe(bounds: Bounded, at: tuple[int, ...]) -> str:

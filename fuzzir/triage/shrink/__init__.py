@@ -50,6 +50,8 @@ def cost(case: Case) -> tuple[int, ...]:
     types = [type_ for function in module.functions for type_ in function.types().values()]
     stores = [store for kernel in module.kernels for store in ir.stores_in(kernel.body)]
     return (
+        len(case.before),
+        sum(len(each.inputs) + len(each.module.operators()) for each in case.before),
         len(case.inputs),
         len(module.operators()),
         len(module.functions) + len(module.kernels),

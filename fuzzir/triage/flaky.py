@@ -1,0 +1,89 @@
+"""Triage of a failure that does not happen every time. It is a finding all the same."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from fuzzir.case import Case
+from fuzzir.case.writer import format_case
+from fuzzir.checker import Checker
+from fuzzir.errors import template
+from fuzzir.triage.cause import WRONG_NUMBERS, Cause, is_same_failure, symptom_of
+from fuzzir.triage.finding import Finding, make_finding
+from fuzzir.triage.known import KnownBug
+from fuzzir.triage.reducer import Reducer
+from fuzzir.triage.shrink.graph import keep_one_input_set
+from fuzzir_compiler.ir.text.source import MAX_CHARACTERS
+from fuzzir_oracles.judge import Verdict
+
+# What fails this many times in a row did not fail by chance.
+_CONFIRMATIONS = 3
+
+
+def always_fails(checker: Checker, case: Case, verdict: Verdict) -> bool:
+    """Each time in a fresh worker."""
+    fresh = checker.isolated()
+    return all(is_same_failure(verdict, fresh.check(case)) for _ in range(_CONFIRMATIONS))
+
+
+def flaky_cause(checker: Checker, verdict: Verdict) -> Cause:
+    assert verdict.failure
+    failure, is_seeded = verdict.failure, bool(checker.target.faults)
+    return Cause("flaky", failure.stage or "unknown", " ".join(symptom_of(failure)), is_seeded)
+
+
+def known_flaky_bug(
+    checker: Checker, case: Case, verdict: Verdict, bugs: Sequence[KnownBug]
+) -> KnownBug | None:
+    """One with the same error, or one whose earlier cases make this case's results wrong too."""
+    assert verdict.failure
+    failure = verdict.failure
+    for bug in (each for each in bugs if each.flaky):
+        if failure.kind not in WRONG_NUMBERS:
+            error = failure.kind, template(failure.message)
+            if error == (bug.failure.kind, template(bug.failure.message)):
+                return bug
+        elif bug.failure.kind in WRONG_NUMBERS and bug.case.before:
+            followers = keep_one_input_set(replace(case, before=bug.case.before))
+            if any(always_fails(checker, each, verdict) for each in followers):
+                return bug
+    return None
+
+
+def flaky_finding(
+    checker: Checker,
+    case: Case,
+    verdict: Verdict,
+    earlier: Callable[[int], Sequence[Case]],
+    must_stop: Callable[[], bool],
+) -> Finding:
+    """With the cases that must run before it, reduced, if it fails after those every time.
+
+    `earlier(n)` gives the last n cases, or fewer, that its worker had run.
+    """
+    cause, reducer = flaky_cause(checker, verdict), None
+    if sequence := _shortest_past(checker, case, verdict, earlier, must_stop):
+        reducer = Reducer(checker, sequence, verdict, must_stop)
+        reducer.reduce_fully()
+        is_readable = len(format_case(reducer.case)) < MAX_CHARACTERS
+        if not (is_readable and always_fails(checker, reducer.case, verdict)):
+            reducer = None
+    reducer = reducer or Reducer(checker, case, verdict)
+    return make_finding(checker, reducer, case, cause, cause, flaky=True)
+
+
+def _shortest_past(
+    checker: Checker,
+    case: Case,
+    verdict: Verdict,
+    earlier: Callable[[int], Sequence[Case]],
+    must_stop: Callable[[], bool],
+) -> Case | None:
+    """The case after the last one of those before it, the last four, and so on up to all."""
+    count = 1
+    while not must_stop() and (before := earlier(count)):
+        if always_fails(checker, sequence := replace(case, before=tuple(before)), verdict):
+            return sequence
+        if len(before) < count:
+            break
+        count *= 4
+    return None

@@ -1,0 +1,149 @@
+"""What becomes of a failure in a campaign: it is a known bug, a repeat, or a finding."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from fuzzir.case import Case
+from fuzzir.checker import Checker
+from fuzzir.triage.cause import Cause, is_hang, is_same_failure, symptom_of
+from fuzzir.triage.finding import Finding, is_flaky, make_finding, plainest_form, triage
+from fuzzir.triage.flaky import always_fails, flaky_cause, flaky_finding, known_flaky_bug
+from fuzzir.triage.grouping import Sighting, triage_grouped
+from fuzzir.triage.known import KnownBug, Recogniser
+from fuzzir.triage.reducer import Reducer
+from fuzzir.triage.trigger import Survey
+from fuzzir_oracles.judge import Verdict
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """What a campaign has met so far."""
+
+    # From `--known`. These do not fail the campaign, so a failure joins one only on evidence.
+    bugs: tuple[KnownBug, ...]
+    # Of its own findings: each cause with the gravity of its example, and how they showed.
+    causes: Mapping[Cause, int]
+    sightings: tuple[Sighting, ...]
+
+
+class Conclusion(NamedTuple):
+    """All is empty if time ran out first."""
+
+    triaged: Finding | Cause | None = None
+    sighting: Sighting | None = None
+    known_id: str = ""
+
+
+class Investigator:
+    """`faultless` runs the same target with no seeded fault."""
+
+    def __init__(self, checker: Checker, faultless: Checker) -> None:
+        self._checker, self._faultless = checker, faultless
+        self._recognisers: dict[Checker, Recogniser] = {
+            each: Recogniser(each) for each in (checker, faultless)
+        }
+
+    def investigate(
+        self,
+        case: Case,
+        verdict: Verdict,
+        knowledge: Knowledge,
+        earlier: Callable[[int], Sequence[Case]],
+        must_stop: Callable[[], bool],
+    ) -> Conclusion:
+        """The case failed in another worker, after the cases that `earlier` gives."""
+        checker = self._checker
+        if is_hang(verdict) or is_same_failure(verdict, checker.check(case)):
+            conclusion = self._steady(checker, self._faultless, case, verdict, knowledge, must_stop)
+            if self._holds(conclusion.triaged):
+                return conclusion
+        if always_fails(checker, case, verdict):
+            # Then it was the worker's past that misled the reducer.
+            isolated = checker.isolated(), self._faultless.isolated()
+            return self._steady(*isolated, case, verdict, knowledge, must_stop)
+        return self.flaky(case, verdict, knowledge, earlier, must_stop)
+
+    def flaky(
+        self,
+        case: Case,
+        verdict: Verdict,
+        knowledge: Knowledge,
+        earlier: Callable[[int], Sequence[Case]],
+        must_stop: Callable[[], bool],
+    ) -> Conclusion:
+        if bug := known_flaky_bug(self._checker, case, verdict, knowledge.bugs):
+            if bug.is_confirmed:
+                return Conclusion(known_id=bug.id)
+            found = flaky_finding(self._checker, case, verdict, earlier, must_stop)
+            return Conclusion(found, known_id=bug.id)
+        if (cause := flaky_cause(self._checker, verdict)) in knowledge.causes:
+            return Conclusion(cause)
+        return Conclusion(flaky_finding(self._checker, case, verdict, earlier, must_stop))
+
+    def _holds(self, triaged: Finding | Cause | None) -> bool:
+        """Whether a finding's reduced case fails in a fresh worker too."""
+        if not isinstance(triaged, Finding):
+            return True
+        checker = self._checker if triaged.faults else self._faultless
+        verdict = triaged.verdict
+        return not triaged.flaky and (
+            is_hang(verdict) or not is_flaky(checker, triaged.case, verdict)
+        )
+
+    def _steady(
+        self,
+        checker: Checker,
+        faultless: Checker,
+        original: Case,
+        verdict: Verdict,
+        knowledge: Knowledge,
+        must_stop: Callable[[], bool],
+    ) -> Conclusion:
+        if not knowledge.bugs:
+            return _triaged(checker, faultless, original, verdict, knowledge, must_stop)
+        checker, case, verdict = plainest_form(checker, faultless, original, verdict)
+        recogniser = self._recognisers.get(checker) or Recogniser(checker)
+        bug, small, small_verdict = recogniser.recognise(case, verdict, knowledge.bugs, must_stop)
+        if must_stop():
+            return Conclusion()
+        if bug is not None:
+            return Conclusion(sighting=_to_avoid(checker, bug, small), known_id=bug.id)
+        if not is_hang(small_verdict):  # A smaller hang has met only a shorter limit.
+            case, verdict = small, small_verdict
+        conclusion = _triaged(checker, faultless, case, verdict, knowledge, must_stop)
+        if not isinstance(found := conclusion.triaged, Finding):
+            return conclusion
+        if not found.flaky and recogniser.explains(found.case, found.verdict, knowledge.bugs):
+            # Simpler values have led it to a known bug, so it keeps its own.
+            reducer = Reducer(checker, case, verdict)
+            reducer.finished = found.reduced
+            found = make_finding(
+                checker, reducer, case, found.cause, found.early_cause, flaky=False
+            )
+        return conclusion._replace(triaged=replace(found, original=original))
+
+
+def _to_avoid(checker: Checker, bug: KnownBug, case: Case) -> Sighting | None:
+    """One more way in which a known bug shows, if the case has no idle operators."""
+    is_reduced = len(case.module.operators()) <= len(bug.case.module.operators())
+    if not (checker.target.is_external and is_reduced):
+        return None
+    cause = Cause("known", bug.blame, bug.id, seeded=False)
+    return Sighting(cause, symptom_of(bug.failure), Survey(case).trigger, is_per_operator=False)
+
+
+def _triaged(
+    checker: Checker,
+    faultless: Checker,
+    case: Case,
+    verdict: Verdict,
+    knowledge: Knowledge,
+    must_stop: Callable[[], bool],
+) -> Conclusion:
+    if not checker.target.is_external:
+        return Conclusion(triage(checker, faultless, case, verdict, knowledge.causes, must_stop))
+    if grouped := triage_grouped(checker, case, verdict, knowledge.sightings, must_stop):
+        sighting, finding = grouped
+        return Conclusion(finding or sighting.cause, sighting)
+    return Conclusion()

@@ -1,0 +1,230 @@
+"""Decides whether a failure is a known bug. Without evidence that it is, it is new."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from fuzzir.case import Case
+from fuzzir.case.excerpts import excerpt, is_call, traces_of
+from fuzzir.checker import Checker
+from fuzzir.errors import template
+from fuzzir.triage.cause import WRONG_NUMBERS, is_same_failure, is_stated, symptom_of
+from fuzzir.triage.needs import Needs, attributes_of, with_dtype
+from fuzzir.triage.reducer import Reducer
+from fuzzir.triage.shrink import GRAPH, SHAPES, input_elements
+from fuzzir.triage.shrink.graph import drop_attribute, keep_one_input_set
+from fuzzir.triage.trigger import Site, Survey, sites_in
+from fuzzir_compiler import ir
+from fuzzir_oracles.judge import Verdict
+from fuzzir_oracles.outcome import Failure
+
+_MOST_EXCERPTS = 3
+# A known case with more input elements than this may never have been reduced.
+_SMALL = 64
+# Reduction is greedy, so one bug's least inputs differ in size by up to about this factor.
+_SIZE_SPREAD = 4
+
+
+@dataclass(frozen=True)
+class KnownBug:
+    """An earlier finding, and how its case fails."""
+
+    id: str
+    case: Case
+    verdict: Verdict
+    blame: str
+    seeded: bool = False
+    flaky: bool = False
+    # False for a flaky one that has not failed yet in this campaign.
+    is_confirmed: bool = True
+
+    @property
+    def failure(self) -> Failure:
+        assert self.verdict.failure
+        return self.verdict.failure
+
+
+def error_of(failure: Failure) -> tuple[str, ...]:
+    """Equal for two failures that are the same error."""
+    return *symptom_of(failure), template(failure.message)
+
+
+class Recogniser:
+    """Keeps what it learns of each known bug, for the next failure."""
+
+    def __init__(self, checker: Checker) -> None:
+        self._checker = checker
+        self._learnt: dict[str, Needs] = {}
+
+    def recognise(
+        self, case: Case, verdict: Verdict, bugs: Sequence[KnownBug], must_stop: Callable[[], bool]
+    ) -> tuple[KnownBug | None, Case, Verdict]:
+        """The bug that explains the failure, and the smaller case that was compared with it.
+
+        If the rest of the case fails too, and no bug explains that, it gives None and the rest.
+        """
+        bug, small, small_verdict = self._match(case, verdict, bugs, must_stop)
+        if bug is None or bug.failure.kind not in WRONG_NUMBERS:
+            return bug, small, small_verdict
+        rest = _without_calls_of(case, small)
+        if rest is not None and (rest_verdict := self._checker.check(rest)).failure:
+            other_bug, other, other_verdict = self.recognise(rest, rest_verdict, bugs, must_stop)
+            if other_bug is None:
+                return None, other, other_verdict
+        return bug, small, small_verdict
+
+    def explains(self, case: Case, verdict: Verdict, bugs: Sequence[KnownBug]) -> bool:
+        """For a case that is reduced already."""
+        needs = Needs(self._checker, case, verdict)
+        alike = (bug for bug in self._suspects(verdict, bugs) if self._shares_operators(bug, case))
+        return any(self._has_same_needs(bug, needs) for bug in alike)
+
+    def _match(
+        self, case: Case, verdict: Verdict, bugs: Sequence[KnownBug], must_stop: Callable[[], bool]
+    ) -> tuple[KnownBug | None, Case, Verdict]:
+        suspects = self._suspects(verdict, bugs)
+        if not suspects or (bug := _by_words(verdict, suspects)) is not None:
+            return (bug if suspects else None), case, verdict
+        reducer = Reducer(self._checker, case, verdict, must_stop)
+        self._reduce_graph(reducer, suspects)
+        bug = _by_words(reducer.verdict, suspects) or self._by_needs(reducer, suspects, must_stop)
+        return bug, reducer.case, reducer.verdict
+
+    def _suspects(self, verdict: Verdict, bugs: Sequence[KnownBug]) -> list[KnownBug]:
+        assert verdict.failure
+        is_seeded = bool(self._checker.target.faults)
+        return [
+            bug
+            for bug in bugs
+            if not bug.flaky and bug.seeded == is_seeded and bug.verdict.defect == verdict.defect
+            if symptom_of(bug.failure) == symptom_of(verdict.failure)
+            or (verdict.defect and bug.failure.stage == verdict.failure.stage)
+        ]
+
+    def _reduce_graph(self, reducer: Reducer, suspects: Sequence[KnownBug]) -> None:
+        """A suspect's operators are tried alone first, which saves most of the runs."""
+        reducer.take_first(keep_one_input_set(reducer.case))
+        survey = Survey(reducer.case)
+        sites = (survey.matches(Survey(bug.case).trigger, any_width=True) for bug in suspects)
+        reducer.take_first(
+            map(survey.excerpt, itertools.islice(filter(None, sites), _MOST_EXCERPTS))
+        )
+        reducer.bisect()
+        reducer.reduce_graph()
+
+    def _by_needs(
+        self, reducer: Reducer, suspects: Sequence[KnownBug], must_stop: Callable[[], bool]
+    ) -> KnownBug | None:
+        """Values are not shrunk, since that could turn a new bug's case into a known one's."""
+        suspects = [bug for bug in suspects if self._shares_operators(bug, reducer.case)]
+        suspects = suspects and [bug for bug in suspects if bug.blame == reducer.blame]
+        if not suspects:
+            return None
+        if is_stated(suspects[0].failure):
+            operators = set(reducer.case.module.operators())
+            return next((b for b in suspects if set(b.case.module.operators()) == operators), None)
+        self._keep_strange_elements(reducer, suspects)
+        reducer.shrink([*SHAPES, drop_attribute, *GRAPH])
+        needs = Needs(self._checker, reducer.case, reducer.verdict)
+        return next(
+            (b for b in suspects if not must_stop() and self._has_same_needs(b, needs)), None
+        )
+
+    def _keep_strange_elements(self, reducer: Reducer, suspects: Sequence[KnownBug]) -> None:
+        """Each element of an elementwise result stands alone, and may show a bug of its own."""
+        operators = [ir.OPERATORS.get(name) for name in reducer.case.module.operators()]
+        if not all(each and each.family == "elementwise" for each in operators):
+            return
+
+        def has_strange_element(verdict: Verdict) -> bool:
+            assert verdict.failure
+            known = [self._needs_of(bug) for bug in suspects]
+            return any(not any(k.is_like(m) for k in known) for m in verdict.failure.mistakes)
+
+        if has_strange_element(reducer.verdict):
+            reducer.keeps = has_strange_element
+
+    def _shares_operators(self, bug: KnownBug, case: Case) -> bool:
+        """Whether they could be one bug. A pass may go wrong whatever the operators."""
+        if not self._checker.target.is_per_operator(bug.blame):
+            return True
+        return not set(bug.case.module.operators()).isdisjoint(case.module.operators())
+
+    def _has_same_needs(self, bug: KnownBug, found: Needs) -> bool:
+        known = self._needs_of(bug)
+        old, new = known.sites, found.sites
+        if _operators(old) != _operators(new):
+            old, new = known.needed_sites, found.needed_sites
+        if (
+            _operators(old) != _operators(new)
+            or set(attributes_of(old)) != set(attributes_of(new))
+            or not _are_shaped_alike(known.case, found.case)
+            or not all(map(known.is_like, found.failure.mistakes))
+        ):
+            return False
+        recast = self._at_dtypes_of(old, new, found)
+        if recast is None or known.failure.kind not in WRONG_NUMBERS:
+            return recast is not None
+        sizes = [[math.prod(x.shape) for x in each.case.inputs[0]] for each in (known, recast)]
+        is_one_call = len(known.sites) == len(recast.sites) == len(old) == 1
+        if is_one_call and sizes[0] == sizes[1] and (known.laws or set(sizes[0]) == {1}):
+            return known.reaches(recast.case)
+        differ = known.failure.kind != recast.failure.kind
+        return known.value_classes(same_kind=differ) == recast.value_classes(same_kind=differ)
+
+    def _at_dtypes_of(self, old: Sequence[Site], new: Sequence[Site], found: Needs) -> Needs | None:
+        """The failure at the known bug's dtypes, or None if it does not happen there."""
+        wanted, given = ({site.call.dtype for site in each} for each in (old, new))
+        if wanted == given:
+            return found
+        if len(wanted - given) != 1 or len(given - wanted) != 1:
+            return None
+        case = with_dtype(found.case, *(given - wanted), *(wanted - given))
+        if case is None or not is_same_failure(found.verdict, verdict := self._checker.check(case)):
+            return None
+        return Needs(self._checker, case, verdict)
+
+    def _needs_of(self, bug: KnownBug) -> Needs:
+        if bug.id not in self._learnt:
+            # A corpus may hold a case as it was generated.
+            reducer = Reducer(self._checker, bug.case, bug.verdict)
+            reducer.take_first(keep_one_input_set(bug.case))
+            reducer.bisect()
+            if reducer.case.module != bug.case.module or input_elements(bug.case) > _SMALL:
+                reducer.shrink([*GRAPH, *SHAPES, drop_attribute])
+            self._learnt[bug.id] = Needs(self._checker, reducer.case, reducer.verdict)
+        return self._learnt[bug.id]
+
+
+def _by_words(verdict: Verdict, suspects: Sequence[KnownBug]) -> KnownBug | None:
+    """The same error, or an invalid module that has the same class of defect."""
+    assert verdict.failure
+    if verdict.defect:
+        return suspects[0]
+    error = error_of(verdict.failure)
+    return next(
+        (b for b in suspects if is_stated(b.failure) and error_of(b.failure) == error), None
+    )
+
+
+def _operators(sites: Sequence[Site]) -> set[str]:
+    return {site.call.operator for site in sites}
+
+
+def _are_shaped_alike(a: Case, b: Case) -> bool:
+    """Both need empty, symbolic or constant operands, or neither does, and of about one size."""
+    traits = [Survey(case).trigger.traits - {"non-finite"} for case in (a, b)]
+    sizes = [max([1, *(math.prod(x.shape) for x in case.inputs[0])]) for case in (a, b)]
+    return traits[0] == traits[1] and max(sizes) <= _SIZE_SPREAD * min(sizes)
+
+
+def _without_calls_of(case: Case, small: Case) -> Case | None:
+    """The calls of `main` that were reduced away, fed with the reference's values."""
+    calls = [binding for binding in case.module.main.body if is_call(binding)]
+    kept = {site.binding.name for site in sites_in(small.module) if site.function.name == ir.ENTRY}
+    taken = {each.name for each in calls if each.name in kept}
+    # Otherwise the failure came from inside a function.
+    taken = taken or {each.name for each in calls if isinstance(each.value, ir.Call)}
+    rest = [each.name for each in calls if each.name not in taken]
+    return excerpt(case, traces_of(case), case.module.main, rest) if taken and rest else None

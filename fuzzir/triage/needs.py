@@ -1,0 +1,209 @@
+"""Learns what a reduced case needs in order to fail, by running changed copies of it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from fuzzir.case import Case, Input
+from fuzzir.checker import Checker
+from fuzzir.triage.cause import is_same_failure
+from fuzzir.triage.laws import Law, laws_linking
+from fuzzir.triage.neighbours import with_operator
+from fuzzir.triage.shrink.edits import with_function
+from fuzzir.triage.shrink.retype import retyped
+from fuzzir.triage.shrink.values import map_tensors
+from fuzzir.triage.trigger import Site, sites_in
+from fuzzir_compiler import ir
+from fuzzir_oracles.bounded import leaves
+from fuzzir_oracles.judge import Status, Verdict
+from fuzzir_oracles.outcome import Failure, Mistake
+
+_STAND_INS = "negative", "abs", "exp", "relu", "add", "subtract", "maximum", "multiply"
+_VALUE_CLASSES: dict[str, Callable[[ir.Array], ir.Array]] = {
+    "nan": np.isnan,
+    "infinite": np.isinf,
+    "large": lambda x: np.isfinite(x) & (np.abs(x) > 4),
+    "tiny": lambda x: np.abs(x) < 0.01,
+}
+_NUDGES, _ORDINARY_DRAWS, _WALK_STEPS = 8, 4, 16
+# A walk takes even steps in the logarithm of a value, down to about this size.
+_WALK_SCALE = 1e-3
+
+
+class Needs:
+    """Each answer costs a few runs, and is kept."""
+
+    def __init__(self, checker: Checker, case: Case, verdict: Verdict) -> None:
+        assert verdict.failure
+        self.case, self.verdict, self.failure = case, verdict, verdict.failure
+        self.sites = list(sites_in(case.module))
+        self._checker = checker
+        self._inputs = [_widened(tensor) for tensor in case.inputs[0]]
+        self._value_classes: dict[bool, frozenset[str] | None] = {}
+
+    @cached_property
+    def needed_sites(self) -> list[Site]:
+        """The calls without which it passes. The others could be of any operator."""
+        return [site for site in self.sites if not self._fails_with_any_operator(site)]
+
+    @cached_property
+    def laws(self) -> set[Law]:
+        """Those that its wrong elements keep when the inputs are nudged. Often there is none."""
+        random, kept = np.random.default_rng(0), Counter[Law]()
+        failures = 0
+        for _ in range(_NUDGES):
+            nudged = [
+                _nudged(x, tensor.dtype, random)
+                for x, tensor in zip(self._inputs, self.case.inputs[0], strict=True)
+            ]
+            if (failure := self._failure_on(nudged)) and failure.mistakes:
+                failures += 1
+                mistakes = (*self.failure.mistakes, *failure.mistakes)
+                kept.update(laws_linking(self.failure.mistakes[0], mistakes))
+        return {law for law, count in kept.items() if count > max(failures / 2, 1)}
+
+    def is_like(self, mistake: Mistake) -> bool:
+        """Whether it is wrong in this failure's way, as far as there is one."""
+        return not self.laws or any(
+            law.links(self.failure.mistakes[0], mistake) for law in self.laws
+        )
+
+    def value_classes(self, *, same_kind: bool) -> frozenset[str] | None:
+        """The classes of input value whose removal cures it. None if ordinary values fail too.
+
+        With `same_kind`, a NaN that becomes a wrong number counts as cured.
+        """
+        if same_kind not in self._value_classes:
+            self._value_classes[same_kind] = self._find_value_classes(same_kind)
+        return self._value_classes[same_kind]
+
+    def reaches(self, other: Case) -> bool:
+        """Whether it fails alike at every step from its own inputs to the other's.
+
+        Two bugs in two ranges of values leave right results between them.
+        """
+        ends = [
+            _widened(tensor).reshape(x.shape)
+            for tensor, x in zip(other.inputs[0], self._inputs, strict=True)
+        ]
+        pairs = list(zip(self._inputs, ends, strict=True))
+        if any((np.isnan(start) & ~np.isnan(end)).any() for start, end in pairs):
+            return False
+        shares = np.arange(1, _WALK_STEPS) / _WALK_STEPS
+        steps = [[_between(start, end, share) for start, end in pairs] for share in shares]
+        return all(map(self._may_fail_on, [ends, *steps]))
+
+    def _may_fail_on(self, values: Sequence[ir.Array]) -> bool:
+        case = self._with_inputs(values)
+        verdict = self._checker.check(case)
+        if failure := verdict.failure:
+            is_same = is_same_failure(self.verdict, verdict)
+            return is_same and all(map(self.is_like, failure.mistakes))
+        if verdict.status != Status.PASS:
+            return True
+        outputs, example = leaves(self._checker.expectation(case).results), self.failure.mistakes[0]
+        return any(not any(law.would_show(example, x) for x in outputs) for law in self.laws)
+
+    def _find_value_classes(self, same_kind: bool) -> frozenset[str] | None:
+        random = np.random.default_rng(0)
+
+        def fails_without(is_in_class: Callable[[ir.Array], ir.Array], *, signed: bool) -> bool:
+            values = []
+            for x, tensor in zip(self._inputs, self.case.inputs[0], strict=True):
+                ordinary = random.uniform(0.25, 2 if ir.is_float(tensor.dtype) else 4, x.shape)
+                signs = random.uniform(-1, 1, x.shape) if signed else x
+                is_unsigned = tensor.dtype in ("uint8", "bool")
+                ordinary = ordinary if is_unsigned else np.copysign(ordinary, signs)
+                values.append(np.where(is_in_class(x), ordinary, x))
+            failure = self._failure_on(values)
+            return failure is not None and (not same_kind or failure.kind == self.failure.kind)
+
+        draws = (fails_without(np.ones_like, signed=True) for _ in range(_ORDINARY_DRAWS))
+        if sum(draws) >= _ORDINARY_DRAWS / 2:
+            return None
+        return frozenset(
+            name
+            for name, is_in_class in _VALUE_CLASSES.items()
+            if any(is_in_class(x).any() for x in self._inputs)
+            and not any(fails_without(is_in_class, signed=False) for _ in range(2))
+        )
+
+    def _fails_with_any_operator(self, site: Site) -> bool:
+        if site.function.name != ir.ENTRY or site.call.operator not in ir.OPERATORS:
+            return False
+        taken = self._checker.target.scope.calls
+        variants = [
+            variant
+            for name in _STAND_INS
+            if name != site.call.operator and (name, site.call.dtype) in taken
+            if (variant := with_operator(self.case, site.binding, name))
+        ]
+        return len(variants) > 1 and all(
+            is_same_failure(self.verdict, self._checker.check(each)) for each in variants[:3]
+        )
+
+    def _failure_on(self, values: Sequence[ir.Array]) -> Failure | None:
+        verdict = self._checker.check(self._with_inputs(values))
+        return verdict.failure if is_same_failure(self.verdict, verdict) else None
+
+    def _with_inputs(self, values: Sequence[ir.Array]) -> Case:
+        pairs = zip(values, self.case.inputs[0], strict=True)
+        return replace(self.case, inputs=(tuple(_tensor(x, old.dtype) for x, old in pairs),))
+
+
+def with_dtype(case: Case, old: str, new: str) -> Case | None:
+    """The case with its inputs and constants of one dtype cast to another, if it stays valid."""
+
+    def change(tensor: ir.TensorType) -> ir.TensorType:
+        return replace(tensor, dtype=new) if tensor.dtype == old else tensor
+
+    case = map_tensors(case, lambda x: _tensor(_widened(x), new) if x.dtype == old else x)
+    main = case.module.main
+    params = tuple(replace(each, type=ir.map_tensors(each.type, change)) for each in main.params)
+    module = retyped(with_function(case.module, replace(main, params=params)))
+    return None if module is None else replace(case, module=module)
+
+
+def attributes_of(sites: Sequence[Site]) -> Iterator[tuple[str, str, str]]:
+    """Those that differ from their defaults, with the value where it names a mode."""
+    for site in sites:
+        if isinstance(call := site.binding.value, ir.OpCall):
+            yield from ((call.op, keyword, "") for keyword in call.keywords)
+            for name, value in call.attrs:
+                if value != ir.OPERATORS[call.op].attrs[name].default:
+                    yield call.op, name, value if isinstance(value, str) else ""
+
+
+def _widened(tensor: Input) -> ir.Array:
+    with np.errstate(invalid="ignore"):
+        return tensor.array().astype(np.float64)
+
+
+def _tensor(values: ir.Array, dtype: str) -> ir.TensorData:
+    with np.errstate(all="ignore"):
+        if not ir.is_float(dtype):
+            # float64 rounds the greatest int64 up, past the range.
+            least, greatest = ir.extremes(dtype)
+            values = np.clip(np.rint(np.nan_to_num(values)), least, min(greatest, 2**63 - 1024))
+        return ir.TensorData.of(np.asarray(values).astype(dtype))
+
+
+def _nudged(x: ir.Array, dtype: str, random: np.random.Generator) -> ir.Array:
+    shares = random.uniform(0.05, 0.2, x.shape) * random.choice((-1, 1), x.shape)
+    size = np.maximum(np.abs(np.where(np.isfinite(x), x, 0)), 1 if ir.is_float(dtype) else 20)
+    with np.errstate(over="ignore"):
+        return np.asarray(x + shares * size)
+
+
+def _between(start: ir.Array, end: ir.Array, share: float) -> ir.Array:
+    """An infinity counts as a large number, and a NaN is reached only at the end."""
+    with np.errstate(all="ignore"):
+        a, b = (
+            np.arcsinh(np.nan_to_num(x, posinf=3e38, neginf=-3e38) / _WALK_SCALE)
+            for x in (start, end)
+        )
+        value = np.sinh(a + share * (b - a)) * _WALK_SCALE
+    return np.where((start == end) | np.isnan(end), start, value)

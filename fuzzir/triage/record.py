@@ -1,0 +1,94 @@
+"""How a saved case failed, so that another failure of that case is not taken for the same bug."""
+
+import math
+import re
+from dataclasses import replace
+
+from fuzzir.case import Case
+from fuzzir.checker import Checker
+from fuzzir.errors import template
+from fuzzir.triage.cause import WRONG_NUMBERS, is_same_kind
+from fuzzir_oracles.outcome import Failure, Kind
+
+# The key in a case's `origin`.
+FAILS_WITH = "fails_with"
+_VARIES = "; the values vary from run to run"
+_FIRST_WRONG = re.compile(
+    r"(?P<place>.*?output \d+[^:]*): (?P<count>\d+) of \d+ elements are wrong; "
+    r"(?P<index>\[.*?\]) is (?P<actual>[^\s,]+), expected (?P<expected>[^\s,;]+)"
+)
+_OTHERS = re.compile(r"; (\d+) (results|windows) fail")
+_WORST = re.compile(r"; the worst is off by (\S+) of its size")
+# The same bug may be this many times more or less wrong on another processor.
+_DRIFT = 2
+
+
+def record_of(case: Case) -> str:
+    return str(dict(case.origin).get(FAILS_WITH, ""))
+
+
+def with_record(case: Case, record: str) -> Case:
+    origin = {key: value for key, value in case.origin if key != FAILS_WITH}
+    if record:
+        origin[FAILS_WITH] = record
+    return replace(case, origin=tuple(sorted(origin.items())))
+
+
+def describe(failure: Failure) -> str:
+    if failure.kind not in WRONG_NUMBERS:
+        return failure.message
+    return f"{failure.message}; the worst is off by {failure.error:.3g} of its size"
+
+
+def take_record(checker: Checker, case: Case, failure: Failure) -> str:
+    """Describe the failure. The case runs again, since values that vary are no evidence."""
+    record = describe(failure)
+    for _ in range(2 if failure.kind in WRONG_NUMBERS else 0):
+        again = checker.judge_in_depth(case, checker.run(case))[1].failure
+        if again is None or not _is_as_wrong(record, describe(again)):
+            return failure.message + _VARIES
+    return record
+
+
+def fails_as_recorded(case: Case, kind: Kind, failure: Failure) -> bool:
+    """Whether this failure of the case is the recorded one. With no record, the kind decides."""
+    if not is_same_kind(kind, failure.kind):
+        return False
+    if not (record := record_of(case)):
+        return True
+    if kind in WRONG_NUMBERS:
+        return _is_as_wrong(record, describe(failure))
+    if kind == Kind.WRONG_TYPE:
+        return failure.message == record
+    return template(failure.message) == template(record)
+
+
+def _is_as_wrong(record: str, now: str) -> bool:
+    """In the same output, in no more elements or results, and by about as much."""
+    old, new = _FIRST_WRONG.match(record), _FIRST_WRONG.match(now)
+    if old is None or new is None or old["place"] != new["place"]:
+        return False
+    allowed = {noun: int(count) for count, noun in _OTHERS.findall(record)}
+    if any(int(count) > allowed.get(noun, 1) for count, noun in _OTHERS.findall(now)):
+        return False
+    if record.endswith(_VARIES):
+        return True
+    if int(new["count"]) > int(old["count"]) or old["index"] != new["index"]:
+        return False
+    old_worst, new_worst = _WORST.search(record), _WORST.search(now)
+    if old_worst and new_worst and not _is_near(_number(old_worst[1]), _number(new_worst[1])):
+        return False
+    offsets = (_number(each["actual"]) - _number(each["expected"]) for each in (old, new))
+    return old["actual"] == new["actual"] or _is_near(*offsets)
+
+
+def _is_near(old: float, new: float) -> bool:
+    return old == new or (math.isfinite(old) and old != 0 and 1 / _DRIFT <= new / old <= _DRIFT)
+
+
+def _number(text: str) -> float:
+    """NaN for what is no number, such as True."""
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

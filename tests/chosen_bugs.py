@@ -1,0 +1,78 @@
+"""A NumPy compiler that has the bugs which $BUGS names, with commas between them."""
+
+import os
+import signal
+import time
+
+import numpy as np
+
+from fuzzir import UnsupportedError
+
+OPERATORS = {
+    **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "exp")},
+    "relu": lambda x: np.maximum(x, x.dtype.type(0)),
+    "sum": lambda x, axes, keepdims: x.sum(axes, x.dtype, keepdims=keepdims),
+}
+
+
+def _spoilt_tail(x, y):
+    y = y.copy()
+    y.flat[16:] = 7
+    return y
+
+
+# By name: the operator, and its wrong result from its first operand and its right result.
+WRONG = {
+    "exp-high": ("exp", lambda x, y: np.where(x > 3, y * 1.01, y)),
+    "exp-high-doubled": ("exp", lambda x, y: np.where(x > 3, y * 2, y)),
+    "exp-low": ("exp", lambda x, y: np.where(x < 1, y * 1.01, y)),
+    "exp-negative": ("exp", lambda x, y: np.where(x < 0, -5, y)),
+    "exp-highest": ("exp", lambda x, y: np.where(x > 50, 0, y)),
+    "exp-tail": ("exp", _spoilt_tail),
+    "exp-half": ("exp", lambda x, y: y * 1.25 if y.dtype == "float16" else y),
+    "relu": ("relu", lambda x, y: y + y.dtype.type(1)),
+    "sum-large": ("sum", lambda x, y: y * 1.5 if np.any(np.abs(x) > 100) else y),
+    "sum-nan": ("sum", lambda x, y: np.nan_to_num(y, posinf=np.inf, neginf=-np.inf)),
+}
+
+
+class Compiler:
+    programs = 0
+
+    def supports(self, operator, dtype):
+        return operator in OPERATORS and dtype in ("float32", "float16")
+
+    def compile(self, program):
+        bugs = os.environ.get("BUGS", "").split(",")
+        operators = {step.operator for step in program.steps}
+        Compiler.programs += 1
+        is_worn = Compiler.programs % 5 == 0
+        if "declines" in bugs:
+            raise UnsupportedError("the licence has expired")
+        if "worn-crash" in bugs and is_worn:
+            os.kill(os.getpid(), signal.SIGSEGV)
+        if "chance-crash" in bugs and os.urandom(1)[0] < 20:
+            os.kill(os.getpid(), signal.SIGSEGV)
+        for bug in bugs:
+            operator, _, words = bug.partition(" says ")
+            if words and operator in operators:
+                raise RuntimeError(words)
+            if bug.endswith("-crash") and bug.removesuffix("-crash") in operators:
+                os.kill(os.getpid(), signal.SIGSEGV)
+        if "late-hang" in bugs and Compiler.programs > 2:
+            time.sleep(600)
+
+        def run(*inputs):
+            values = {**program.constants, **dict(zip(program.inputs, inputs, strict=True))}
+            for step in program.steps:
+                operands = [values[each] for each in step.operands]
+                result = np.asarray(OPERATORS[step.operator](*operands, **step.attributes))
+                for operator, spoil in (WRONG[bug] for bug in bugs if bug in WRONG):
+                    if operator == step.operator:
+                        result = np.asarray(spoil(operands[0], result), result.dtype)
+                if "worn-wrong" in bugs and is_worn:
+                    result = np.asarray(result + 1, result.dtype)
+                values[step.result] = result
+            return [values[each] for each in program.outputs]
+
+        return np.errstate(all="ignore")(run)

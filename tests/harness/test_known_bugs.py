@@ -1,0 +1,111 @@
+"""A failure is a known bug only on evidence, and an open bug's case hides no other."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fuzzir import load_case, save_case
+from fuzzir.checker import Checker
+from fuzzir.corpus import promote
+from fuzzir.replay import Overrides, Replayer
+from fuzzir.targets import load_target
+from fuzzir.triage.known import KnownBug, Recogniser
+from fuzzir.triage.record import fails_as_recorded, record_of, with_record
+from fuzzir_oracles import Failure, Kind
+from support import case_of
+
+TARGET = "chosen_bugs:Compiler"
+
+
+def program(body, values, dtype="float32"):
+    x = np.array(values, dtype)
+    text = f'@R.function\ndef main(x: R.Tensor({x.shape}, "{dtype}")):\n    return {body}'
+    return case_of(text, x, target=TARGET)
+
+
+def exp(values, dtype="float32"):
+    return program("R.exp(x)", values, dtype)
+
+
+def total(values):
+    return program("R.sum(x)", values)
+
+
+RELU = "R.relu(x)"
+# The bugs that the compiler has, the known bug's case, and the failure.
+SAME = {
+    "further on": ("exp-high", exp(4), exp([0.5, 70, -1])),
+    "at the edge of overflow": ("exp-high", exp(4), exp(88.72)),
+    "another width": ("exp-high", exp(4), exp([6, 1], "float16")),
+    "among others": ("exp-high", exp(4), program("R.sum(R.exp(R.add(x, x)))", [3, 2.5])),
+    "one offset": ("relu", program(RELU, 0), program(RELU, [1000, -1e30, 1e-40])),
+    "a long tail": ("exp-tail", exp(np.zeros(17)), exp(np.linspace(-1, 1, 40))),
+    "large terms": ("sum-large", total([200]), total([[1, 2], [3, 5000]])),
+    "a lost NaN": ("sum-nan", total([np.nan]), total([1, np.nan, 2])),
+    "a crash": ("exp-crash", exp(0), program("R.relu(R.exp(x))", [1, 2])),
+    "an error": ("exp says no kernel 7", exp(0), program("R.relu(R.exp(x))", [1, 2])),
+}
+OTHER = {
+    "operator": ("exp-high,relu", exp(4), program(RELU, [80])),
+    "range and way": ("exp-high,exp-negative", exp(4), exp([-1])),
+    "range alone": ("exp-high,exp-low", exp(4), exp([0.5])),
+    "way within the range": ("exp-high,exp-highest", exp(4), exp([60])),
+    "element beside it": ("exp-high,exp-negative", exp(4), exp([5, 6, -1, 7])),
+    "operator beside it": ("exp-high,relu", exp(4), program("(R.exp(x), R.relu(x))", [5])),
+    "shape": ("exp-high,exp-tail", exp(4), exp(np.zeros(20))),
+    "dtype": ("exp-high,exp-half", exp(4), exp([5], "float16")),
+    "class of values": ("sum-large,sum-nan", total([200]), total([1, np.nan])),
+    "crashing operator": ("exp-crash,relu-crash", exp(0), program(RELU, [1])),
+    "message": ("exp says no kernel,relu says no register", exp(0), program(RELU, [1])),
+}
+
+
+def recognised(bugs, known, case, monkeypatch):
+    monkeypatch.setenv("BUGS", bugs)
+    with Checker(load_target(TARGET)) as checker:
+        bug, verdict = KnownBug("old", known, checker.check(known), "compile"), checker.check(case)
+        assert (bug.verdict.status, verdict.status) == ("fail", "fail")
+        return Recogniser(checker).recognise(case, verdict, [bug], lambda: False)[0] is bug
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_the_same_bug_is_recognised(name, monkeypatch):
+    assert recognised(*SAME[name], monkeypatch)
+
+
+@pytest.mark.parametrize("name", OTHER)
+def test_another_bug_is_new(name, monkeypatch):
+    assert not recognised(*OTHER[name], monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "word"),
+    [
+        ("exp-high", "exp-high", "open"),
+        ("exp-high", "exp-high-doubled", "fail"),
+        ("exp-high", "exp-high,exp-highest", "fail"),
+        ("exp-high", "exp-high,exp-negative", "fail"),
+        ("exp-high", "exp-high,relu", "fail"),
+        ("exp says no kernel at 0x12", "exp says no kernel at 0x7f34", "open"),
+        ("exp says no kernel", "exp says no register", "fail"),
+    ],
+)
+def test_an_open_bug_must_fail_as_it_did(then, now, word, tmp_path, monkeypatch):
+    save_case(program("(R.exp(x), R.relu(x))", [4, 60, -1]), tmp_path / "a.fzr")
+    monkeypatch.setenv("BUGS", then)
+    path, _ = promote(tmp_path / "a.fzr", tmp_path / "corpus", Overrides(TARGET))
+    assert record_of(load_case(path))
+    monkeypatch.setenv("BUGS", now)
+    with Replayer(Overrides(TARGET)) as replayer:
+        assert replayer.replay(path).word == word
+
+
+def test_values_that_vary_are_held_only_to_their_place():
+    first = "output 0: 1 of 2 elements are wrong; [0] is 3e-41, expected 0.0"
+    case = with_record(exp(0), f"{first}; the values vary from run to run")
+    now = Failure(Kind.NON_FINITE, "output 0: 2 of 2 elements are wrong; [0] is nan, expected 0.0")
+    assert fails_as_recorded(case, Kind.WRONG_VALUE, now)
+    assert not fails_as_recorded(with_record(case, first), Kind.WRONG_VALUE, now)
+    elsewhere = replace(now, message=now.message.replace("output 0", "output 1"))
+    assert not fails_as_recorded(case, Kind.WRONG_VALUE, elsewhere)
