@@ -28,9 +28,6 @@ def check_target(name: str) -> list[str]:
 def problems(name: str, on_run: Callable[[], object] = lambda: None) -> Iterator[str]:
     target = load_target(name)
     scope = scope_of(target)
-    if not scope.calls:
-        yield "it takes no operator"
-        return
     with Checker(target, on_run=on_run) as checker:
         sound = None
         for operator, dtype in sorted(scope.calls):

@@ -40,6 +40,7 @@ def _check(job: Job, reports: list[Report], last: object) -> None:
     for report in reports:
         if not all(abs(seconds) < 2**32 for seconds in report.cpu_seconds.values()):
             raise ValueError(f"its CPU times are {report.cpu_seconds}")
+        _check_names(filter(None, [report.known_id]))
         if report.case:
             _check_case(report.case)
             if report.verdict and report.verdict.difference:

@@ -59,7 +59,7 @@ class Driver(contextlib.ExitStack):
         self._investigator = Investigator(self._checker, self._faultless)
         self._history: list[tuple[int, int]] = []
         self._history_worker = 0
-        self._longest_run = 0.0
+        self._longest_run = self._checker.target.first_run_seconds
         if (version := self._checker.target.version) != settings.version:
             raise HarnessError(f"a worker has {version}, and the campaign {settings.version}")
         self._checker.target.load()
@@ -100,7 +100,7 @@ class Driver(contextlib.ExitStack):
 
         def gives_up(seconds: float) -> bool:
             patience = max(_LEAST_PATIENCE, _PATIENCE_FACTOR * self._longest_run)
-            return is_late() and self._longest_run > 0 and seconds > patience
+            return is_late() and seconds > patience
 
         usual, checker.sandbox.gives_up = checker.sandbox.gives_up, gives_up
         try:

@@ -48,8 +48,14 @@ def run_campaign(
         pool = _pool(settings, stack)
         tally = Tally(settings, store or stack.enter_context(Store(settings.out, resume=resume)))
         tally.take_over(known)
-        with display(tally) as shown:
-            summary = Coordinator(tally, shown, started).run(pool)
+        try:
+            with display(tally) as shown:
+                summary = Coordinator(tally, shown, started).run(pool)
+        except HarnessError:
+            # What it found until then is worth reading, unless it is the disk that has failed.
+            with contextlib.suppress(OSError, UsageError):
+                write_report(settings.out)
+            raise
         write_report(settings.out)
         return summary
 

@@ -51,6 +51,7 @@ class External(abc.ABC):
     more_input_sets = 0
     cases_per_worker = 1000
     cases_together = 1
+    first_run_seconds = 2.0
     faults: tuple[str, ...] = ()
     counted_rules: tuple[str, ...] = ()
     is_external = True

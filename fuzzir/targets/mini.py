@@ -50,6 +50,7 @@ class MiniTarget:
     is_external = is_probed = False
     cases_per_worker = 3000
     cases_together = 32
+    first_run_seconds = 1.0
 
     def __init__(self, faults: Sequence[str] = ()) -> None:
         self.faults = tuple(dict.fromkeys(faults))

@@ -54,6 +54,8 @@ class Adapter(Protocol):
     cases_per_worker: int
     # A campaign takes each step for this many cases in a row, to keep the processor's caches warm.
     cases_together: int
+    # About how long a worker's first case may take, which is not yet a sign of a hang.
+    first_run_seconds: float
     # Every name that `Returned.fired` may hold.
     counted_rules: tuple[str, ...]
 

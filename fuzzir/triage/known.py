@@ -156,22 +156,28 @@ class Recogniser:
         old, new = known.sites, found.sites
         if _operators(old) != _operators(new):
             old, new = known.needed_sites, found.needed_sites
+        is_per_operator = self._checker.target.is_per_operator(bug.blame)
         if (
             _operators(old) != _operators(new)
             or set(attributes_of(old)) != set(attributes_of(new))
-            or not _are_shaped_alike(known.case, found.case)
+            or _traits(known.case) != _traits(found.case)
+            or (is_per_operator and not _are_of_one_size(known.case, found.case))
             or not all(map(known.is_like, found.failure.mistakes))
         ):
             return False
         recast = self._at_dtypes_of(old, new, found)
-        if recast is None or known.failure.kind not in WRONG_NUMBERS:
-            return recast is not None
-        sizes = [[math.prod(x.shape) for x in each.case.inputs[0]] for each in (known, recast)]
-        is_one_call = len(known.sites) == len(recast.sites) == len(old) == 1
-        if is_one_call and sizes[0] == sizes[1] and (known.laws or set(sizes[0]) == {1}):
-            return known.reaches(recast.case)
-        differ = known.failure.kind != recast.failure.kind
-        return known.value_classes(same_kind=differ) == recast.value_classes(same_kind=differ)
+        if known.failure.kind not in WRONG_NUMBERS:
+            return recast is not None or not is_per_operator
+        if recast is not None:
+            return (
+                known.reaches(recast.case)
+                if _can_walk(known, recast)
+                else known.needs_values_of(recast)
+            )
+        # Which values lose their digits depends on the float's width.
+        are_floats = all(ir.is_float(site.call.dtype) for site in (*old, *new))
+        is_of_precision = are_floats and not (known.laws or known.fails_on_ordinary_values)
+        return (is_of_precision or not is_per_operator) and known.needs_values_of(found)
 
     def _at_dtypes_of(self, old: Sequence[Site], new: Sequence[Site], found: Needs) -> Needs | None:
         """The failure at the known bug's dtypes, or None if it does not happen there."""
@@ -212,11 +218,27 @@ def _operators(sites: Sequence[Site]) -> set[str]:
     return {site.call.operator for site in sites}
 
 
-def _are_shaped_alike(a: Case, b: Case) -> bool:
-    """Both need empty, symbolic or constant operands, or neither does, and of about one size."""
-    traits = [Survey(case).trigger.traits - {"non-finite"} for case in (a, b)]
-    sizes = [max([1, *(math.prod(x.shape) for x in case.inputs[0])]) for case in (a, b)]
-    return traits[0] == traits[1] and max(sizes) <= _SIZE_SPREAD * min(sizes)
+def _traits(case: Case) -> frozenset[str]:
+    """Whether it has empty, symbolic or constant operands."""
+    return Survey(case).trigger.traits - {"non-finite"}
+
+
+def _sizes(case: Case) -> list[int]:
+    return [math.prod(tensor.shape) for tensor in case.inputs[0]]
+
+
+def _are_of_one_size(a: Case, b: Case) -> bool:
+    largest = [max([2, *_sizes(case)]) for case in (a, b)]
+    return max(largest) <= _SIZE_SPREAD * min(largest)
+
+
+def _can_walk(known: Needs, found: Needs) -> bool:
+    """Whether one's inputs fit the other, and a step between them cannot be right by luck."""
+    sizes = _sizes(known.case)
+    is_one_call = len(known.sites) == len(found.sites) == 1
+    is_predictable = bool(known.laws) or (set(sizes) == {1} and not known.is_marginal)
+    is_alike = sizes == _sizes(found.case) and _operators(known.sites) == _operators(found.sites)
+    return is_one_call and is_alike and is_predictable
 
 
 def _without_calls_of(case: Case, small: Case) -> Case | None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -22,13 +22,17 @@ from fuzzir_oracles.judge import Status, Verdict
 from fuzzir_oracles.outcome import Failure, Mistake
 
 _STAND_INS = "negative", "abs", "exp", "relu", "add", "subtract", "maximum", "multiply"
-_VALUE_CLASSES: dict[str, Callable[[ir.Array], ir.Array]] = {
+_Test = Callable[[ir.Array], ir.Array]
+_VALUE_CLASSES: dict[str, _Test] = {
     "nan": np.isnan,
     "infinite": np.isinf,
     "large": lambda x: np.isfinite(x) & (np.abs(x) > 4),
     "tiny": lambda x: np.abs(x) < 0.01,
 }
-_NUDGES, _ORDINARY_DRAWS, _WALK_STEPS = 8, 4, 16
+_NON_FINITE = frozenset({"nan", "infinite"})
+_NUDGES, _DRAWS, _WALK_STEPS = 8, 4, 16
+# In multiples of what rounding explains.
+_MARGIN = 3
 # A walk takes even steps in the logarithm of a value, down to about this size.
 _WALK_SCALE = 1e-3
 
@@ -49,16 +53,21 @@ class Needs:
         """The calls without which it passes. The others could be of any operator."""
         return [site for site in self.sites if not self._fails_with_any_operator(site)]
 
+    @property
+    def is_marginal(self) -> bool:
+        """Whether it is so near its bounds that rounding decides where it shows."""
+        mistakes = self.failure.mistakes
+        return all(0 < abs(each.offset) < _MARGIN * each.slack for each in mistakes)
+
     @cached_property
     def laws(self) -> set[Law]:
         """Those that its wrong elements keep when the inputs are nudged. Often there is none."""
+        if self.is_marginal:
+            return set()
         random, kept = np.random.default_rng(0), Counter[Law]()
         failures = 0
         for _ in range(_NUDGES):
-            nudged = [
-                _nudged(x, tensor.dtype, random)
-                for x, tensor in zip(self._inputs, self.case.inputs[0], strict=True)
-            ]
+            nudged = self._nudged(self._inputs, 0.2, random)
             if (failure := self._failure_on(nudged)) and failure.mistakes:
                 failures += 1
                 mistakes = (*self.failure.mistakes, *failure.mistakes)
@@ -71,11 +80,23 @@ class Needs:
             law.links(self.failure.mistakes[0], mistake) for law in self.laws
         )
 
-    def value_classes(self, *, same_kind: bool) -> frozenset[str] | None:
-        """The classes of input value whose removal cures it. None if ordinary values fail too.
+    def needs_values_of(self, other: "Needs") -> bool:
+        """Whether both fail on ordinary values, or the removal of one class of value cures both.
 
-        With `same_kind`, a NaN that becomes a wrong number counts as cured.
+        A class is such as NaN, large numbers, or numbers that are close together.
         """
+        # If one gives NaN and the other a wrong number, to change one into the other is a cure.
+        same_kind = self.failure.kind != other.failure.kind
+        ours, theirs = (each._classes(same_kind) for each in (self, other))
+        if not ours or not theirs:
+            return ours == theirs
+        return bool(ours & theirs) and ours & _NON_FINITE == theirs & _NON_FINITE
+
+    @property
+    def fails_on_ordinary_values(self) -> bool:
+        return self._classes(same_kind=False) is None
+
+    def _classes(self, same_kind: bool) -> frozenset[str] | None:
         if same_kind not in self._value_classes:
             self._value_classes[same_kind] = self._find_value_classes(same_kind)
         return self._value_classes[same_kind]
@@ -94,7 +115,27 @@ class Needs:
             return False
         shares = np.arange(1, _WALK_STEPS) / _WALK_STEPS
         steps = [[_between(start, end, share) for start, end in pairs] for share in shares]
-        return all(map(self._may_fail_on, [ends, *steps]))
+        # With no law to say where it must show, a step may be right by luck.
+        random, tries = np.random.default_rng(0), 0 if self.laws else _NUDGES
+        return self._may_fail_on(ends) and all(
+            self._may_fail_on(step)
+            or any(self._failure_on(self._nudged(step, 0.05, random)) for _ in range(tries))
+            for step in steps
+        )
+
+    def _nudged(
+        self, values: Sequence[ir.Array], share: float, random: np.random.Generator
+    ) -> list[ir.Array]:
+        """Each element moves by up to that share of its size, or of a size at which it shows."""
+        nudged = []
+        for x, tensor in zip(values, self.case.inputs[0], strict=True):
+            shares = random.uniform(share / 4, share, x.shape) * random.choice((-1, 1), x.shape)
+            least = 1 if ir.is_float(tensor.dtype) else 40
+            with np.errstate(over="ignore"):
+                nudged.append(
+                    x + shares * np.maximum(np.abs(np.where(np.isfinite(x), x, 0)), least)
+                )
+        return nudged
 
     def _may_fail_on(self, values: Sequence[ir.Array]) -> bool:
         case = self._with_inputs(values)
@@ -110,26 +151,32 @@ class Needs:
     def _find_value_classes(self, same_kind: bool) -> frozenset[str] | None:
         random = np.random.default_rng(0)
 
-        def fails_without(is_in_class: Callable[[ir.Array], ir.Array], *, signed: bool) -> bool:
-            values = []
-            for x, tensor in zip(self._inputs, self.case.inputs[0], strict=True):
-                ordinary = random.uniform(0.25, 2 if ir.is_float(tensor.dtype) else 4, x.shape)
-                signs = random.uniform(-1, 1, x.shape) if signed else x
-                is_unsigned = tensor.dtype in ("uint8", "bool")
-                ordinary = ordinary if is_unsigned else np.copysign(ordinary, signs)
-                values.append(np.where(is_in_class(x), ordinary, x))
-            failure = self._failure_on(values)
-            return failure is not None and (not same_kind or failure.kind == self.failure.kind)
+        def is_cured_by(change: Callable[[ir.Array, str], ir.Array]) -> bool:
+            pairs = list(zip(self._inputs, self.case.inputs[0], strict=True))
+            draws = ([change(x, tensor.dtype) for x, tensor in pairs] for _ in range(_DRAWS))
+            failures = filter(None, map(self._failure_on, draws))
+            count = sum(not same_kind or each.kind == self.failure.kind for each in failures)
+            return count < _DRAWS / 2
 
-        draws = (fails_without(np.ones_like, signed=True) for _ in range(_ORDINARY_DRAWS))
-        if sum(draws) >= _ORDINARY_DRAWS / 2:
+        def ordinary(x: ir.Array, dtype: str) -> ir.Array:
+            return _ordinary(random.uniform(-1, 1, x.shape), dtype, random)
+
+        def replacing(is_in_class: _Test, x: ir.Array, dtype: str) -> ir.Array:
+            return np.where(is_in_class(x), _ordinary(x, dtype, random), x)
+
+        def apart(x: ir.Array, dtype: str) -> ir.Array:
+            return np.asarray(x * random.uniform(0.1, 1, x.shape))
+
+        if not is_cured_by(ordinary):
             return None
-        return frozenset(
-            name
+        changes: dict[str, Callable[[ir.Array, str], ir.Array]] = {
+            name: partial(replacing, is_in_class)
             for name, is_in_class in _VALUE_CLASSES.items()
             if any(is_in_class(x).any() for x in self._inputs)
-            and not any(fails_without(is_in_class, signed=False) for _ in range(2))
-        )
+        }
+        if any(x.size > 1 for x in self._inputs):
+            changes["close together"] = apart
+        return frozenset(name for name, change in changes.items() if is_cured_by(change))
 
     def _fails_with_any_operator(self, site: Site) -> bool:
         if site.function.name != ir.ENTRY or site.call.operator not in ir.OPERATORS:
@@ -191,11 +238,9 @@ def _tensor(values: ir.Array, dtype: str) -> ir.TensorData:
         return ir.TensorData.of(np.asarray(values).astype(dtype))
 
 
-def _nudged(x: ir.Array, dtype: str, random: np.random.Generator) -> ir.Array:
-    shares = random.uniform(0.05, 0.2, x.shape) * random.choice((-1, 1), x.shape)
-    size = np.maximum(np.abs(np.where(np.isfinite(x), x, 0)), 1 if ir.is_float(dtype) else 20)
-    with np.errstate(over="ignore"):
-        return np.asarray(x + shares * size)
+def _ordinary(signs: ir.Array, dtype: str, random: np.random.Generator) -> ir.Array:
+    sizes = np.asarray(random.uniform(0.25, 2 if ir.is_float(dtype) else 4, signs.shape))
+    return sizes if dtype in ("uint8", "bool") else np.asarray(np.copysign(sizes, signs))
 
 
 def _between(start: ir.Array, end: ir.Array, share: float) -> ir.Array:

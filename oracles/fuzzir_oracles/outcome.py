@@ -34,7 +34,7 @@ class Mistake(NamedTuple):
 
     expected: float
     actual: float
-    # `actual` less `expected`. For integers it wraps, and an infinity counts as the largest float.
+    # `actual` less `expected`. It wraps on integers, and takes infinity as the largest float.
     offset: float
     # How much of the offset rounding may account for.
     slack: float

@@ -46,9 +46,18 @@ def test_a_campaign_finds_the_sibling_that_was_left_broken(tmp_path):
     assert (status, finding["operators"], finding["status"]) == (1, ["subtract"], "new")
 
 
-def test_a_sibling_that_fails_as_an_open_bug_does_is_kept_with_it(tmp_path):
-    status, (finding,) = campaign_knowing(tmp_path, "WrongAtOneValue", 'open_bug = "wrong-value"')
-    assert (status, finding["status"], finding["count"]) == (0, "known", 1)
+def test_a_sibling_of_a_known_bug_is_new(tmp_path):
+    status, findings = campaign_knowing(tmp_path, "WrongAtOneValue", 'open_bug = "wrong-value"')
+    found = [(each["status"], *each["operators"]) for each in findings]
+    assert (status, found) == (1, [("known", "add"), ("new", "subtract")])
+
+
+def test_a_sibling_that_fails_as_a_new_bug_does_is_kept_with_it(tmp_path):
+    status, (finding,) = campaign_knowing(tmp_path, "WrongAtOneValue", "")
+    assert (status, finding["status"], finding["count"]) == (1, "regressed", 1)
     sibling = load_case(tmp_path / "out" / finding["path"] / "sibling-subtract.fzr")
     assert sibling.module.operators() == ["subtract"]
     assert "same way on subtract" in (tmp_path / "out" / "report.html").read_text()
+    flags = "--target", "planted_targets:WrongAtOneValue", "--cases", 1, "--jobs", 1, "--seed", 1
+    folders = "--known", tmp_path / "out", "--out", tmp_path / "next"
+    assert fuzzir("run", *flags, *folders, cwd=ROOT / "tests").returncode == 0

@@ -88,6 +88,7 @@ def test_a_worker_names_no_file_outside_the_folder(name):
     for report in (
         Report(7, triaged=replace(FINDING, reproducer={name: ""})),
         Report(7, difference, case=CASE),
+        Report(7, known_id=name or ".."),
         Report(7, case=with_operator(name)),
     ):
         with pytest.raises(HarnessError, match="cannot name a file"):

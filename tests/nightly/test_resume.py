@@ -158,11 +158,11 @@ def test_the_end_of_the_time_does_not_wait_for_a_target_that_hangs(tmp_path):
     result = fuzzir(
         "run", *flags, "--seed", 1, "--time", "4s", "--out", tmp_path, cwd=ROOT / "tests"
     )
-    assert (result.returncode, summary_of(tmp_path)["cases"]) == (3, 0)
+    assert (result.returncode, summary_of(tmp_path)["untriaged_count"] > 0) == (1, True)
 
 
 def test_a_failure_that_does_not_repeat_is_marked_flaky(tmp_path):
     flags = "--target", "planted_targets:Fickle", "--cases", 20, "--seed", 1, "--jobs", 1
     fuzzir("run", *flags, "--out", tmp_path, cwd=ROOT / "tests")
     summary = summary_of(tmp_path)
-    assert {each["flaky"] for each in summary["findings"] + summary["doubts"]} == {True}
+    assert {each["flaky"] for each in summary["findings"]} == {True}

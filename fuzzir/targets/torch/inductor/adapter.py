@@ -76,6 +76,7 @@ class Inductor(Scripted):
     contract = CONTRACT
     bfloat16_as_bits = True
     cases_per_worker = 300
+    first_run_seconds = 30.0
     more_input_sets = 13
     neighbourhoods = _REWRITTEN_TOGETHER
     # The values that are never drawn are for blame.

@@ -41,6 +41,7 @@ class Iree(Scripted):
     contract = CONTRACT
     bfloat16_as_bits = True
     cases_per_worker = 300
+    first_run_seconds = 10.0
     # A run costs a hundredth of a compilation.
     more_input_sets = 8
     options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {
