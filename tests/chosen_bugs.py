@@ -28,6 +28,7 @@ WRONG = {
     "exp-low": ("exp", lambda x, y: np.where(x < 1, y * 1.01, y)),
     "exp-negative": ("exp", lambda x, y: np.where(x < 0, -5, y)),
     "exp-highest": ("exp", lambda x, y: np.where(x > 50, 0, y)),
+    "exp-unwritten": ("exp", lambda x, y: np.empty(50_000, y.dtype)[: y.size].reshape(y.shape)),
     "exp-tail": ("exp", _spoilt_tail),
     "exp-half": ("exp", lambda x, y: y * 1.25 if y.dtype == "float16" else y),
     "relu": ("relu", lambda x, y: y + y.dtype.type(1)),

@@ -19,7 +19,7 @@ from fuzzir.cli.config import read_config
 from fuzzir.targets import TARGETS, install_command
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PACKAGES = "fuzzir", "compiler/fuzzir_compiler", "oracles/fuzzir_oracles"
 
 

@@ -20,6 +20,19 @@ def test_a_case_of_format_1():
     assert check_case(case).status == "pass"
 
 
+def test_a_case_of_format_2(monkeypatch):
+    case = load_case(FORMATS / "case-2" / "sequence.fzr")
+    assert [each.module.operators() for each in case.before] == [
+        ["add"],
+        ["relu"],
+        ["exp"],
+        ["add"],
+    ]
+    monkeypatch.setenv("BUGS", "worn-wrong")
+    assert check_case(case, target="chosen_bugs:Compiler").status == "fail"
+    assert check_case(case).status == "pass"
+
+
 def test_a_campaign_folder_of_format_1():
     folder = FORMATS / "campaign-1"
     summary = json.loads((folder / "summary.json").read_text())

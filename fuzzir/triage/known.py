@@ -236,7 +236,7 @@ def _can_walk(known: Needs, found: Needs) -> bool:
     """Whether one's inputs fit the other, and a step between them cannot be right by luck."""
     sizes = _sizes(known.case)
     is_one_call = len(known.sites) == len(found.sites) == 1
-    is_predictable = bool(known.laws) or (set(sizes) == {1} and not known.is_marginal)
+    is_predictable = bool(known.laws) or (set(sizes) == {1} and not known.is_erratic)
     is_alike = sizes == _sizes(found.case) and _operators(known.sites) == _operators(found.sites)
     return is_one_call and is_alike and is_predictable
 

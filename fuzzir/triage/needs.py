@@ -12,6 +12,7 @@ from fuzzir.checker import Checker
 from fuzzir.triage.cause import is_same_failure
 from fuzzir.triage.laws import Law, laws_linking
 from fuzzir.triage.neighbours import with_operator
+from fuzzir.triage.record import varies
 from fuzzir.triage.shrink.edits import with_function
 from fuzzir.triage.shrink.retype import retyped
 from fuzzir.triage.shrink.values import map_tensors
@@ -54,15 +55,17 @@ class Needs:
         return [site for site in self.sites if not self._fails_with_any_operator(site)]
 
     @property
-    def is_marginal(self) -> bool:
-        """Whether it is so near its bounds that rounding decides where it shows."""
+    def is_erratic(self) -> bool:
+        """Whether stray memory decides where it shows, or rounding, as it is near its bounds."""
         mistakes = self.failure.mistakes
-        return all(0 < abs(each.offset) < _MARGIN * each.slack for each in mistakes)
+        return varies(self.case) or all(
+            0 < abs(each.offset) < _MARGIN * each.slack for each in mistakes
+        )
 
     @cached_property
     def laws(self) -> set[Law]:
         """Those that its wrong elements keep when the inputs are nudged. Often there is none."""
-        if self.is_marginal:
+        if self.is_erratic:
             return set()
         random, kept = np.random.default_rng(0), Counter[Law]()
         failures = 0

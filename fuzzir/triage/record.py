@@ -1,7 +1,10 @@
 """How a saved case failed, so that another failure of that case is not taken for the same bug."""
 
+import contextlib
+import ctypes
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from fuzzir.case import Case
@@ -12,7 +15,7 @@ from fuzzir_oracles.outcome import Failure, Kind
 
 # The key in a case's `origin`.
 FAILS_WITH = "fails_with"
-_VARIES = "; the values vary from run to run"
+_VARIES = "; this varies from run to run"
 _FIRST_WRONG = re.compile(
     r"(?P<place>.*?output \d+[^:]*): (?P<count>\d+) of \d+ elements are wrong; "
     r"(?P<index>\[.*?\]) is (?P<actual>[^\s,]+), expected (?P<expected>[^\s,;]+)"
@@ -21,6 +24,8 @@ _OTHERS = re.compile(r"; (\d+) (results|windows) fail")
 _WORST = re.compile(r"; the worst is off by (\S+) of its size")
 # The same bug may be this many times more or less wrong on another processor.
 _DRIFT = 2
+# glibc's setting for a byte to fill allocated and freed memory with.
+_M_PERTURB = -6
 
 
 def record_of(case: Case) -> str:
@@ -40,14 +45,36 @@ def describe(failure: Failure) -> str:
     return f"{failure.message}; the worst is off by {failure.error:.3g} of its size"
 
 
+def varies(case: Case) -> bool:
+    """Whether its recorded failure shows in another way on each run, as stray memory does."""
+    return record_of(case).endswith(_VARIES)
+
+
 def take_record(checker: Checker, case: Case, failure: Failure) -> str:
-    """Describe the failure. The case runs again, since values that vary are no evidence."""
-    record = describe(failure)
-    for _ in range(2 if failure.kind in WRONG_NUMBERS else 0):
-        again = checker.judge_in_depth(case, checker.run(case))[1].failure
-        if again is None or not _is_as_wrong(record, describe(again)):
-            return failure.message + _VARIES
-    return record
+    """Describe the failure, after running the case again to see whether its details vary."""
+    if failure.kind not in (*WRONG_NUMBERS, Kind.CRASH):
+        return failure.message
+    recorded = with_record(case, describe(failure))
+
+    def repeats(runner: Checker) -> bool:
+        again = runner.judge_in_depth(case, runner.run(case))[1].failure
+        return again is not None and fails_as_recorded(recorded, failure.kind, again)
+
+    is_steady = not varies(case) and (failure.kind == Kind.CRASH or repeats(checker))
+    with _poisoned_heap():
+        is_steady = is_steady and repeats(checker.isolated())
+    return describe(failure) if is_steady else failure.message + _VARIES
+
+
+@contextlib.contextmanager
+def _poisoned_heap() -> Iterator[None]:
+    """A worker that starts within this finds other bytes in memory that it has not written."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_PERTURB, 0xA5)
+    try:
+        yield
+    finally:
+        mallopt(_M_PERTURB, 0)
 
 
 def fails_as_recorded(case: Case, kind: Kind, failure: Failure) -> bool:
@@ -60,6 +87,9 @@ def fails_as_recorded(case: Case, kind: Kind, failure: Failure) -> bool:
         return _is_as_wrong(record, describe(failure))
     if kind == Kind.WRONG_TYPE:
         return failure.message == record
+    if varies(case):
+        # Damaged memory may end in any signal, in the same stage.
+        return record.removesuffix(_VARIES).partition(" ")[2] == failure.message.partition(" ")[2]
     return template(failure.message) == template(record)
 
 

@@ -11,7 +11,7 @@ from fuzzir.corpus import promote
 from fuzzir.replay import Overrides, Replayer
 from fuzzir.targets import load_target
 from fuzzir.triage.known import KnownBug, Recogniser
-from fuzzir.triage.record import fails_as_recorded, record_of, with_record
+from fuzzir.triage.record import fails_as_recorded, record_of, varies, with_record
 from fuzzir_oracles import Failure, Kind
 from support import case_of
 
@@ -101,9 +101,16 @@ def test_an_open_bug_must_fail_as_it_did(then, now, word, tmp_path, monkeypatch)
         assert replayer.replay(path).word == word
 
 
+def test_stray_memory_is_recorded_as_varying(tmp_path, monkeypatch):
+    save_case(exp(np.full(1000, 4)), tmp_path / "a.fzr")
+    for bug, expected in (("exp-unwritten", True), ("exp-high", False)):
+        monkeypatch.setenv("BUGS", bug)
+        assert varies(promote(tmp_path / "a.fzr", tmp_path / bug, Overrides(TARGET))[1]) == expected
+
+
 def test_values_that_vary_are_held_only_to_their_place():
     first = "output 0: 1 of 2 elements are wrong; [0] is 3e-41, expected 0.0"
-    case = with_record(exp(0), f"{first}; the values vary from run to run")
+    case = with_record(exp(0), f"{first}; this varies from run to run")
     now = Failure(Kind.NON_FINITE, "output 0: 2 of 2 elements are wrong; [0] is nan, expected 0.0")
     assert fails_as_recorded(case, Kind.WRONG_VALUE, now)
     assert not fails_as_recorded(with_record(case, first), Kind.WRONG_VALUE, now)

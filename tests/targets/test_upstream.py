@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from fuzzir import load_case
+from fuzzir.triage.record import record_of
 from support import ROOT
 
 CASES = sorted((ROOT / "corpora" / "upstream").glob("*.fzr"))
@@ -17,6 +18,7 @@ def test_the_index_the_folders_and_the_corpus_hold_the_same_bugs():
     for path in CASES:
         folder = FINDINGS / path.stem
         assert load_case(path).open_bug
-        recorded = replace(load_case(path), note="", open_bug="")
-        assert recorded == replace(load_case(folder / "case.fzr"), note="")
+        assert record_of(load_case(path))
+        recorded = replace(load_case(path), note="", open_bug="", origin=())
+        assert recorded == replace(load_case(folder / "case.fzr"), note="", origin=())
         assert (folder / "repro.py").read_text() in (folder / "issue.md").read_text()
