@@ -1,6 +1,7 @@
 """Checks cases: the target in its sandbox, against the reference."""
 
 import copy
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Self
@@ -27,10 +28,11 @@ from fuzzir_oracles.judge import (
     judge,
     share_decided,
 )
-from fuzzir_oracles.outcome import Failure, Outcome, Returned
+from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned
 
 # A larger module gets more time, in proportion, or a model's size alone would read as a hang.
 _BINDINGS_IN_TIME = 100
+_CRASHES_KEPT = 16
 # A round trip prints and parses the constants some forty times.
 _ELEMENTS_IN_TIME = 20_000
 
@@ -48,6 +50,8 @@ class Checker:
         self.seconds = (limits or Limits()).seconds
         self.sandbox = Sandbox(target, limits or Limits())
         self._is_isolated = False
+        # The latest, for a caller whose trials look for another failure and would pass them over.
+        self.crashes: deque[tuple[Case, Failure]] = deque(maxlen=_CRASHES_KEPT)
 
     def __enter__(self) -> Self:
         return self
@@ -109,6 +113,8 @@ class Checker:
     def _call(self, method: str, case: Case) -> Outcome:
         self.target.check_settings(case)
         outcome: Outcome = self.sandbox.call(method, case, seconds=self._seconds_for(case))
+        if isinstance(outcome, Failure) and outcome.kind == Kind.CRASH:
+            self.crashes.append((case, outcome))
         self._on_run()
         return outcome
 

@@ -22,6 +22,8 @@ _PARTICULAR = re.compile(
     ),
     re.IGNORECASE,
 )
+# A place in the compiler's own source, and not in a file that it generated.
+_SOURCE_LINE = re.compile(r"(?<![\w./+-])(?![\w./+-]*(?:tmp|cache))[\w./+-]*/(\w+\.\w+:\d)")
 _NUMBERED = re.compile(r"\b(?!(?:exp2|expm1|log2|log10|atan2|relu6)\b)(\w*[^\W\d_])[\d_]*\d\b")
 # Brackets with nothing but particulars and one-letter sizes in them, or a row of particulars.
 _GROUP = re.compile(r"[(\[{<](?:[\s,.?*+'\"-]|\b\w\b)*[)\]}>]|\b_(?:[\s,:.]*_)+\b")
@@ -31,9 +33,10 @@ def template(message: str) -> str:
     """What stays of a message from one case to the next, so that one error is told from another.
 
     Numbers, shapes, dtypes, addresses, paths and generated names each become "_":
-    "conv2d: v12 is float32[2, 3]" gives "conv2d: _ is _". A numbered word, "add_3", keeps its stem.
+    "conv2d: v12 is float32[2, 3]" gives "conv2d: _ is _". A numbered word, "add_3", keeps its stem,
+    and a place in a source file keeps the file's name.
     """
-    text = _NUMBERED.sub(r"\1", _PARTICULAR.sub("_", message))
+    text = _NUMBERED.sub(r"\1", _PARTICULAR.sub("_", _SOURCE_LINE.sub(r"\1", message)))
     groups = 1
     while groups:
         text, groups = _GROUP.subn("_", text)

@@ -91,6 +91,8 @@ class Replayer(contextlib.ExitStack):
         if failure := verdict.failure:
             reason = f"{failure.kind}: {failure.message}"
             if case.open_bug and fails_as_recorded(case, Kind(case.open_bug), failure):
+                if not record_of(case):
+                    reason += "; only its kind is compared, until it is promoted again"
                 return Replayed(path, Word.OPEN, reason, failure.details)
             if case.open_bug:
                 reason += f"; this is not its open bug, which is {record_of(case) or case.open_bug}"

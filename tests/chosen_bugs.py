@@ -33,6 +33,10 @@ WRONG = {
     "exp-half": ("exp", lambda x, y: y * 1.25 if y.dtype == "float16" else y),
     "relu": ("relu", lambda x, y: y + y.dtype.type(1)),
     "sum-large": ("sum", lambda x, y: y * 1.5 if np.any(np.abs(x) > 100) else y),
+    "sum-three": ("sum", lambda x, y: y + x.flat[0] ** 2 if x.shape == (3,) else y),
+    "sum-matrix": ("sum", lambda x, y: y + x.flat[0] ** 2 if x.ndim == 2 and x.size > 1 else y),
+    "sum-vector": ("sum", lambda x, y: y * 0 if x.ndim < 2 else y),
+    "sum-doubled": ("sum", lambda x, y: y * 2 if x.ndim == 2 else y),
     "sum-nan": ("sum", lambda x, y: np.nan_to_num(y, posinf=np.inf, neginf=-np.inf)),
 }
 
@@ -60,6 +64,8 @@ class Compiler:
                 raise RuntimeError(words)
             if bug.endswith("-crash") and bug.removesuffix("-crash") in operators:
                 os.kill(os.getpid(), signal.SIGSEGV)
+        if "scalar-crash" in bugs and any(not x.shape for x in program.inputs):
+            os.kill(os.getpid(), signal.SIGBUS)
         if "late-hang" in bugs and Compiler.programs > 2:
             time.sleep(600)
 

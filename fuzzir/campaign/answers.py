@@ -41,6 +41,8 @@ def _check(job: Job, reports: list[Report], last: object) -> None:
         if not all(abs(seconds) < 2**32 for seconds in report.cpu_seconds.values()):
             raise ValueError(f"its CPU times are {report.cpu_seconds}")
         _check_names(filter(None, [report.known_id]))
+        for case, _ in report.strays:
+            _check_case(case)
         if report.case:
             _check_case(report.case)
             if report.verdict and report.verdict.difference:

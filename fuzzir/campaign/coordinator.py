@@ -68,6 +68,7 @@ class Coordinator:
             try:
                 with pool as drivers:
                     self._serve(drivers)
+                self._tally.keep_histories()
             except HarnessError:
                 # It may be the disk that has failed.
                 with contextlib.suppress(HarnessError):

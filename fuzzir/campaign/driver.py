@@ -5,7 +5,7 @@ import gc
 import itertools
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from fuzzir.campaign.jobs import Explore, Fuzz, Job, Recheck, Report, Triage
@@ -32,6 +32,8 @@ from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned
 
 LONGEST_TRIAGE = 120.0
 _MOST_REDRAWS = 8
+# A case that has failed before must pass this often to count as fixed.
+_TRIES = 5
 # In seconds, and as a multiple of the longest run that ended.
 _LEAST_PATIENCE, _PATIENCE_FACTOR = 4.0, 3
 # Our own compiler leaves next to no cycles, so a collection would only walk over its caches.
@@ -233,26 +235,48 @@ class Driver(contextlib.ExitStack):
             report.avoided += 1
 
     def _triage(self, report: Report, job: Triage, is_late: Callable[[], bool]) -> None:
-        waiting, investigate = job.waiting, self._investigator.investigate
-        verdict = waiting.verdict or self._checker.check(waiting.case)
+        waiting, checker = job.waiting, self._checker
+        case, past = replace(waiting.case, before=()), waiting.case.before
+        verdict = waiting.verdict or self._first_failure([case] * _TRIES + [waiting.case])[1]
+        investigate = self._investigator.investigate
         if not verdict.failure and waiting.seen:
             verdict, investigate = Verdict(Status.FAIL, waiting.seen), self._investigator.flaky
         report.verdict = verdict
         if not verdict.failure:
             return
 
-        def earlier(count: int) -> list[Case]:
-            return [self._settings.case(*each)[0] for each in waiting.history[-count:]]
+        def earlier(count: int) -> Sequence[Case]:
+            return past[-count:] or [
+                self._settings.case(*each)[0] for each in waiting.history[-count:]
+            ]
 
+        checker.crashes.clear()
         must_stop = self._within(job.cpu_seconds, is_late)
-        conclusion = investigate(waiting.case, verdict, job.knowledge, earlier, must_stop)
+        conclusion = investigate(case, verdict, job.knowledge, earlier, must_stop)
         report.triaged, report.sighting, report.known_id = conclusion
+        if verdict.failure.kind not in (Kind.CRASH, Kind.OUT_OF_BOUNDS) and not verdict.defect:
+            # Blame tries settings of its own, and a trial may be an undefined program.
+            report.strays = tuple(
+                (trial, crash)
+                for trial, crash in checker.crashes
+                if set(trial.options) <= set(case.options) and trial.passes in (None, case.passes)
+                if checker.judge(trial, crash).failure
+            )
         self._vet(report, is_late)
 
-    def _recheck(self, report: Report, job: Recheck, is_late: Callable[[], bool]) -> None:
-        """As `replay` judges the case."""
+    def _first_failure(self, cases: Sequence[Case]) -> tuple[Case, Verdict]:
+        """As `replay` judges each, until one fails. All but the first get a fresh worker."""
         checker = self._checker
-        case, verdict = checker.judge_in_depth(job.case, checker.run(job.case))
+        for each in cases:
+            case, verdict = checker.judge_in_depth(each, checker.run(each))
+            if verdict.failure:
+                break
+            checker = checker.isolated()
+        return case, verdict
+
+    def _recheck(self, report: Report, job: Recheck, is_late: Callable[[], bool]) -> None:
+        checker = self._checker
+        case, verdict = self._first_failure([job.case] * (_TRIES if job.kind else 1))
         report.case, report.verdict = case, verdict
         if not verdict.failure:
             return

@@ -19,11 +19,11 @@ from fuzzir.case import Case
 from fuzzir.case.reader import load_case
 from fuzzir.case.writer import case_files, format_case
 from fuzzir.report.finding_folder import SIBLING, finding_files
-from fuzzir.triage.cause import Cause, gravity, is_stated, symptom_of
+from fuzzir.triage.cause import Cause, gravity, symptom_of
 from fuzzir.triage.finding import Finding
 from fuzzir.triage.grouping import Sighting
 from fuzzir.triage.investigation import Knowledge
-from fuzzir.triage.known import KnownBug, error_of
+from fuzzir.triage.known import KnownBug, is_known_error
 from fuzzir.triage.laws import laws_linking
 from fuzzir.triage.record import describe, record_of, with_record
 from fuzzir.triage.trigger import Call, Survey, Trigger
@@ -41,7 +41,6 @@ class Findings:
         # The causes of this campaign's own findings. A known bug is never recognised by its cause.
         self._ids: dict[Cause, str] = {}
         self._bugs: dict[str, KnownBug] = {}
-        self._errors: dict[tuple[str, ...], str] = {}
         self._failures: dict[str, Failure] = {}
         if state := store.state:
             self.entries = {entry.id: entry for entry in entries_in(state["summary"])}
@@ -84,13 +83,10 @@ class Findings:
         """Empty unless a finding of this campaign has that cause."""
         return self._ids.get(cause, "")
 
-    def id_of_known_error(self, failure: Failure) -> str:
-        return self._errors.get(error_of(failure), "")
-
-    def add_known_error(self, failure: Failure, name: str) -> None:
-        """A message that a known bug has been shown to give."""
-        if is_stated(failure) and not self._bugs[name].seeded:
-            self._errors.setdefault(error_of(failure), name)
+    def id_of_known_error(self, case: Case, failure: Failure) -> str:
+        """Empty unless its words alone show it to be a known bug."""
+        bugs = (bug for bug in self._bugs.values() if not bug.seeded)
+        return next((bug.id for bug in bugs if is_known_error(bug, case, failure)), "")
 
     def count(self, name: str, cpu_seconds: float) -> bool:
         """Whether there is a finding to count it with."""
@@ -194,7 +190,6 @@ class Findings:
 
     def _add_bug(self, bug: KnownBug) -> None:
         self._bugs[bug.id] = bug
-        self.add_known_error(bug.failure, bug.id)
 
     def _is_open(self, name: str) -> bool:
         """Whether it is a bug that was known before this campaign, and is not fixed."""

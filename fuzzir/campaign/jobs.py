@@ -99,6 +99,8 @@ class Report:
     triaged: Finding | Cause | None = None
     # The earlier finding that the failure was shown to be.
     known_id: str = ""
+    # Crashes that triage met on its way, and that are not the failure it was working on.
+    strays: tuple[tuple[Case, Failure], ...] = ()
     sighting: Sighting | None = None
     cpu_seconds: dict[str, float] = field(default_factory=dict)
     error: str = ""

@@ -80,7 +80,8 @@ def _in_corpus(path: Path) -> tuple[Earlier, Case]:
     if not summary.ID.fullmatch(name):
         name = _name("corpus", path.parent.name if path.stem == "case" else path.stem)
     message = case.note.partition("\n")[0]
-    return Earlier(name, case.open_bug, origin.get("blame", ""), message, not case.open_bug), case
+    earlier = Earlier(name, case.open_bug, origin.get("blame", ""), message, not case.open_bug)
+    return replace(earlier, flaky=bool(case.before)), case
 
 
 def _name(start: str, words: str) -> str:

@@ -1,6 +1,6 @@
 """Cases that a campaign keeps beside its findings."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +12,12 @@ from fuzzir.case.paths import is_case_file
 from fuzzir.case.reader import load_case
 from fuzzir.case.writer import case_files, format_case
 from fuzzir.triage.record import record_of, with_record
+from fuzzir_compiler.ir.text.source import MAX_CHARACTERS
 from fuzzir_oracles.outcome import Failure, Kind
 
 _FOLDER = "untriaged"
+# They are generated again as the campaign ends, which must not take long.
+_MOST_EARLIER_CASES = 200
 # In the origin of an untriaged case: the kind of failure that this campaign saw.
 _FAILED_AS = "failed_as"
 
@@ -50,6 +53,7 @@ class Untriaged:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._unsaved: dict[int, Waiting] = {}
+        self._with_history: dict[int, Waiting] = {}
         # By case, when it failed.
         self._saved: dict[int, float] = dict(store.state.get("untriaged", ()))
 
@@ -79,9 +83,23 @@ class Untriaged:
 
     def add(self, waiting: Waiting) -> None:
         self._unsaved[waiting.index] = waiting
+        failure = waiting.verdict and waiting.verdict.failure
+        if waiting.history and (not failure or failure.kind in (Kind.CRASH, Kind.TIMEOUT)):
+            self._with_history[waiting.index] = waiting
+
+    def keep_histories(self, generate: Callable[[int, int], Case]) -> None:
+        """Save the earlier cases with them, the shortest histories first, while they are few."""
+        room = _MOST_EARLIER_CASES
+        for waiting in sorted(self._with_history.values(), key=lambda each: len(each.history)):
+            if room:
+                before = tuple(generate(*each) for each in waiting.history[-room:])
+                room -= len(before)
+                if len(format_case(case := replace(waiting.case, before=before))) < MAX_CHARACTERS:
+                    self._unsaved[waiting.index] = replace(waiting, case=case)
 
     def remove(self, index: int) -> None:
         self._unsaved.pop(index, None)
+        self._with_history.pop(index, None)
         if self._saved.pop(index, None) is not None:
             for path in (self._store.folder / _FOLDER).glob(f"{index}.*"):
                 self._store.put(f"{_FOLDER}/{path.name}", None)

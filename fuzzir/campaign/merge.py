@@ -40,6 +40,12 @@ def merge(folders: Sequence[Path], out: Path) -> Summary:
     return merged
 
 
+def why_a_part_is_unchecked(folders: Sequence[Path]) -> str:
+    """Empty if each of them gave some case a verdict."""
+    reasons = ((each, summary.why_unchecked(summary.read_summary(each))) for each in folders)
+    return next((f"{folder}: {reason}" for folder, reason in reasons if reason), "")
+
+
 def _check_fit(parts: Sequence[_Part]) -> None:
     seen: dict[str, Path] = {}
     first_folder, first = parts[0]

@@ -36,6 +36,7 @@ class Tally:
         self.findings, self.backlog = Findings(store), Backlog()
         self._differences, self._untriaged = Differences(store), Untriaged(store)
         self.exploration = Exploration(store)
+        self._stray_symptoms: set[tuple[str, ...]] = set()
         self._stated: Counter[Cause] = Counter()
         self.totals = totals = Totals()
         totals.calls.update({(n, d): 0 for n, each in ir.OPERATORS.items() for d in each.dtypes})
@@ -112,7 +113,7 @@ class Tally:
             self._queue(replace(waiting, verdict=None))
             return
         if self.findings.count(
-            self.findings.id_of_known_error(failure), waiting.failed_at_cpu_seconds
+            self.findings.id_of_known_error(waiting.case, failure), waiting.failed_at_cpu_seconds
         ):
             return
         alike = self.findings.first_by_symptom.get(symptom_of(failure))
@@ -137,6 +138,10 @@ class Tally:
     def add_triage(self, waiting: Waiting, report: Report) -> Entry | Earlier | None:
         """Gives what there is to announce."""
         findings, found, entry = self.findings, report.triaged, None
+        for case, crash in report.strays:
+            if symptom_of(crash) not in self._stray_symptoms:
+                self._stray_symptoms.add(symptom_of(crash))
+                self._bring(case, Verdict(Status.FAIL, crash))
         if report.verdict and not report.verdict.failure:
             return self._clear(waiting, report.verdict)
         if isinstance(found, Finding):
@@ -145,10 +150,8 @@ class Tally:
         cause = found.cause if isinstance(found, Finding) else found
         name = report.known_id or (findings.id_of(cause) if cause else "")
         self._settle(waiting, name)
-        if report.known_id and report.verdict and report.verdict.failure:
-            findings.add_known_error(report.verdict.failure, name)
         # An error that names its cause settles all those that wait with the same words.
-        elif report.sighting and isinstance(found, Finding) and is_stated(found.failure):
+        if report.sighting and isinstance(found, Finding) and is_stated(found.failure):
             for other in self.backlog.take_all(report.sighting.symptom):
                 self._settle(other, name)
         return entry
@@ -195,6 +198,10 @@ class Tally:
                 self.exploration.add(job.id, job.case)
             return self.findings.mark_passing(job)
         return None
+
+    def keep_histories(self) -> None:
+        """At the end: a crash or a hang that had no triage may need the cases before it."""
+        self._untriaged.keep_histories(lambda index, redraws: self.settings.case(index, redraws)[0])
 
     def commit(self, wall_seconds: float) -> Summary:
         settings = self.settings

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from fuzzir.cli import options as shared
-from fuzzir.cli.output import say
+from fuzzir.cli.output import CLEAN, say
+from fuzzir.errors import HarnessError
 
 
 @click.command()
@@ -41,7 +42,10 @@ def merge(folders: tuple[Path, ...], out: Path) -> int:
     from fuzzir.campaign import merge as merging
     from fuzzir.cli.display import conclude
 
-    return conclude(merging.merge(folders, out), out)
+    status = conclude(merging.merge(folders, out), out)
+    if status == CLEAN and (reason := merging.why_a_part_is_unchecked(folders)):
+        raise HarnessError(reason)
+    return status
 
 
 @click.command()

@@ -7,9 +7,11 @@ from fuzzir.case import Case
 from fuzzir.case.writer import format_case
 from fuzzir.checker import Checker
 from fuzzir.errors import template
-from fuzzir.triage.cause import WRONG_NUMBERS, Cause, is_same_failure, symptom_of
+from fuzzir.triage.cause import Cause, is_same_failure, symptom_of
 from fuzzir.triage.finding import Finding, make_finding
-from fuzzir.triage.known import KnownBug
+from fuzzir.triage.known import KnownBug, holds_operators_of
+from fuzzir.triage.laws import Law, laws_linking
+from fuzzir.triage.record import recorded_mistake
 from fuzzir.triage.reducer import Reducer
 from fuzzir.triage.shrink.graph import keep_one_input_set
 from fuzzir_compiler.ir.text.source import MAX_CHARACTERS
@@ -17,6 +19,8 @@ from fuzzir_oracles.judge import Verdict
 
 # What fails this many times in a row did not fail by chance.
 _CONFIRMATIONS = 3
+# To compare how often two cases fail: the runs, and the failures that chance may add to one.
+_FEW_RUNS, _MANY_RUNS, _CHANCE = 10, 60, 8
 
 
 def always_fails(checker: Checker, case: Case, verdict: Verdict) -> bool:
@@ -31,21 +35,46 @@ def flaky_cause(checker: Checker, verdict: Verdict) -> Cause:
     return Cause("flaky", failure.stage or "unknown", " ".join(symptom_of(failure)), is_seeded)
 
 
-def known_flaky_bug(
+def known_flaky_error(
     checker: Checker, case: Case, verdict: Verdict, bugs: Sequence[KnownBug]
 ) -> KnownBug | None:
-    """One with the same error, or one whose earlier cases make this case's results wrong too."""
+    """One with the same error, whose own case meets it about as often as this one does."""
     assert verdict.failure
-    failure = verdict.failure
-    for bug in (each for each in bugs if each.flaky):
-        if failure.kind not in WRONG_NUMBERS:
-            error = failure.kind, template(failure.message)
-            if error == (bug.failure.kind, template(bug.failure.message)):
+    error, fresh = (verdict.failure.kind, template(verdict.failure.message)), checker.isolated()
+
+    def failures(each: Case, runs: int) -> int:
+        alone = replace(each, before=())
+        return sum(is_same_failure(verdict, fresh.check(alone)) for _ in range(runs))
+
+    for bug in bugs:
+        is_same = error == (bug.failure.kind, template(bug.failure.message))
+        if is_same and (bug.flaky or holds_operators_of(bug, case)):
+            is_rare = failures(case, _FEW_RUNS) < 2
+            if (
+                is_rare
+                or failures(case, _MANY_RUNS) <= 1.5 * failures(bug.case, _MANY_RUNS) + _CHANCE
+            ):
                 return bug
-        elif bug.failure.kind in WRONG_NUMBERS and bug.case.before:
-            followers = keep_one_input_set(replace(case, before=bug.case.before))
-            if any(always_fails(checker, each, verdict) for each in followers):
+    return None
+
+
+def known_flaky_result(
+    checker: Checker, case: Case, verdict: Verdict, bugs: Sequence[KnownBug]
+) -> KnownBug | None:
+    """One whose earlier cases make this case just as wrong, or that was wrong by the same law."""
+    seen = verdict.failure.mistakes if verdict.failure else ()
+
+    def is_as_seen(follower: Case) -> bool:
+        failure = checker.check(follower).failure
+        again = failure.mistakes if failure else ()
+        return len(again) == len(seen) and all(map(Law.VALUE.links, seen, again))
+
+    for bug in (each for each in bugs if each.flaky and seen):
+        if bug.case.before:
+            if any(map(is_as_seen, keep_one_input_set(replace(case, before=bug.case.before)))):
                 return bug
+        elif (example := recorded_mistake(bug.case)) and laws_linking(example, seen):
+            return bug
     return None
 
 

@@ -6,14 +6,21 @@ from typing import NamedTuple
 
 from fuzzir.case import Case
 from fuzzir.checker import Checker
-from fuzzir.triage.cause import Cause, is_hang, is_same_failure, symptom_of
+from fuzzir.triage.cause import WRONG_NUMBERS, Cause, is_hang, is_same_failure, symptom_of
 from fuzzir.triage.finding import Finding, is_flaky, make_finding, plainest_form, triage
-from fuzzir.triage.flaky import always_fails, flaky_cause, flaky_finding, known_flaky_bug
+from fuzzir.triage.flaky import (
+    always_fails,
+    flaky_cause,
+    flaky_finding,
+    known_flaky_error,
+    known_flaky_result,
+)
 from fuzzir.triage.grouping import Sighting, triage_grouped
 from fuzzir.triage.known import KnownBug, Recogniser
 from fuzzir.triage.reducer import Reducer
 from fuzzir.triage.trigger import Survey
 from fuzzir_oracles.judge import Verdict
+from fuzzir_oracles.outcome import Kind
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,12 @@ class Investigator:
         """The case failed in another worker, after the cases that `earlier` gives."""
         checker = self._checker
         if is_hang(verdict) or is_same_failure(verdict, checker.check(case)):
+            # A bug that shows more often than not may look steady tonight.
+            by_chance = [
+                bug for bug in knowledge.bugs if bug.flaky and bug.failure.kind == Kind.CRASH
+            ]
+            if bug := known_flaky_error(checker, case, verdict, by_chance):
+                return self._as_known(bug, case, verdict, must_stop)
             conclusion = self._steady(checker, self._faultless, case, verdict, knowledge, must_stop)
             if self._holds(conclusion.triaged):
                 return conclusion
@@ -72,14 +85,23 @@ class Investigator:
         earlier: Callable[[int], Sequence[Case]],
         must_stop: Callable[[], bool],
     ) -> Conclusion:
-        if bug := known_flaky_bug(self._checker, case, verdict, knowledge.bugs):
-            if bug.is_confirmed:
-                return Conclusion(known_id=bug.id)
-            found = flaky_finding(self._checker, case, verdict, earlier, must_stop)
-            return Conclusion(found, known_id=bug.id)
+        assert verdict.failure
+        is_result = verdict.failure.kind in WRONG_NUMBERS
+        recognise = known_flaky_result if is_result else known_flaky_error
+        if bug := recognise(self._checker, case, verdict, knowledge.bugs):
+            return self._as_known(bug, case, verdict, must_stop)
         if (cause := flaky_cause(self._checker, verdict)) in knowledge.causes:
             return Conclusion(cause)
         return Conclusion(flaky_finding(self._checker, case, verdict, earlier, must_stop))
+
+    def _as_known(
+        self, bug: KnownBug, case: Case, verdict: Verdict, must_stop: Callable[[], bool]
+    ) -> Conclusion:
+        """A flaky bug whose own case has not failed tonight gets this one as its finding."""
+        if bug.is_confirmed:
+            return Conclusion(known_id=bug.id)
+        found = flaky_finding(self._checker, case, verdict, lambda _: (), must_stop)
+        return Conclusion(found, known_id=bug.id)
 
     def _holds(self, triaged: Finding | Cause | None) -> bool:
         """Whether a finding's reduced case fails in a fresh worker too."""

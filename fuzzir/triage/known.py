@@ -10,14 +10,16 @@ from fuzzir.case.excerpts import excerpt, is_call, traces_of
 from fuzzir.checker import Checker
 from fuzzir.errors import template
 from fuzzir.triage.cause import WRONG_NUMBERS, is_same_failure, is_stated, symptom_of
-from fuzzir.triage.needs import Needs, attributes_of, with_dtype
+from fuzzir.triage.laws import Law
+from fuzzir.triage.needs import Needs, attributes_of, layouts_of, with_dtype, with_own_operands
+from fuzzir.triage.record import varies
 from fuzzir.triage.reducer import Reducer
 from fuzzir.triage.shrink import GRAPH, SHAPES, input_elements
 from fuzzir.triage.shrink.graph import drop_attribute, keep_one_input_set
 from fuzzir.triage.trigger import Site, Survey, sites_in
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Verdict
-from fuzzir_oracles.outcome import Failure
+from fuzzir_oracles.outcome import Failure, Kind
 
 _MOST_EXCERPTS = 3
 # A known case with more input elements than this may never have been reduced.
@@ -46,8 +48,19 @@ class KnownBug:
 
 
 def error_of(failure: Failure) -> tuple[str, ...]:
-    """Equal for two failures that are the same error."""
+    """Equal for two errors that differ only in numbers, shapes and names."""
     return *symptom_of(failure), template(failure.message)
+
+
+def is_known_error(bug: KnownBug, case: Case, failure: Failure) -> bool:
+    """The very words, or the same but for numbers in a case that has the bug's operators."""
+    if not is_stated(failure) or error_of(failure) != error_of(bug.failure):
+        return False
+    return failure.message == bug.failure.message or holds_operators_of(bug, case)
+
+
+def holds_operators_of(bug: KnownBug, case: Case) -> bool:
+    return set(bug.case.module.operators()) <= set(case.module.operators())
 
 
 class Recogniser:
@@ -84,11 +97,13 @@ class Recogniser:
         self, case: Case, verdict: Verdict, bugs: Sequence[KnownBug], must_stop: Callable[[], bool]
     ) -> tuple[KnownBug | None, Case, Verdict]:
         suspects = self._suspects(verdict, bugs)
-        if not suspects or (bug := _by_words(verdict, suspects)) is not None:
+        if not suspects or (bug := _by_words(case, verdict, suspects)) is not None:
             return (bug if suspects else None), case, verdict
         reducer = Reducer(self._checker, case, verdict, must_stop)
         self._reduce_graph(reducer, suspects)
-        bug = _by_words(reducer.verdict, suspects) or self._by_needs(reducer, suspects, must_stop)
+        bug = _by_words(reducer.case, reducer.verdict, suspects) or self._by_needs(
+            reducer, suspects, must_stop
+        )
         return bug, reducer.case, reducer.verdict
 
     def _suspects(self, verdict: Verdict, bugs: Sequence[KnownBug]) -> list[KnownBug]:
@@ -121,29 +136,52 @@ class Recogniser:
         suspects = suspects and [bug for bug in suspects if bug.blame == reducer.blame]
         if not suspects:
             return None
-        if is_stated(suspects[0].failure):
+        # Each trial of a hang takes long, and an error says more than shapes do.
+        if is_stated(suspects[0].failure) or suspects[0].failure.kind == Kind.TIMEOUT:
             operators = set(reducer.case.module.operators())
             return next((b for b in suspects if set(b.case.module.operators()) == operators), None)
-        self._keep_strange_elements(reducer, suspects)
-        reducer.shrink([*SHAPES, drop_attribute, *GRAPH])
-        needs = Needs(self._checker, reducer.case, reducer.verdict)
-        return next(
-            (b for b in suspects if not must_stop() and self._has_same_needs(b, needs)), None
-        )
+        if len(reducer.case.inputs) == 1 and (apart := with_own_operands(reducer.case)):
+            verdict = self._checker.check(apart)
+            if verdict.failure == reducer.verdict.failure:
+                reducer.case, reducer.verdict = apart, verdict
+        needs = self._shrunk(reducer, suspects)
+        if bug := self._first_with(needs, suspects, must_stop):
+            return bug
+        # Zeros and ties can stop the shapes from shrinking, where values are no part of the bug.
+        structural = [bug for bug in suspects if self._needs_of(bug).is_structural]
+        if structural and needs.failure.kind in WRONG_NUMBERS and needs.fails_on_ordinary_values:
+            case = needs.with_ordinary_values()
+            if is_same_failure(needs.verdict, verdict := self._checker.check(case)):
+                needs = self._shrunk(Reducer(self._checker, case, verdict, must_stop), structural)
+                return self._first_with(needs, structural, must_stop)
+        return None
 
-    def _keep_strange_elements(self, reducer: Reducer, suspects: Sequence[KnownBug]) -> None:
-        """Each element of an elementwise result stands alone, and may show a bug of its own."""
+    def _first_with(
+        self, needs: Needs, bugs: Sequence[KnownBug], must_stop: Callable[[], bool]
+    ) -> KnownBug | None:
+        return next((b for b in bugs if not must_stop() and self._has_same_needs(b, needs)), None)
+
+    def _shrunk(self, reducer: Reducer, suspects: Sequence[KnownBug]) -> Needs:
+        """Shrink its shapes, but not from a new bug into a known one."""
+        is_steady = not any(varies(bug.case) for bug in suspects)
+        # Each element of an elementwise result stands alone, and may show a bug of its own.
         operators = [ir.OPERATORS.get(name) for name in reducer.case.module.operators()]
-        if not all(each and each.family == "elementwise" for each in operators):
-            return
+        is_elementwise = all(each and each.family == "elementwise" for each in operators)
+        is_strange = is_elementwise and self._has_strange_element(reducer.verdict, suspects)
 
-        def has_strange_element(verdict: Verdict) -> bool:
-            assert verdict.failure
-            known = [self._needs_of(bug) for bug in suspects]
-            return any(not any(k.is_like(m) for k in known) for m in verdict.failure.mistakes)
+        def keeps(verdict: Verdict) -> bool:
+            if is_steady and _is_wrong_anew(reducer.verdict, verdict):
+                return False
+            return not is_strange or self._has_strange_element(verdict, suspects)
 
-        if has_strange_element(reducer.verdict):
-            reducer.keeps = has_strange_element
+        reducer.keeps = keeps
+        reducer.shrink([*SHAPES, drop_attribute, *GRAPH])
+        return Needs(self._checker, reducer.case, reducer.verdict)
+
+    def _has_strange_element(self, verdict: Verdict, suspects: Sequence[KnownBug]) -> bool:
+        assert verdict.failure
+        known = [self._needs_of(bug) for bug in suspects]
+        return any(not any(k.is_like(m) for k in known) for m in verdict.failure.mistakes)
 
     def _shares_operators(self, bug: KnownBug, case: Case) -> bool:
         """Whether they could be one bug. A pass may go wrong whatever the operators."""
@@ -164,6 +202,9 @@ class Recogniser:
             or (is_per_operator and not _are_of_one_size(known.case, found.case))
             or not all(map(known.is_like, found.failure.mistakes))
         ):
+            return False
+        # Where values do not matter, shapes and attributes are all that tells two bugs apart.
+        if is_per_operator and known.is_structural and set(layouts_of(old)) != set(layouts_of(new)):
             return False
         recast = self._at_dtypes_of(old, new, found)
         if known.failure.kind not in WRONG_NUMBERS:
@@ -203,15 +244,20 @@ class Recogniser:
         return self._learnt[bug.id]
 
 
-def _by_words(verdict: Verdict, suspects: Sequence[KnownBug]) -> KnownBug | None:
+def _by_words(case: Case, verdict: Verdict, suspects: Sequence[KnownBug]) -> KnownBug | None:
     """The same error, or an invalid module that has the same class of defect."""
     assert verdict.failure
     if verdict.defect:
         return suspects[0]
-    error = error_of(verdict.failure)
-    return next(
-        (b for b in suspects if is_stated(b.failure) and error_of(b.failure) == error), None
-    )
+    return next((bug for bug in suspects if is_known_error(bug, case, verdict.failure)), None)
+
+
+def _is_wrong_anew(old: Verdict, new: Verdict) -> bool:
+    """Whether the same expected values have come out as other wrong ones."""
+    assert old.failure and new.failure
+    before, after = old.failure.mistakes, new.failure.mistakes
+    is_same_result = [each.expected for each in before] == [each.expected for each in after]
+    return is_same_result and not all(map(Law.VALUE.links, before, after))
 
 
 def _operators(sites: Sequence[Site]) -> set[str]:

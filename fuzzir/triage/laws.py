@@ -24,6 +24,8 @@ class Law(enum.Enum):
         if self is Law.VALUE:
             are_nan = math.isnan(example.actual) and math.isnan(other.actual)
             return are_nan or example.actual == other.actual
+        if self is Law.RATIO and math.isinf(other.expected):
+            return example.actual * example.expected * other.expected == other.actual
         if not math.isfinite(example.actual + example.offset + other.offset):
             return False
         if self is Law.RATIO and example.expected == 0:

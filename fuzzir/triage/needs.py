@@ -9,7 +9,7 @@ import numpy as np
 
 from fuzzir.case import Case, Input
 from fuzzir.checker import Checker
-from fuzzir.triage.cause import is_same_failure
+from fuzzir.triage.cause import WRONG_NUMBERS, is_same_failure
 from fuzzir.triage.laws import Law, laws_linking
 from fuzzir.triage.neighbours import with_operator
 from fuzzir.triage.record import varies
@@ -89,7 +89,9 @@ class Needs:
         A class is such as NaN, large numbers, or numbers that are close together.
         """
         # If one gives NaN and the other a wrong number, to change one into the other is a cure.
-        same_kind = self.failure.kind != other.failure.kind
+        # But a NaN among the inputs may only have been moved to the wrong place.
+        is_finite = all(np.isfinite(x).all() for each in (self, other) for x in each._inputs)
+        same_kind = is_finite and self.failure.kind != other.failure.kind
         ours, theirs = (each._classes(same_kind) for each in (self, other))
         if not ours or not theirs:
             return ours == theirs
@@ -98,6 +100,20 @@ class Needs:
     @property
     def fails_on_ordinary_values(self) -> bool:
         return self._classes(same_kind=False) is None
+
+    @property
+    def is_structural(self) -> bool:
+        """Whether neither its inputs' values nor its wrong ones say anything about it."""
+        if self.failure.kind not in WRONG_NUMBERS:
+            return True
+        return not self.laws and not self.is_erratic and self.fails_on_ordinary_values
+
+    def with_ordinary_values(self) -> Case:
+        random = np.random.default_rng(0)
+        tensors = self.case.inputs[0]
+        return self._with_inputs(
+            [_ordinary(random.uniform(-1, 1, x.shape), x.dtype, random) for x in tensors]
+        )
 
     def _classes(self, same_kind: bool) -> frozenset[str] | None:
         if same_kind not in self._value_classes:
@@ -217,6 +233,27 @@ def with_dtype(case: Case, old: str, new: str) -> Case | None:
     return None if module is None else replace(case, module=module)
 
 
+def with_own_operands(case: Case) -> Case | None:
+    """With a copy of an input for each further time that one call reads it, if any call does."""
+    main = case.module.main
+    params, tensors, body = list(main.params), list(case.inputs[0]), []
+    places, namer = {each.name: n for n, each in enumerate(params)}, ir.Namer(main.types())
+    for binding in main.body:
+        args = list(binding.value.args)
+        for position, name in enumerate(args):
+            if name in places and name in args[:position]:
+                args[position] = namer.fresh("x")
+                params.append(ir.Param(args[position], params[places[name]].type))
+                tensors.append(tensors[places[name]])
+        is_changed = tuple(args) != binding.value.args
+        value = replace(binding.value, args=tuple(args)) if is_changed else binding.value
+        body.append(replace(binding, value=value))
+    if len(params) == len(main.params):
+        return None
+    main = replace(main, params=tuple(params), body=tuple(body))
+    return replace(case, module=with_function(case.module, main), inputs=(tuple(tensors),))
+
+
 def attributes_of(sites: Sequence[Site]) -> Iterator[tuple[str, str, str]]:
     """Those that differ from their defaults, with the value where it names a mode."""
     for site in sites:
@@ -225,6 +262,22 @@ def attributes_of(sites: Sequence[Site]) -> Iterator[tuple[str, str, str]]:
             for name, value in call.attrs:
                 if value != ir.OPERATORS[call.op].attrs[name].default:
                     yield call.op, name, value if isinstance(value, str) else ""
+
+
+def layouts_of(sites: Sequence[Site]) -> Iterator[tuple[object, ...]]:
+    """For each call of an operator, its operands' shapes and its attributes' values."""
+    for site in sites:
+        if not isinstance(call := site.binding.value, ir.OpCall):
+            continue
+        types = site.function.types()
+        shapes = [x.shape for x in ir.tensors_in(*(types[arg] for arg in call.args))]
+        _, named = ir.OPERATORS[call.op].arguments(call, [None] * len(call.args))
+        rank = max(len(shapes[0]), 1) if shapes else 1
+        if isinstance(named.get("axis"), int):
+            named["axis"] %= rank
+        if isinstance(named.get("axes"), tuple):
+            named["axes"] = tuple(axis % rank for axis in named["axes"])
+        yield call.op, *shapes, *named.items()
 
 
 def _widened(tensor: Input) -> ir.Array:

@@ -11,7 +11,7 @@ from fuzzir.case import Case
 from fuzzir.checker import Checker
 from fuzzir.errors import template
 from fuzzir.triage.cause import WRONG_NUMBERS, is_same_kind
-from fuzzir_oracles.outcome import Failure, Kind
+from fuzzir_oracles.outcome import Failure, Kind, Mistake
 
 # The key in a case's `origin`.
 FAILS_WITH = "fails_with"
@@ -21,6 +21,9 @@ _FIRST_WRONG = re.compile(
     r"(?P<index>\[.*?\]) is (?P<actual>[^\s,]+), expected (?P<expected>[^\s,;]+)"
 )
 _OTHERS = re.compile(r"; (\d+) (results|windows) fail")
+_WINDOWS = re.compile(r"^in the window [^,]*, |; \d+ windows fail")
+# Not a line of a source file, an address, or part of a name.
+_NUMBER = re.compile(r"(?<![\w.:/#%-])(?<!line )\d{1,9}(?![\w.])")
 _WORST = re.compile(r"; the worst is off by (\S+) of its size")
 # The same bug may be this many times more or less wrong on another processor.
 _DRIFT = 2
@@ -87,10 +90,20 @@ def fails_as_recorded(case: Case, kind: Kind, failure: Failure) -> bool:
         return _is_as_wrong(record, describe(failure))
     if kind == Kind.WRONG_TYPE:
         return failure.message == record
+    old, new = (_WINDOWS.sub("", each) for each in (record.removesuffix(_VARIES), failure.message))
     if varies(case):
         # Damaged memory may end in any signal, in the same stage.
-        return record.removesuffix(_VARIES).partition(" ")[2] == failure.message.partition(" ")[2]
-    return template(failure.message) == template(record)
+        return old.partition(" ")[2] == new.partition(" ")[2]
+    # On one case, a number such as a status stays the same. A time limit is the user's to change.
+    has_same_numbers = kind == Kind.TIMEOUT or _NUMBER.findall(old) == _NUMBER.findall(new)
+    return has_same_numbers and template(old) == template(new)
+
+
+def recorded_mistake(case: Case) -> Mistake | None:
+    if (match := _FIRST_WRONG.match(record_of(case))) is None:
+        return None
+    expected, actual = _number(match["expected"]), _number(match["actual"])
+    return Mistake(expected, actual, actual - expected, 0.0)
 
 
 def _is_as_wrong(record: str, now: str) -> bool:

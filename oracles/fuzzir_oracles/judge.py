@@ -231,7 +231,8 @@ def _check_run(
 ) -> Iterator[Failure]:
     """`unaided` is what the bounds expect without the baseline."""
     if (wanted := _type_of(expected)) != (given := _type_of(run.result)):
-        yield Failure(Kind.WRONG_TYPE, f"the result{place} is {given}, not {wanted}")
+        message = f"the result{place} is {given}, not {wanted}"
+        yield Failure(Kind.WRONG_TYPE, message, signature=_what_differs(given, wanted))
         return
     for number, (before, after) in enumerate(zip(inputs, run.inputs, strict=True)):
         if before.tobytes() != after.tobytes():
@@ -248,6 +249,16 @@ def _check_run(
         ):
             failure = replace(failure, message=failure.message + BY_BASELINE)
         yield failure
+
+
+def _what_differs(given: ir.Type, wanted: ir.Type) -> str:
+    tensors = ir.tensors_in(given), ir.tensors_in(wanted)
+    for a, b in zip(*tensors, strict=True) if len(tensors[0]) == len(tensors[1]) else ():
+        if a.shape != b.shape:
+            return "size" if a.rank == b.rank else "rank"
+        if a.dtype != b.dtype:
+            return "dtype"
+    return "structure"
 
 
 def _type_of(value: Tree | Result) -> ir.Type:

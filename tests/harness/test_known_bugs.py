@@ -56,6 +56,9 @@ OTHER = {
     "shape": ("exp-high,exp-tail", exp(4), exp(np.zeros(20))),
     "dtype": ("exp-high,exp-half", exp(4), exp([5], "float16")),
     "class of values": ("sum-large,sum-nan", total([200]), total([1, np.nan])),
+    "layout": ("sum-three,sum-matrix", total([1, 2, 3]), total([[1, 2], [3, 4]])),
+    "status": ("exp says status 17,relu says status 42", exp(0), program(RELU, [1])),
+    "rank": ("sum-vector,sum-doubled", total([1]), total([[1, 2], [3, 4]])),
     "crashing operator": ("exp-crash,relu-crash", exp(0), program(RELU, [1])),
     "message": ("exp says no kernel,relu says no register", exp(0), program(RELU, [1])),
 }
@@ -89,6 +92,9 @@ def test_another_bug_is_new(name, monkeypatch):
         ("exp-high", "exp-high,relu", "fail"),
         ("exp says no kernel at 0x12", "exp says no kernel at 0x7f34", "open"),
         ("exp says no kernel", "exp says no register", "fail"),
+        ("exp says at src/a/tile.cc:9", "exp says at src/tile.cc:12", "open"),
+        ("exp says at src/tile.cc:9", "exp says at src/fuse.cc:9", "fail"),
+        ("exp says status 17", "exp says status 42", "fail"),
     ],
 )
 def test_an_open_bug_must_fail_as_it_did(then, now, word, tmp_path, monkeypatch):

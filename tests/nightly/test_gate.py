@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -107,6 +108,7 @@ def test_a_known_bug_that_shows_only_in_a_window_is_not_fixed(tmp_path):
 def test_a_hang_at_the_end_fails_the_night_and_is_carried_over(night, tmp_path):
     status, summary = night("late-hang", "a", "--time", "4s", "--operators", "exp")
     assert (status, summary["untriaged_count"], summary["findings"]) == (1, 1, [])
+    assert [bool(load_case(path).before) for path in tmp_path.glob("a/untriaged/*")] == [True]
     flags = "--cases", 1, "--operators", "add", "--known", "a"
     status, summary = night("exp-crash", "b", *flags)
     assert (status, statuses(summary), summary["untriaged_count"]) == (1, ["new"], 0)
@@ -116,6 +118,18 @@ def test_a_hang_at_the_end_fails_the_night_and_is_carried_over(night, tmp_path):
     assert len(list(tmp_path.glob("merged/untriaged/*.fzr"))) == 1
 
 
+def test_a_crash_that_triage_meets_is_a_finding(night, tmp_path):
+    text = format_case(EXP).replace("()", "(1,)")
+    (tmp_path / "a" / "untriaged").mkdir(parents=True)
+    (tmp_path / "a" / "untriaged" / "0.fzr").write_text(text)
+    shutil.copy(ROOT / "tests" / "formats" / "campaign-1" / "summary.json", tmp_path / "a")
+    shutil.copytree(
+        ROOT / "tests" / "formats" / "campaign-1" / "findings", tmp_path / "a" / "findings"
+    )
+    _, summary = night("exp-high,scalar-crash", "b", "--cases", 1, "--known", "a")
+    assert {each["kind"] for each in summary["findings"]} == {"wrong-value", "crash"}
+
+
 def test_known_bugs_do_not_excuse_an_untriaged_failure():
     summary = read_summary(ROOT / "tests" / "formats" / "campaign-1")
     summary["findings"] = [{**each, "status": "known"} for each in summary["findings"]]
@@ -123,8 +137,11 @@ def test_known_bugs_do_not_excuse_an_untriaged_failure():
     assert [fails(summary | {"untriaged_count": count}) for count in (0, 1)] == [False, True]
 
 
-def test_a_compiler_that_declines_everything_is_no_success(night, tmp_path):
+def test_a_compiler_that_declines_everything_is_no_success(night, tmp_path, monkeypatch):
     assert night("declines", "a", "--cases", 5)[0] == 3
+    assert night("", "good", "--cases", 2, seed=2)[0] == 0
+    assert fuzzir("merge", "good", "a", "--out", "both").returncode == 3
+    monkeypatch.setenv("BUGS", "declines")
     (tmp_path / "corpus").mkdir()
     save_case(EXP, tmp_path / "corpus" / "exp.FZR")
     for command in (("merge", "a", "--out", "b"), ("replay", "corpus", *ON_IT, "--junit", "j.xml")):
