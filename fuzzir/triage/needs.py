@@ -239,15 +239,16 @@ def with_own_operands(case: Case) -> Case | None:
     params, tensors, body = list(main.params), list(case.inputs[0]), []
     places, namer = {each.name: n for n, each in enumerate(params)}, ir.Namer(main.types())
     for binding in main.body:
-        args = list(binding.value.args)
+        if not isinstance(call := binding.value, ir.OpCall):
+            body.append(binding)
+            continue
+        args = list(call.args)
         for position, name in enumerate(args):
             if name in places and name in args[:position]:
                 args[position] = namer.fresh("x")
                 params.append(ir.Param(args[position], params[places[name]].type))
                 tensors.append(tensors[places[name]])
-        is_changed = tuple(args) != binding.value.args
-        value = replace(binding.value, args=tuple(args)) if is_changed else binding.value
-        body.append(replace(binding, value=value))
+        body.append(replace(binding, value=replace(call, args=tuple(args))))
     if len(params) == len(main.params):
         return None
     main = replace(main, params=tuple(params), body=tuple(body))
