@@ -22,9 +22,9 @@ from tolerance import is_beyond_tolerance
 from twins import twins_disagree
 
 from fuzzir.case import Case
-from fuzzir.checker import Checker
-from fuzzir.processes.sandbox import Limits
-from fuzzir.targets.mini import MiniTarget
+from fuzzir.run.check import Checker
+from fuzzir.run.sandbox import Limits
+from fuzzir.targets.mini.adapter import MiniTarget
 from fuzzir.targets.protocol import Progress
 from fuzzir_compiler.faults import FAULTS, rules_with
 from fuzzir_oracles.judge import Expectation

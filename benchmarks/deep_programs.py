@@ -9,12 +9,11 @@ import click
 import numpy as np
 from layer_stacks import LAYERS, layer_stack
 
-from fuzzir import splitmix
-from fuzzir.case import Case
+from fuzzir.case import Case, splitmix
 from fuzzir.case.writer import save_case
-from fuzzir.checker import Checker
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
+from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir_compiler import ir
 from fuzzir_oracles.contract import STRICT

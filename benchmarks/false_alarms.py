@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from fuzzir.processes.numpy_setup import numpy_settings
+from fuzzir.run.numpy_setup import numpy_settings
 
 # As the command does, but NumPy is imported before the command starts.
 os.environ.update(numpy_settings())
@@ -17,7 +17,7 @@ from tolerance import ATOL, RTOL, is_beyond_tolerance
 
 from fuzzir import cli
 from fuzzir.case import Case
-from fuzzir.checker import Checker
+from fuzzir.run.check import Checker
 from fuzzir_oracles.judge import Expectation, Verdict
 from fuzzir_oracles.outcome import Outcome
 

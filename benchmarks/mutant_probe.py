@@ -71,7 +71,7 @@ def record_outputs(path: Path) -> None:
 
     A missed optimisation is noted and passed over, so as to learn whether anything else is found.
     """
-    from fuzzir.targets.mini import MiniTarget
+    from fuzzir.targets.mini.adapter import MiniTarget
     from fuzzir_compiler.backend.runtime import Executable
     from fuzzir_oracles.outcome import Returned, arrays_in
 
@@ -116,7 +116,7 @@ def main() -> None:
         traceback.print_exc()
         sys.exit(IMPORT_FAILED)
     from fuzzir import cli
-    from fuzzir.processes import pool
+    from fuzzir.run import pool
 
     pool.end_with_parent(os.getppid(), signal.SIGKILL)
     record_outputs(folder / OUTPUTS)

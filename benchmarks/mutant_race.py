@@ -21,11 +21,11 @@ def race(seed: int, budget: float, parts: Sequence[str]) -> dict[str, float]:
     builtins._probe = Probe(Path.cwd())
     from parts import draw_with_parts
 
-    from fuzzir import splitmix
-    from fuzzir.checker import Checker
+    from fuzzir.case import splitmix
     from fuzzir.generate.draw import SeededDraw
-    from fuzzir.processes.sandbox import Limits
-    from fuzzir.targets.mini import MiniTarget
+    from fuzzir.run.check import Checker
+    from fuzzir.run.sandbox import Limits
+    from fuzzir.targets.mini.adapter import MiniTarget
     from fuzzir_oracles.outcome import Kind
 
     spent, caught = dict.fromkeys([ALL, *parts], 0.0), {}

@@ -17,7 +17,7 @@ import mutant_probe
 import psutil
 from mutator import Mutation, mutated
 
-from fuzzir.processes.numpy_setup import numpy_settings
+from fuzzir.run.numpy_setup import numpy_settings
 
 CAUGHT, SURVIVED = "caught", "survived"
 NO_IMPORT, BROKE_HARNESS = "fails on import", "breaks the harness"

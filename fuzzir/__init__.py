@@ -7,12 +7,12 @@ if TYPE_CHECKING:
     from fuzzir.case import Case
     from fuzzir.case.reader import load_case, parse_case
     from fuzzir.case.writer import format_case, save_case
-    from fuzzir.checker import check_case
-    from fuzzir.conformance import check_target
     from fuzzir.errors import CaseError, UnsupportedError, UsageError
+    from fuzzir.export.program import Program, Step, Tensor
     from fuzzir.generate.cases import generate_case
     from fuzzir.importers.torch.load import from_torch
-    from fuzzir.program import Program, Step, Tensor
+    from fuzzir.run.check import check_case
+    from fuzzir.targets.conformance import check_target
     from fuzzir.targets.custom import Target
 
 __all__ = [
@@ -37,14 +37,14 @@ __all__ = [
 # Imported on first use, so that the command line starts without NumPy and LLVM.
 _HOMES = (
     "errors",
-    "program",
+    "export.program",
     "case",
     "case.reader",
     "case.writer",
     "generate.cases",
-    "checker",
+    "run.check",
     "targets.custom",
-    "conformance",
+    "targets.conformance",
     "importers.torch.load",
 )
 

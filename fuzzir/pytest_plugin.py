@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from fuzzir.replay import Replayer
+    from fuzzir.campaign.replay import Replayer
 
 _REPLAYER: "pytest.StashKey[Replayer]" = pytest.StashKey()
 _PROPERTY = "fuzzir"
@@ -93,7 +93,7 @@ class CaseItem(pytest.Item):
 
 def _replayer(config: pytest.Config) -> "Replayer":
     if _REPLAYER not in config.stash:
-        from fuzzir.replay import Overrides, Replayer
+        from fuzzir.campaign.replay import Overrides, Replayer
 
         given = config.option
         overrides = Overrides(given.fuzzir_target, given.fuzzir_fault, strict=given.fuzzir_strict)

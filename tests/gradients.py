@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 import torch_eager
-from fuzzir import splitmix
+from fuzzir.case import splitmix
 from fuzzir_compiler import ir
 from single_calls import single_call
 

@@ -7,9 +7,9 @@ from fuzzir.campaign.jobs import Fuzz, Job, Report
 from fuzzir.case import Case
 from fuzzir.case.writer import case_files
 from fuzzir.errors import HarnessError, UsageError, printable
-from fuzzir.processes import wire
-from fuzzir.processes.pool import End
-from fuzzir.processes.remote import Raised
+from fuzzir.run import wire
+from fuzzir.run.pool import End
+from fuzzir.run.remote import Raised
 from fuzzir.triage.finding import Finding
 
 _NAME = re.compile(r"\w[\w.+-]{0,199}", re.ASCII)

@@ -15,8 +15,8 @@ from typing import Any, Self
 
 from fuzzir.campaign.answers import read_answers
 from fuzzir.errors import HarnessError, UsageError
-from fuzzir.processes import remote
-from fuzzir.processes.pool import End, Handler
+from fuzzir.run import remote
+from fuzzir.run.pool import End, Handler
 
 # How long the scheduler may take to answer.
 _SCHEDULER_SECONDS = 20.0

@@ -15,8 +15,8 @@ from fuzzir.campaign.jobs import Explore, Fuzz, Job, Recheck, Report, Triage
 from fuzzir.campaign.summary import Earlier, Entry, Summary
 from fuzzir.campaign.tally import Tally
 from fuzzir.errors import HarnessError
-from fuzzir.processes.pool import End, Pool
-from fuzzir.processes.scripts import children_cpu_seconds
+from fuzzir.run.pool import End, Pool
+from fuzzir.run.scripts import children_cpu_seconds
 
 # Shares of the time: when reduction must wrap up, and when nothing more is waited for.
 _WRAP_UP, _CUT_OFF = 1.02, 1.05

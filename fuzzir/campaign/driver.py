@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 
 from fuzzir.campaign.jobs import Explore, Fuzz, Job, Recheck, Report, Triage
 from fuzzir.campaign.settings import Settings
-from fuzzir.campaign.steering import Steering
+from fuzzir.campaign.suppression import Steering
 from fuzzir.case import Case
-from fuzzir.checker import Checker
 from fuzzir.errors import HarnessError
 from fuzzir.generate.draw import SeededDraw
-from fuzzir.processes.breadcrumb import NO_CASE
+from fuzzir.run.breadcrumb import NO_CASE
+from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
+from fuzzir.triage.confirm import second_opinion, vetted
 from fuzzir.triage.finding import Finding, make_finding, triage
 from fuzzir.triage.flaky import flaky_cause
 from fuzzir.triage.grouping import as_reduced
@@ -25,7 +26,6 @@ from fuzzir.triage.neighbours import neighbours
 from fuzzir.triage.record import describe, fails_as_recorded, with_record
 from fuzzir.triage.reducer import Reducer
 from fuzzir.triage.trigger import Trigger
-from fuzzir.triage.vetting import second_opinion, vetted
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Expectation, Status, Verdict
 from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned

@@ -15,8 +15,8 @@ from fuzzir.campaign.summary import Summary
 from fuzzir.campaign.tally import Tally
 from fuzzir.case import Case
 from fuzzir.errors import HarnessError, UsageError
-from fuzzir.processes.pool import LocalPool, Pool
 from fuzzir.report.morning import write_report
+from fuzzir.run.pool import LocalPool, Pool
 from fuzzir.targets import check_named_by_case, load_target
 from fuzzir.targets.probe import scope_of
 from fuzzir_compiler import ir

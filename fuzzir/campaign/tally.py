@@ -16,7 +16,7 @@ from fuzzir.campaign.store import Store
 from fuzzir.campaign.summary import Earlier, Entry, Summary, Totals
 from fuzzir.case import Case
 from fuzzir.generate.scope import ALL_CALLS
-from fuzzir.processes.sandbox import CUT_SHORT
+from fuzzir.run.sandbox import CUT_SHORT
 from fuzzir.targets import load_target
 from fuzzir.triage.cause import Cause, is_stated, symptom_of
 from fuzzir.triage.finding import Finding

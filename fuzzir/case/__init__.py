@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from fuzzir import splitmix
+from fuzzir.case import splitmix
 from fuzzir_compiler import ScheduleStep, ir
 
 OptionValue: TypeAlias = bool | int | float | str

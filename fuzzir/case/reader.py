@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from fuzzir.case import Case, OptionValue
+from fuzzir.case.inputs import read_inputs
 from fuzzir.case.size import OversizeError, check_size
-from fuzzir.case_inputs import read_inputs
 from fuzzir.effort import Exhausted, bounded_effort
 from fuzzir.errors import CaseError, UsageError
 from fuzzir.files import read_text

@@ -10,7 +10,7 @@ import click
 from fuzzir.cli import cases, folders, listings, run, targets
 from fuzzir.cli.output import BAD_USAGE, HARNESS_FAILED, complain
 from fuzzir.errors import HarnessError, UsageError
-from fuzzir.processes.numpy_setup import numpy_settings
+from fuzzir.run.numpy_setup import numpy_settings
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

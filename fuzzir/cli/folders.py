@@ -61,7 +61,7 @@ def promote(finding: Path, corpus: Path, **given: Any) -> None:
     \b
     Example: fuzzir promote reports/runs/tonight/findings/ID corpora/mine
     """
-    from fuzzir import corpus as corpora
+    from fuzzir.campaign import corpus as corpora
 
     path, case = corpora.promote(finding, corpus, shared.overrides(**given))
     say(f"{path}: " + (f"an open bug, {case.open_bug}" if case.open_bug else "expected to pass"))

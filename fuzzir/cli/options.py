@@ -12,7 +12,7 @@ import click
 from fuzzir.errors import UsageError
 
 if TYPE_CHECKING:
-    from fuzzir.replay import Overrides
+    from fuzzir.campaign.replay import Overrides
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -75,8 +75,8 @@ def selection(command: _Command) -> _Command:
 
 
 def overrides(timeout: float, memory: int, **given: Any) -> "Overrides":
-    from fuzzir.processes.sandbox import Limits
-    from fuzzir.replay import Overrides
+    from fuzzir.campaign.replay import Overrides
+    from fuzzir.run.sandbox import Limits
 
     return Overrides(limits=Limits(timeout, memory), **given)
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from fuzzir.campaign.replay import Overrides, Word, replay_all, why_unchecked
 from fuzzir.case.paths import case_paths
 from fuzzir.cli.output import BAD_USAGE, CLEAN, FOUND, complain, counted, say
 from fuzzir.errors import HarnessError, UsageError
 from fuzzir.files import write_whole
-from fuzzir.replay import Overrides, Word, replay_all, why_unchecked
 from fuzzir.report.junit import junit_xml
 
 

@@ -104,7 +104,7 @@ def _run_one(values: dict[str, Any], given: set[str], *, resume: bool) -> int:
     from fuzzir.campaign.settings import Settings
     from fuzzir.cli.display import Display, conclude
     from fuzzir.generate.scope import Selection
-    from fuzzir.processes.sandbox import Limits
+    from fuzzir.run.sandbox import Limits
 
     values["limits"] = Limits(values.pop("timeout"), values.pop("memory"))
     values["selection"] = Selection(**{name: values.pop(name) for name in _SELECTION})
@@ -127,7 +127,7 @@ def _run_in_turn(
     targets: list[str], out: Path, values: dict[str, Any], config: Config, flags: dict[str, Any]
 ) -> int:
     """Each in a process of its own, since two compilers may not load side by side."""
-    from fuzzir.processes.pool import end_with_parent
+    from fuzzir.run.pool import end_with_parent
     from fuzzir.targets import load_target
 
     for name in targets:

@@ -104,7 +104,7 @@ def conform(name: str) -> int:
     \b
     Example: fuzzir conform my_package.fuzzing:MyTarget
     """
-    from fuzzir.conformance import problems
+    from fuzzir.targets.conformance import problems
 
     runs: list[None] = []
     count = 0

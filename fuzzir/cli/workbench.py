@@ -9,21 +9,21 @@ from pathlib import Path
 import click
 import numpy as np
 
+from fuzzir.campaign.replay import Replayer
 from fuzzir.case import Case
 from fuzzir.case.reader import load_case
 from fuzzir.case.writer import format_case, save_case
-from fuzzir.checker import Checker
 from fuzzir.cli.options import check_writable
 from fuzzir.cli.output import CLEAN, FOUND, complain, counted, printable
 from fuzzir.errors import CaseError, UsageError
 from fuzzir.files import write_folder, write_whole
-from fuzzir.replay import Replayer
 from fuzzir.report.finding_folder import finding_files
+from fuzzir.run.check import Checker
 from fuzzir.triage.cause import Cause
+from fuzzir.triage.confirm import second_opinion, vetted
 from fuzzir.triage.finding import make_finding
 from fuzzir.triage.record import fails_as_recorded, record_of, take_record, with_record
 from fuzzir.triage.reducer import Reducer, narrowed
-from fuzzir.triage.vetting import second_opinion, vetted
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_oracles.bounded import leaves

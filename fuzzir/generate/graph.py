@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fuzzir.case import Case
+from fuzzir.export.program import step_of
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import Features
 from fuzzir.generate.scope import EVERYTHING, Scope
-from fuzzir.program import step_of
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, Tree, leaves
 from fuzzir_oracles.errors import InvalidModuleError, NoResultError

@@ -6,9 +6,9 @@ from functools import cached_property
 
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
+from fuzzir.export.program import Step
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.settings import with_settings
-from fuzzir.program import Step
 from fuzzir_compiler import ir
 
 ALL_CALLS = frozenset((name, dtype) for name, op in ir.OPERATORS.items() for dtype in op.dtypes)

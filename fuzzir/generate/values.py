@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from fuzzir import splitmix
+from fuzzir.case import splitmix
 from fuzzir.generate.draw import Draw
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Array

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from fuzzir.replay import Replayed, Word, why_unchecked
+from fuzzir.campaign.replay import Replayed, Word, why_unchecked
 
 _TAGS = {
     **{word: "failure" for word in Word if word.is_unexpected},

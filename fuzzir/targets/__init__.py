@@ -21,15 +21,15 @@ class BuiltIn(NamedTuple):
 
 
 TARGETS = {
-    "mini": BuiltIn("the mini compiler that comes with fuzzir", "mini:MiniTarget"),
+    "mini": BuiltIn("the mini compiler that comes with fuzzir", "mini.adapter:MiniTarget"),
     "tvm": BuiltIn("Apache TVM, through Relax", "tvm.adapter:Tvm", ("apache-tvm",)),
     "onnxruntime": BuiltIn(
         "ONNX Runtime on the CPU", "onnxruntime.adapter:OnnxRuntime", ("onnxruntime", "onnx")
     ),
-    "inductor": BuiltIn("torch.compile on the CPU", "torch.inductor.adapter:Inductor", ("torch",)),
+    "inductor": BuiltIn("torch.compile on the CPU", "inductor.adapter:Inductor", ("torch",)),
     "iree": BuiltIn(
         "IREE on the CPU, through torch-mlir",
-        "torch.iree.adapter:Iree",
+        "iree.adapter:Iree",
         ("iree-base-compiler", "iree-base-runtime", "torch-mlir", "torch"),
     ),
 }

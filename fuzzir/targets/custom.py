@@ -10,10 +10,10 @@ from typing import Protocol, runtime_checkable
 
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
-from fuzzir.processes import thread_pools
-from fuzzir.program import Program, Tensor, flatten, sizes_in
+from fuzzir.export.literals import spell_array
+from fuzzir.export.program import Program, Tensor, flatten, sizes_in
+from fuzzir.run import thread_pools
 from fuzzir.targets.scripted import Scripted
-from fuzzir.targets.spelling import spell_array
 from fuzzir_compiler import ir
 from fuzzir_oracles.contract import STRICT, Contract
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from fuzzir.case import Case, OptionValue
 from fuzzir.errors import UnsupportedError, UsageError
+from fuzzir.export.program import Program, Step, flatten
+from fuzzir.export.steps import steps_of_functions, steps_of_program
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.scope import ALL_CALLS, Scope
-from fuzzir.program import Program, Step, flatten
 from fuzzir.targets.protocol import Bench, Progress
-from fuzzir.targets.steps import steps_of_functions, steps_of_program
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_oracles.contract import STRICT

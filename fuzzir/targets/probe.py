@@ -10,13 +10,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from fuzzir import export
 from fuzzir.case import Case
-from fuzzir.checker import Checker
 from fuzzir.errors import UsageError, template
 from fuzzir.files import write_whole
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.scope import Scope
 from fuzzir.generate.single_calls import draw_single_call
+from fuzzir.run.check import Checker
 from fuzzir.targets.protocol import Adapter
 from fuzzir_oracles.outcome import Returned, Unsupported
 
@@ -95,7 +96,9 @@ def _cache_path(target: Adapter) -> Path:
     """A new version of the compiler, or of the code that drives it, is probed anew."""
     digest = hashlib.sha256(repr((_FORMAT, target.name, target.version)).encode())
     digest.update(repr(sorted(target.scope.calls)).encode())
-    for source in sorted(Path(inspect.getfile(type(target))).parent.glob("*.py")):
+    folder = Path(inspect.getfile(type(target))).parent
+    sources = sorted([*folder.glob("*.py"), *Path(export.__file__).parent.rglob("*.py")])
+    for source in sources:
         digest.update(source.read_bytes())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(home, "fuzzir", f"probe-{digest.hexdigest()[:24]}.json")

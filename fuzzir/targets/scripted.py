@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from fuzzir.case import Case
+from fuzzir.export.literals import IMPORTS
+from fuzzir.export.repro import write_reproducer
 from fuzzir.targets.external import Executable, External
 from fuzzir.targets.protocol import Progress
-from fuzzir.targets.repro import write_reproducer
-from fuzzir.targets.spelling import IMPORTS
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Expectation
 

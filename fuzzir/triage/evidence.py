@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fuzzir.case import Case
-from fuzzir.checker import Checker
+from fuzzir.run.check import Checker
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import leaves
 from fuzzir_oracles.judge import describe

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from fuzzir.case import Case
-from fuzzir.checker import Checker
+from fuzzir.run.check import Checker
 from fuzzir.triage.cause import (
     Cause,
     cause_of,

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from fuzzir.case import Case
 from fuzzir.case.writer import format_case
-from fuzzir.checker import Checker
 from fuzzir.errors import template
+from fuzzir.run.check import Checker
 from fuzzir.triage.cause import Cause, is_same_failure, symptom_of
 from fuzzir.triage.finding import Finding, make_finding
 from fuzzir.triage.known import KnownBug, holds_operators_of

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fuzzir.case import Case
-from fuzzir.checker import Checker
+from fuzzir.run.check import Checker
 from fuzzir.targets.protocol import Adapter
 from fuzzir.triage.cause import Cause, is_stated, symptom_of
 from fuzzir.triage.finding import Finding, is_flaky, make_finding

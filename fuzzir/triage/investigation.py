@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fuzzir.case import Case
-from fuzzir.checker import Checker
+from fuzzir.run.check import Checker
 from fuzzir.triage.cause import WRONG_NUMBERS, Cause, is_hang, is_same_failure, symptom_of
 from fuzzir.triage.finding import Finding, is_flaky, make_finding, plainest_form, triage
 from fuzzir.triage.flaky import (

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from fuzzir.case import Case
 from fuzzir.case.excerpts import excerpt, is_call, traces_of
-from fuzzir.checker import Checker
 from fuzzir.errors import template
+from fuzzir.run.check import Checker
 from fuzzir.triage.cause import WRONG_NUMBERS, is_same_failure, is_stated, symptom_of
 from fuzzir.triage.laws import Law
 from fuzzir.triage.needs import Needs, attributes_of, layouts_of, with_dtype, with_own_operands

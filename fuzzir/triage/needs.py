@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from fuzzir.case import Case, Input
-from fuzzir.checker import Checker
+from fuzzir.run.check import Checker
 from fuzzir.triage.cause import WRONG_NUMBERS, is_same_failure
 from fuzzir.triage.laws import Law, laws_linking
 from fuzzir.triage.neighbours import with_operator

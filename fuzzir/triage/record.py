@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fuzzir.case import Case
-from fuzzir.checker import Checker
 from fuzzir.errors import template
+from fuzzir.run.check import Checker
 from fuzzir.triage.cause import WRONG_NUMBERS, is_same_kind
 from fuzzir_oracles.outcome import Failure, Kind, Mistake
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fuzzir.case import Case
-from fuzzir.checker import Checker
+from fuzzir.run.check import Checker
 
 _SCRIPT = "repro.py"
 _IN_TURN = '''\

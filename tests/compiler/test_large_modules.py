@@ -7,7 +7,7 @@ import pytest
 
 import fuzzir_compiler as compiler
 from fuzzir import format_case, generate_case, parse_case
-from fuzzir.checker import Checker
+from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from support import parse, ramp, run
 

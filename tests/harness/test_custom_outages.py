@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fuzzir import UnsupportedError, UsageError
-from fuzzir.checker import Checker
+from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir.targets.probe import scope_of
 from support import case_of, fuzzir, ramp

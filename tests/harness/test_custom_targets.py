@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import fuzzir as api
-from fuzzir.checker import Checker
-from fuzzir.processes.sandbox import without_folders
-from fuzzir.program import flatten
+from fuzzir.export.program import flatten
+from fuzzir.run.check import Checker
+from fuzzir.run.sandbox import without_folders
 from fuzzir.targets import load_target
 from fuzzir.triage.grouping import triage_grouped
 from support import FOUNDING, ROOT, case_of, fuzzir, ramp

@@ -10,7 +10,7 @@ import pytest
 
 from fuzzir import Case, check_case, load_case, parse_case, save_case
 from fuzzir.case.windows import WIDEST, windows
-from fuzzir.checker import Checker
+from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir_compiler import FunctionBuilder, Module, TensorType, ir, var
 from fuzzir_oracles import Contract

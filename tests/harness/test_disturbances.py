@@ -13,10 +13,10 @@ from dataclasses import replace
 import pytest
 
 from fuzzir import generate_case
-from fuzzir.checker import Checker
-from fuzzir.processes import clock, sandbox
-from fuzzir.processes.sandbox import Limits
-from fuzzir.targets.mini import MiniTarget
+from fuzzir.run import clock, sandbox
+from fuzzir.run.check import Checker
+from fuzzir.run.sandbox import Limits
+from fuzzir.targets.mini.adapter import MiniTarget
 from fuzzir_oracles import Kind
 from fuzzir_oracles.outcome import Unsupported
 from support import ROOT

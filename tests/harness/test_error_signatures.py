@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from fuzzir import generate_case
-from fuzzir.checker import Checker
 from fuzzir.errors import template
-from fuzzir.targets.mini import MiniTarget
+from fuzzir.run.check import Checker
+from fuzzir.targets.mini.adapter import MiniTarget
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from fuzzir.generate.near_misses import draw_near_miss
 from fuzzir.generate.scope import EVERYTHING, Scope
 from fuzzir.generate.structure import add_selector
 from fuzzir.generate.walks import walk
-from fuzzir.targets.mini import MiniTarget
+from fuzzir.targets.mini.adapter import MiniTarget
 from fuzzir.targets.mini_text import check_text
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text import source

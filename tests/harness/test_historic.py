@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 from fuzzir import load_case
-from fuzzir.checker import Checker
-from fuzzir.processes.sandbox import Limits
+from fuzzir.run.check import Checker
+from fuzzir.run.sandbox import Limits
 from fuzzir.targets import load_target
 from fuzzir.triage.cause import is_same_failure
 from fuzzir_compiler.faults import FAULTS

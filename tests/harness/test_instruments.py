@@ -21,7 +21,7 @@ from fuzzir.generate.idioms import IDIOMS, INNER, Fit
 from fuzzir.generate.limits import draw_limit
 from fuzzir.generate.margins import draw_margin
 from fuzzir.generate.scope import EVERYTHING, Scope
-from fuzzir.targets.mini import MiniTarget
+from fuzzir.targets.mini.adapter import MiniTarget
 from fuzzir.targets.mini_misuse import check_layout, check_misuse
 from fuzzir.targets.mini_text.arithmetic import check_arithmetic
 from fuzzir.targets.mini_text.junk import check_junk

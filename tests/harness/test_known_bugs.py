@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fuzzir import load_case, save_case
-from fuzzir.checker import Checker
-from fuzzir.corpus import promote
-from fuzzir.replay import Overrides, Replayer
+from fuzzir.campaign.corpus import promote
+from fuzzir.campaign.replay import Overrides, Replayer
+from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir.triage.known import KnownBug, Recogniser
 from fuzzir.triage.record import fails_as_recorded, record_of, varies, with_record

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fuzzir.liberty import liberty_taken
+from fuzzir.run.relaxation import liberty_taken
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.judge import expect
 from fuzzir_oracles.outcome import Returned, Run

@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from fuzzir.targets import mini
+from fuzzir.targets.mini import adapter as mini
 from fuzzir.targets.mini_promises import PROMISES, missed_optimisation, recording
 from fuzzir_compiler import Options, ScheduleStep, pipeline
 from fuzzir_oracles.judge import Status, expect, judge

@@ -10,10 +10,10 @@ from dataclasses import replace
 import pytest
 
 from fuzzir import check_case, generate_case
-from fuzzir.checker import Checker
-from fuzzir.processes.breadcrumb import NO_CASE
-from fuzzir.processes.sandbox import CUT_SHORT, Limits
-from fuzzir.targets.mini import MiniTarget
+from fuzzir.run.breadcrumb import NO_CASE
+from fuzzir.run.check import Checker
+from fuzzir.run.sandbox import CUT_SHORT, Limits
+from fuzzir.targets.mini.adapter import MiniTarget
 from fuzzir_compiler import ir
 from fuzzir_compiler.backend import jit
 from fuzzir_oracles import Kind, Status

@@ -11,7 +11,7 @@ import pytest
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.graph import Graph
-from fuzzir.processes import numpy_setup
+from fuzzir.run import numpy_setup
 from fuzzir_oracles.bounded import leaves
 from fuzzir_oracles.judge import expect
 from fuzzir_oracles.reference.graph import Reference

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fuzzir.generate.cases import generate_case
-from fuzzir.processes import pickling
+from fuzzir.run import pickling
 from fuzzir.targets.onnxruntime.contract import CONTRACT
 from fuzzir.targets.scripted import define
 from fuzzir_compiler import ir

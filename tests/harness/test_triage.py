@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from fuzzir import generate_case, load_case
-from fuzzir.checker import Checker
-from fuzzir.processes.sandbox import Limits
 from fuzzir.report.issue import fenced
-from fuzzir.targets.mini import MiniTarget
+from fuzzir.run.check import Checker
+from fuzzir.run.sandbox import Limits
+from fuzzir.targets.mini.adapter import MiniTarget
 from fuzzir.triage.finding import Finding, triage
 from fuzzir.triage.reducer import Reducer
 from fuzzir_compiler import ScheduleStep, ir, pipeline

@@ -17,7 +17,7 @@ from fuzzir.generate.scope import EVERYTHING
 from fuzzir.generate.screens import screened
 from fuzzir.generate.terms import as_index, draw_term, value_of
 from fuzzir.generate.values import draw_tensors
-from fuzzir.targets.mini import MiniTarget
+from fuzzir.targets.mini.adapter import MiniTarget
 from fuzzir.targets.mini_algebra import check_algebra
 from fuzzir.targets.mini_misuse import check_interface
 from fuzzir.targets.mini_shortcuts import check_shortcuts

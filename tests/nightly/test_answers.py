@@ -12,9 +12,9 @@ from fuzzir import Case, generate_case
 from fuzzir.campaign.answers import read_answers
 from fuzzir.campaign.jobs import Fuzz, Report
 from fuzzir.errors import HarnessError, UsageError
-from fuzzir.processes import wire
-from fuzzir.processes.pool import End
-from fuzzir.processes.remote import Raised
+from fuzzir.run import wire
+from fuzzir.run.pool import End
+from fuzzir.run.remote import Raised
 from fuzzir.triage.cause import Cause
 from fuzzir.triage.finding import Finding
 from fuzzir.triage.grouping import Sighting

@@ -180,7 +180,7 @@ def test_nothing_from_a_worker_is_unpickled(empty, tmp_path, answer, reason):
     (preload := tmp_path / "preload.py").write_text(f"""
 import copyreg, pickle
 from distributed import get_worker
-from fuzzir.processes import remote
+from fuzzir.run import remote
 
 class Marker(Exception):
     def __reduce__(self):

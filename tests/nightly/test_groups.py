@@ -11,9 +11,9 @@ from fuzzir.campaign.jobs import Fuzz, Report
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.store import Store
 from fuzzir.campaign.tally import Tally
-from fuzzir.processes.pool import End
+from fuzzir.run.pool import End
 from fuzzir.targets import load_target
-from fuzzir.targets.mini import MiniTarget
+from fuzzir.targets.mini.adapter import MiniTarget
 from fuzzir_oracles.judge import Status, Verdict
 
 

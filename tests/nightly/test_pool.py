@@ -1,7 +1,7 @@
 import contextlib
 import os
 
-from fuzzir.processes import pool
+from fuzzir.run import pool
 
 
 @contextlib.contextmanager

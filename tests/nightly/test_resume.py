@@ -143,9 +143,7 @@ def test_a_driver_that_dies_is_replaced_and_no_case_is_skipped(tmp_path):
 def test_a_target_that_hangs_floods_or_exhausts_memory_gives_findings(tmp_path):
     flags = "--ops", 1, "--timeout", "0.15s", "--memory", 256, "--max-findings", 3, "--time", "5m"
     # The scripts would hang too, and are given up on sooner than usual.
-    code = (
-        "import fuzzir.processes.sandbox as s, fuzzir.cli as c; s._STARTING_SECONDS = 2; c.main()"
-    )
+    code = "import fuzzir.run.sandbox as s, fuzzir.cli as c; s._STARTING_SECONDS = 2; c.main()"
     arguments = "run", "--target", "planted_targets:Unruly", "--seed", 1, *flags, "--out", tmp_path
     subprocess.run([sys.executable, "-c", code, *map(str, arguments)], cwd=ROOT / "tests")
     found = {(each["kind"], *each["operators"]) for each in summary_of(tmp_path)["findings"]}

@@ -10,7 +10,7 @@ import fuzzir_compiler as compiler
 from fuzzir.generate import drills
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.scope import EVERYTHING
-from fuzzir.targets.mini import MiniTarget
+from fuzzir.targets.mini.adapter import MiniTarget
 from fuzzir_compiler import ir
 from fuzzir_compiler.kernel import adjoint
 from fuzzir_oracles import Reference

@@ -9,12 +9,12 @@ import pytest
 
 pytest.importorskip("torch")
 
-from fuzzir.checker import Checker
 from fuzzir.errors import UsageError
+from fuzzir.export.literals import IMPORTS
 from fuzzir.generate.draw import SeededDraw
+from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
-from fuzzir.targets.spelling import IMPORTS
-from fuzzir.targets.torch.inductor.cache import prune
+from fuzzir.targets.inductor.cache import prune
 from fuzzir.triage.cause import is_same_failure
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status

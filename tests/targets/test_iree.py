@@ -10,8 +10,8 @@ import pytest
 
 from fuzzir import Case
 from fuzzir.case.reader import load_case
-from fuzzir.checker import Checker
-from fuzzir.program import flatten
+from fuzzir.export.program import flatten
+from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir.triage.cause import is_same_failure
 from fuzzir_compiler import ir

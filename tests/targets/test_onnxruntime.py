@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from fuzzir import load_case, save_case
-from fuzzir.checker import Checker
 from fuzzir.errors import UsageError
+from fuzzir.export.onnx.model import IR_VERSIONS
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
+from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
-from fuzzir.targets.onnxruntime.diagnostics import signature
-from fuzzir.targets.onnxruntime.model import IR_VERSIONS
+from fuzzir.targets.onnxruntime.errors import signature
 from fuzzir.targets.onnxruntime.optimisers import LEVELS, NEIGHBOURHOODS
 from fuzzir.targets.onnxruntime.weights import with_weights
 from fuzzir.targets.probe import scope_of

@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 import pytest
 
-from fuzzir.program import flatten
+from fuzzir.export.onnx.model import IR_VERSIONS, RULES, write_model
+from fuzzir.export.program import flatten
 from fuzzir.targets.onnxruntime.limits import left_open
-from fuzzir.targets.onnxruntime.model import IR_VERSIONS, RULES, write_model
 from fuzzir.targets.scripted import with_bfloat16_as_bits
 from fuzzir_compiler import ir
 from fuzzir_oracles import Reference

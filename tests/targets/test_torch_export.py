@@ -8,13 +8,13 @@ import pytest
 pytest.importorskip("torch")
 
 from fuzzir.case import Case
-from fuzzir.checker import Checker
-from fuzzir.program import flatten
+from fuzzir.export.literals import IMPORTS
+from fuzzir.export.program import flatten
+from fuzzir.export.torch.model import declines, model_source, supports
+from fuzzir.export.torch.operators import RULES
+from fuzzir.run.check import Checker
 from fuzzir.targets.scripted import define, with_bfloat16_as_bits
-from fuzzir.targets.spelling import IMPORTS
-from fuzzir.targets.torch.export import declines, model_source, supports
-from fuzzir.targets.torch.float64 import TorchFloat64
-from fuzzir.targets.torch.operators import RULES
+from fuzzir.targets.torch_float64 import TorchFloat64
 from fuzzir_compiler import ir, parse_module
 from fuzzir_oracles import Contract, Reference
 from fuzzir_oracles.bounded import leaves

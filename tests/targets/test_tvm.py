@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from fuzzir.case.reader import load_case
-from fuzzir.checker import Checker
 from fuzzir.errors import UsageError
 from fuzzir.generate.draw import SeededDraw
+from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir.targets.tvm.pipeline import FUSED
 from fuzzir.triage.cause import is_same_failure

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fuzzir import Case
-from fuzzir.checker import Checker
+from fuzzir.export.relax.operators import RULES
+from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
-from fuzzir.targets.tvm.operators import RULES
 from fuzzir.targets.tvm.pipeline import FUSED
 from fuzzir_compiler import ir
 from support import case_of, parse, ramp

@@ -10,17 +10,17 @@ from typing import ClassVar
 
 from fuzzir.case import Case, OptionValue
 from fuzzir.errors import UsageError
+from fuzzir.export.literals import IMPORTS
+from fuzzir.export.onnx.model import RULES, opset_for, write_model
+from fuzzir.export.program import Step
 from fuzzir.generate.draw import Draw
-from fuzzir.program import Step
 from fuzzir.targets.onnxruntime.contract import CONTRACT
-from fuzzir.targets.onnxruntime.diagnostics import is_missing_kernel, refusal, signature, too_new
+from fuzzir.targets.onnxruntime.errors import is_missing_kernel, refusal, signature, too_new
 from fuzzir.targets.onnxruntime.limits import left_open, turned_down
-from fuzzir.targets.onnxruntime.model import RULES, opset_for, write_model
 from fuzzir.targets.onnxruntime.optimisers import LEVELS, NEIGHBOURHOODS, OPTIMISERS
 from fuzzir.targets.onnxruntime.weights import with_weights
 from fuzzir.targets.protocol import Bench
 from fuzzir.targets.scripted import Scripted, define, with_bfloat16_as_bits
-from fuzzir.targets.spelling import IMPORTS
 from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_oracles.judge import Verdict
 from fuzzir_oracles.outcome import Failure, Kind, Unsupported

@@ -1,6 +1,6 @@
 """The calls that ONNX gives no result, and those that the runtime says it does not take."""
 
-from fuzzir.program import Step
+from fuzzir.export.program import Step
 from fuzzir_compiler.ir.kernel import DIVISIONS
 
 

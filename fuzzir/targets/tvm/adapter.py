@@ -6,17 +6,17 @@ from typing import ClassVar
 
 from fuzzir.case import Case, OptionValue
 from fuzzir.errors import UnsupportedError, UsageError
+from fuzzir.export.program import Step
+from fuzzir.export.relax.graph import write_module
+from fuzzir.export.relax.operators import RULES
+from fuzzir.export.relax.text import indented
 from fuzzir.generate.draw import Draw
-from fuzzir.program import Step
 from fuzzir.targets.external import Executable
 from fuzzir.targets.protocol import Bench, Progress
 from fuzzir.targets.scripted import Scripted
 from fuzzir.targets.tvm import errors, pipeline
 from fuzzir.targets.tvm.contract import CONTRACT
-from fuzzir.targets.tvm.graph import write_module
 from fuzzir.targets.tvm.limits import REFUSED_DTYPES, why_declined
-from fuzzir.targets.tvm.operators import RULES
-from fuzzir.targets.tvm.spelling import indented
 from fuzzir.targets.tvm.tracing import CODEGEN, load_tvm, traced
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.source import unknown

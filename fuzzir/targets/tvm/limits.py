@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fuzzir.program import Step
+from fuzzir.export.program import Step
 
 # TVM says so itself: "only support float32 and float16 for now", "not supported for isnan op",
 # "not supported for finiteness ops" and "power only applies to float".

@@ -1,0 +1,1 @@
+"""Writes a case in a compiler's input language, with no compiler's workarounds."""

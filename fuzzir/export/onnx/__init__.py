@@ -1,0 +1,1 @@
+"""A program as an ONNX model, in onnx's text form."""

@@ -1,0 +1,1 @@
+"""A module as Relax, and its kernels as TVMScript."""

@@ -1,0 +1,261 @@
+"""Each operator as a Relax expression: TVM's own operator, or else a short composition."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fuzzir.export.program import Step, Tensor
+from fuzzir.export.relax.text import spell_number, spell_shape
+from fuzzir_compiler import ir
+
+
+@dataclass(frozen=True)
+class Call:
+    """A step whose tensors have the script's names. `args` has a tuple where concat takes one."""
+
+    step: Step
+    args: tuple[str, ...]
+    constants: Mapping[str, ir.Array]
+
+    @property
+    def x(self) -> Tensor:
+        return self.step.operands[0]
+
+    def __getitem__(self, attribute: str) -> Any:
+        return self.step.attributes[attribute]
+
+    def to(self, function: str, *more: object, **named: object) -> str:
+        """A call of that function on the operands, and on whatever else is given."""
+        return _call(function, *self.args, *more, **named)
+
+    def const(self, value: object) -> str:
+        return f'relax.const({value}, "{self.step.dtype}")'
+
+
+def _call(function: str, *args: object, **named: object) -> str:
+    def spell(value: object) -> str:
+        return spell_shape(value) if isinstance(value, tuple | list) else str(value)
+
+    parts = [*map(spell, args), *(f"{key}={spell(value)}" for key, value in named.items())]
+    return f"R.{function}({', '.join(parts)})"
+
+
+def _clip(c: Call) -> str:
+    x, low, high = c.args
+    bounds = [c.constants.get(name) for name in (low, high)]
+    numbers = [b.item() for b in bounds if b is not None and not b.ndim]
+    # Relax's own takes its bounds only as numbers.
+    if len(numbers) < 2:
+        return f"R.minimum(R.maximum({x}, {low}), {high})"
+    return _call("clip", x, *(spell_number(number, c.step.dtype) for number in numbers))
+
+
+def _prelu(c: Call) -> str:
+    x, alpha = c.step.operands
+    axis = x.rank - alpha.rank
+    # Relax's own takes a slope for each channel, and says that it takes no bfloat16.
+    is_native = alpha.rank and axis >= 0 and x.dtype != "bfloat16"
+    if is_native and alpha.shape == (x.shape[axis], *[1] * (alpha.rank - 1)):
+        slopes = alpha.name if alpha.rank == 1 else f"R.flatten({alpha.name})"
+        return _call("nn.prelu", x.name, slopes, axis=axis)
+    return f"R.where(R.greater({x.name}, {c.const(0)}), {x.name}, {c.to('multiply')})"
+
+
+def _softplus(c: Call) -> str:
+    # Past its threshold it gives x, and float64 can still see the difference at the default of 20.
+    return c.to("nn.softplus", **({"threshold": 40.0} if c.step.dtype == "float64" else {}))
+
+
+def _reduce(c: Call) -> str:
+    return c.to(c.step.operator, axis=c["axes"], keepdims=c["keepdims"])
+
+
+def _any_or_all(c: Call) -> str:
+    fold = "max" if c.step.operator == "any" else "min"
+    folded = _call(fold, f'R.astype({c.x.name}, "int8")', axis=c["axes"], keepdims=c["keepdims"])
+    return f'R.greater({folded}, relax.const(0, "int8"))'
+
+
+def _affine(c: Call, shape: ir.Shape) -> list[str]:
+    """Relax's norms always take their weight and bias."""
+    return [
+        c[role].name if c[role] else _call(neutral, shape, f'"{c.step.dtype}"')
+        for role, neutral in (("weight", "ones"), ("bias", "zeros"))
+        if role in c.step.attributes
+    ]
+
+
+def _norm_over_axes(c: Call) -> str:
+    affine = _affine(c, tuple(c.x.shape[axis] for axis in c["axes"]))
+    return c.to(f"nn.{c.step.operator}", *affine, axes=c["axes"], epsilon=float(c["epsilon"]))
+
+
+def _norm_by_channel(c: Call) -> str:
+    groups = {"num_groups": c["groups"]} if c.step.operator == "group_norm" else {}
+    return c.to(
+        f"nn.{c.step.operator}",
+        *_affine(c, c.x.shape[1:2]),
+        **groups,
+        channel_axis=1,
+        axes=list(range(2, c.x.rank)),
+        epsilon=float(c["epsilon"]),
+    )
+
+
+def _batch_norm(c: Call) -> str:
+    x, *statistics = c.args
+    operands = x, *_affine(c, c.x.shape[1:2]), *statistics
+    call = _call("nn.batch_norm", *operands, axis=1, epsilon=float(c["epsilon"]), training=False)
+    return f"{call}[0]"
+
+
+def _attention(c: Call) -> str:
+    named: dict[str, str] = {}
+    if c["mask"]:
+        (batch, queries, heads, _), keys = c.x.shape, c.step.operands[1].shape[1]
+        bias = _call("where", c["mask"].name, c.const(0), c.const("-inf"))
+        named["bias"] = _call("broadcast_to", bias, (batch, heads, queries, keys))
+    if c["scale"] is not None:
+        named["scale"] = f"T.{c.step.dtype}({float(c['scale'])})"
+    return c.to("nn.attention", **named)
+
+
+_WINDOW_KEYWORDS = {
+    "window": "pool_size",
+    "count_padding": "count_include_pad",
+    **{name: name for name in ("strides", "padding", "dilation", "groups")},
+}
+
+
+def _windowed(c: Call) -> str:
+    named = {word: c[key] for key, word in _WINDOW_KEYWORDS.items() if key in c.step.attributes}
+    return c.to(f"nn.{c.step.operator}", **named)
+
+
+def _resize(c: Call) -> str:
+    if c["method"] == "linear":
+        return c.to("image.resize2d", c["size"], method='"linear"')
+    return c.to(
+        "image.resize2d",
+        c["size"],
+        method='"nearest_neighbor"',
+        coordinate_transformation_mode='"asymmetric"',
+        rounding_method='"floor"',
+    )
+
+
+def _reshape(c: Call) -> str:
+    shape = c.step.result.shape
+    # -1 cannot be worked out beside a size of 0.
+    return c.to("reshape", shape if 0 in shape else c["shape"])
+
+
+def _strided_slice(c: Call) -> str:
+    ends = [
+        end if end is not None else c.x.shape[axis] if stride > 0 else -1 - c.x.shape[axis]
+        for axis, end, stride in zip(c["axes"], c["end"], c["strides"], strict=True)
+    ]
+    return c.to("strided_slice", axes=c["axes"], begin=c["begin"], end=ends, strides=c["strides"])
+
+
+def _split(c: Call) -> str:
+    call = c.to("split", c["sections"], axis=c["axis"])
+    # A split into one part gives a tensor.
+    return call if len(c.step.results) > 1 else f"relax.Tuple([{call}])"
+
+
+def _pad(c: Call) -> str:
+    value = {"pad_value": float(c["value"])} if c["mode"] == "constant" else {}
+    return c.to("nn.pad", c["widths"], pad_mode=f'"{c["mode"]}"', **value)
+
+
+def _take(c: Call) -> str:
+    indices = c.constants.get(c.args[1])
+    # The default mode leaves a negative index undefined.
+    mode = {} if indices is not None and (indices >= 0).all() else {"mode": '"wrap"'}
+    return c.to("take", axis=c["axis"], **mode)
+
+
+def _flip(c: Call) -> str:
+    flipped = c.x.name
+    for axis in c["axes"]:
+        flipped = _call("flip", flipped, axis=axis)
+    return flipped
+
+
+# For each float, a range in which it holds every integer, and the difference of any two.
+_WHOLE_NUMBERS = {
+    dtype: (-(2**bits), 2**bits)
+    for dtype, bits in {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}.items()
+}
+
+
+def _arange(c: Call) -> str:
+    ends, dtype = (c["start"], c["stop"], c["step"]), c.step.dtype
+    # Relax counts in the result's dtype, which must then hold every number exactly.
+    least, greatest = _WHOLE_NUMBERS.get(dtype) or ir.extremes(dtype)
+    if all(least <= end <= greatest for end in ends):
+        return _call("arange", *ends, dtype=f'"{dtype}"')
+    return _call("astype", _call("arange", *ends, dtype='"int64"'), f'"{dtype}"')
+
+
+def _with_attributes(function: str, **keywords: str) -> Callable[[Call], str]:
+    """`keywords` gives, for each of the function's keywords, the attribute that fills it."""
+    return lambda c: c.to(function, **{word: c[key] for word, key in keywords.items()})
+
+
+_SAME_NAME = """negative abs square sign exp log sqrt rsqrt erf sin cos tan asin acos atan sinh cosh
+tanh asinh acosh atanh sigmoid floor ceil round trunc isnan isinf isfinite add subtract multiply
+maximum minimum divide power log_add_exp floor_divide floor_mod left_shift right_shift bitwise_and
+bitwise_or bitwise_xor bitwise_not equal not_equal less less_equal greater greater_equal logical_not
+logical_and logical_or logical_xor where matmul flatten"""
+
+RULES: Mapping[str, Callable[[Call], str]] = {
+    **{name: _with_attributes(name) for name in _SAME_NAME.split()},
+    **{name: _with_attributes(f"nn.{name}") for name in ("relu", "gelu", "silu")},
+    "trunc_divide": _with_attributes("divide"),
+    "trunc_mod": _with_attributes("mod"),
+    "clip": _clip,
+    "prelu": _prelu,
+    "softplus": _softplus,
+    "leaky_relu": lambda c: c.to("nn.leakyrelu", alpha=float(c["alpha"])),
+    "cast": lambda c: c.to("astype", f'"{c["dtype"]}"'),
+    **dict.fromkeys(("sum", "prod", "max", "min", "mean", "variance"), _reduce),
+    **dict.fromkeys(("any", "all"), _any_or_all),
+    "cumsum": _with_attributes("cumsum", axis="axis"),
+    "argmax": _with_attributes("argmax", axis="axis", keepdims="keepdims"),
+    "argmin": _with_attributes("argmin", axis="axis", keepdims="keepdims"),
+    **dict.fromkeys(("layer_norm", "rms_norm"), _norm_over_axes),
+    **dict.fromkeys(("group_norm", "instance_norm"), _norm_by_channel),
+    "batch_norm": _batch_norm,
+    "softmax": _with_attributes("nn.softmax", axis="axis"),
+    "log_softmax": _with_attributes("nn.log_softmax", axis="axis"),
+    "attention": _attention,
+    **{f"{kind}{rank}d": _windowed for kind in ("conv", "max_pool", "avg_pool") for rank in (1, 2)},
+    "resize2d": _resize,
+    "reshape": _reshape,
+    "broadcast_to": _with_attributes("broadcast_to", shape="shape"),
+    "squeeze": _with_attributes("squeeze", axis="axes"),
+    "expand_dims": _with_attributes("expand_dims", axis="axes"),
+    "permute_dims": _with_attributes("permute_dims", axes="axes"),
+    "strided_slice": _strided_slice,
+    "split": _split,
+    "concat": _with_attributes("concat", axis="axis"),
+    "pad": _pad,
+    "take": _take,
+    "tile": _with_attributes("tile", repeats="repeats"),
+    "flip": _flip,
+    "tril": _with_attributes("tril", k="diagonal"),
+    "triu": _with_attributes("triu", k="diagonal"),
+    "full": lambda c: c.to("full", c["shape"], c.const(c["value"])),
+    "arange": _arange,
+}
+
+
+def is_plain_call(step: Step) -> bool:
+    """Whether it comes to kernel calls alone, with nothing that is a constant or folds to one."""
+    if not step.operands:
+        return False
+    text = RULES[step.operator](Call(step, tuple(x.name for x in step.operands), {}))
+    return "R." in text and not re.search(r"relax\.const|R\.(ones|zeros)", text)

@@ -1,1 +1,0 @@
-"""Workers that run a target, and the pools of drivers around them."""

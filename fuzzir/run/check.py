@@ -1,0 +1,213 @@
+"""Checks cases: the target in its sandbox, against the reference."""
+
+import copy
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Self
+
+from fuzzir.case import Case
+from fuzzir.case.size import check_size
+from fuzzir.case.windows import is_deep, windows
+from fuzzir.run.relaxation import liberty_taken
+from fuzzir.run.sandbox import Limits, Sandbox
+from fuzzir.targets import check_named_by_case, load_target
+from fuzzir.targets.external import External
+from fuzzir.targets.protocol import Adapter, Stepwise
+from fuzzir_compiler import ir
+from fuzzir_oracles.baseline import narrowed
+from fuzzir_oracles.contract import STRICT, Contract
+from fuzzir_oracles.errors import TooLargeError
+from fuzzir_oracles.judge import (
+    BY_BASELINE,
+    Expectation,
+    Status,
+    Verdict,
+    as_difference,
+    expect,
+    judge,
+    share_decided,
+)
+from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned
+
+# A larger module gets more time, in proportion, or a model's size alone would read as a hang.
+_BINDINGS_IN_TIME = 100
+_CRASHES_KEPT = 16
+# A round trip prints and parses the constants some forty times.
+_ELEMENTS_IN_TIME = 20_000
+
+
+class Checker:
+    """Holds a worker process, so use it in a `with` block. `on_run` is called after each run."""
+
+    def __init__(
+        self,
+        target: Adapter,
+        limits: Limits | None = None,
+        on_run: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.target, self._on_run = target, on_run
+        self.seconds = (limits or Limits()).seconds
+        self.sandbox = Sandbox(target, limits or Limits())
+        self._is_isolated = False
+        # The latest, for a caller whose trials look for another failure and would pass them over.
+        self.crashes: deque[tuple[Case, Failure]] = deque(maxlen=_CRASHES_KEPT)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.sandbox.dispose()
+
+    def hurried(self, share: float) -> Self:
+        """With the same worker, and that share of the time for each case."""
+        other = copy.copy(self)
+        other.seconds *= share
+        return other
+
+    def isolated(self) -> Self:
+        """One that gives each case a fresh worker, so that no earlier case bears on it."""
+        other = copy.copy(self)
+        other._is_isolated = True
+        return other
+
+    def expectation(self, case: Case, contract: Contract | None = None) -> Expectation:
+        """The bounds, narrowed by the baseline. By default under the target's contract."""
+        inputs = case.arrays()
+        bounds = expect(case.module, inputs, contract or self.target.contract)
+        return narrowed(case.module, inputs, bounds)
+
+    def run(self, case: Case) -> Outcome:
+        """A case that names earlier cases has a worker to itself, which runs those first."""
+        if not case.before and not self._is_isolated:
+            return self._call("run", case)
+        self.sandbox.close()
+        for earlier in case.before:
+            self._call("run", earlier)
+        outcome = self._call("run", replace(case, before=()))
+        self.sandbox.close()
+        return outcome
+
+    def run_generated(self, case: Case) -> Outcome:
+        """For a case made within the scope. Unless it passes, `objection` has the last word."""
+        return self._call("execute" if self._trusting(case) else "run", case)
+
+    def run_together(self, cases: Sequence[Case]) -> dict[int, Outcome]:
+        """Quicker than `run` for each. Gives outcomes by position, for as many as it can."""
+        if len(cases) < 2 or not isinstance(self.target, Stepwise):
+            return {}
+        for case in cases:
+            self.target.check_settings(case)
+        limited = [(case, self._seconds_for(case)) for case in cases]
+        return self.sandbox.call_together("run_in_steps", limited)
+
+    def objection(self, case: Case) -> Outcome | None:
+        """From the checks that `run_generated` left out."""
+        return target.objection(case) if (target := self._trusting(case)) else None
+
+    def _trusting(self, case: Case) -> External | None:
+        target = self.target
+        is_valid = case.expect != "refuse"
+        return target if isinstance(target, External) and target.is_quick and is_valid else None
+
+    def _call(self, method: str, case: Case) -> Outcome:
+        self.target.check_settings(case)
+        outcome: Outcome = self.sandbox.call(method, case, seconds=self._seconds_for(case))
+        if isinstance(outcome, Failure) and outcome.kind == Kind.CRASH:
+            self.crashes.append((case, outcome))
+        self._on_run()
+        return outcome
+
+    def check(self, case: Case, strict: Expectation | None = None) -> Verdict:
+        return self.judge(case, self.run(case), strict)
+
+    def judge(
+        self,
+        case: Case,
+        outcome: Outcome,
+        strict: Expectation | None = None,
+        *,
+        naming_liberty: bool = False,
+    ) -> Verdict:
+        """A result fails if both the strict contract and the target's own rule it out."""
+
+        def under(expectation: Expectation) -> Verdict:
+            return judge(expectation, outcome, must_refuse=case.expect == "refuse")
+
+        if strict is None:
+            strict = self.expectation(case, STRICT)
+        elif strict.bounds is None and case.expect != "refuse":
+            strict = narrowed(
+                case.module, case.arrays() if strict.skipped else strict.inputs, strict
+            )
+        verdict = under(strict)
+        failure = verdict.failure
+        if failure is None or failure.stage or verdict.defect or self.target.contract == STRICT:
+            return verdict
+        allowed = under(self.expectation(case))
+        if allowed.failure or isinstance(outcome, Failure):
+            return allowed
+        liberty = ""
+        if naming_liberty and isinstance(outcome, Returned):
+            liberty = liberty_taken(self.target.contract, case.module, strict, outcome)
+        return replace(allowed, difference=as_difference(failure, liberty))
+
+    def judge_in_depth(
+        self, case: Case, outcome: Outcome, strict: Expectation | None = None
+    ) -> tuple[Case, Verdict]:
+        """Judges a deep case whole and in windows. Gives the first window that fails, if any does.
+
+        Windows that pass do not make up for a whole whose outputs are undecided.
+        """
+        strict = strict or self.expectation(case, STRICT)
+        whole = self.judge(case, outcome, strict, naming_liberty=True)
+        is_by_baseline = whole.failure is not None and BY_BASELINE in whole.failure.message
+        is_settled = whole.defect or (whole.failure and not is_by_baseline)
+        needs_windows = is_deep(case) or isinstance(strict.problem, TooLargeError)
+        if is_settled or not isinstance(outcome, Returned) or not needs_windows:
+            return case, whole
+        failed: list[tuple[Case, Verdict]] = []
+        passed, difference = 0, whole.difference
+        for window in windows(case):
+            verdict = self.judge(window, self.run(window), naming_liberty=True)
+            if verdict.failure:
+                failed.append((window, verdict))
+            passed += verdict.status == Status.PASS
+            difference = difference or verdict.difference
+        if failed:
+            window, verdict = failed[0]
+            assert verdict.failure
+            message = f"in {window.note}, {verdict.failure.message}"
+            if len(failed) > 1:
+                message += f"; {len(failed)} windows fail"
+            return window, replace(verdict, failure=replace(verdict.failure, message=message))
+        if whole.failure or not passed:
+            return case, whole
+        if whole.status == Status.PASS or whole.is_clean:
+            decided = share_decided(whole.decided, whole.elements)
+            reason = f"whole and in {passed} windows; {decided}"
+            return case, replace(whole, status=Status.PASS, reason=reason, difference=difference)
+        reason = f"{whole.reason}, though {passed} windows pass"
+        return case, replace(whole, reason=reason, difference=difference)
+
+    def lower(self, case: Case) -> ir.Module | None:
+        lowered = self.sandbox.call("lower", case, seconds=self._seconds_for(case))
+        return lowered if isinstance(lowered, ir.Module) else None
+
+    def _seconds_for(self, case: Case) -> float:
+        values = [binding.value for function in case.module.functions for binding in function.body]
+        size = len(values) / _BINDINGS_IN_TIME
+        if dict(case.options).get("round_trip"):
+            elements = sum(v.data.array().size for v in values if isinstance(v, ir.Constant))
+            size += elements / _ELEMENTS_IN_TIME
+        return self.seconds * max(1, size)
+
+
+def check_case(case: Case, *, target: str | None = None, faults: Sequence[str] = ()) -> Verdict:
+    """Run one case in a worker process, and judge it. `target=None` is the case's own."""
+    check_size(case)
+    if target is None:
+        check_named_by_case(case.target)
+    with Checker(load_target(target or case.target, faults)) as checker:
+        case = case.for_target(target or case.target)
+        return checker.judge_in_depth(case, checker.run(case))[1]

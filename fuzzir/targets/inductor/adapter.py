@@ -1,0 +1,195 @@
+"""Runs a case under torch.compile on the CPU, and blames one of its stages."""
+
+import importlib
+import tempfile
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from fuzzir.case import Case, OptionValue
+from fuzzir.export.program import Step, flatten
+from fuzzir.export.torch import model as export
+from fuzzir.targets.external import Executable
+from fuzzir.targets.inductor.cache import import_inductor, start_private_cache
+from fuzzir.targets.inductor.contract import CONTRACT
+from fuzzir.targets.inductor.errors import COMPILE, EAGER, explain_error
+from fuzzir.targets.protocol import Bench, Progress
+from fuzzir.targets.scripted import Scripted
+from fuzzir_oracles.judge import Status, Verdict
+from fuzzir_oracles.outcome import Failure, Unsupported
+
+# Each backend does what the one before it does, and one stage more.
+_STAGE_OF_BACKEND = {
+    "none": EAGER,
+    "eager": "dynamo",
+    "aot_eager": "aot_autograd",
+    "aot_eager_decomp_partition": "decomposition",
+}
+# Groups of graph passes, and the settings that run them. Parts come before the whole.
+_SWITCH_OF_PASSES = {
+    "constant_folding": "joint_graph_constant_folding",
+    "joint_graph_passes": "use_joint_graph_passes",
+    "post_grad_passes": "use_post_grad_passes",
+    "pre_grad_passes": "use_pre_grad_passes",
+}
+# What the passes in torch/_inductor/fx_passes match, and what the scheduler fuses by its indices.
+_REWRITTEN_TOGETHER = tuple(
+    tuple(row.split())
+    for row in (
+        "multiply divide cast softmax log_softmax max subtract",
+        "full arange add subtract multiply divide cast cumsum where",
+        "matmul add permute_dims reshape concat",
+        "matmul permute_dims divide multiply add softmax",
+        "conv2d batch_norm add multiply relu gelu silu leaky_relu clip",
+        "split concat strided_slice squeeze expand_dims reshape",
+        "sqrt divide power rsqrt cast",
+        "pad take flip tile reshape permute_dims broadcast_to sum argmax cast",
+    )
+)
+_ALL_PASSES = "graph_passes"
+_RECOMPILE_LIMIT = 8
+# Dynamo reads this setting, and never sees the options of torch.compile.
+_FREEZING = "\n    @torch._inductor.config.patch(freezing=True)"
+
+_BUILD = """
+
+def build(stage=print):
+    # Called with {calls}.
+    torch.compiler.reset()
+    torch.set_num_threads({threads}){limit}
+    model = Model()
+    compiled = {compiled}
+
+    @torch.no_grad(){freezing}
+    def run(*inputs):
+        stage("eager")
+        print("eager gives", model(*(to_torch(x.copy()) for x in inputs)))
+        stage("run")
+        return [to_numpy(x) for x in compiled(*map(to_torch, inputs))]
+
+    return run
+"""
+
+
+class Inductor(Scripted):
+    name = "inductor"
+    packages = ("torch",)
+    contract = CONTRACT
+    bfloat16_as_bits = True
+    cases_per_worker = 300
+    first_run_seconds = 30.0
+    more_input_sets = 13
+    neighbourhoods = _REWRITTEN_TOGETHER
+    # The values that are never drawn are for blame.
+    options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {
+        "dynamic": {"auto": 5, True: 3, False: 1},
+        "freezing": {False: 4, True: 1},
+        "vectorize": {True: 7, False: 1},
+        "threads": {1: 7, 2: 1},
+        # 256 is never drawn. It lets a saved case mean the same on every CPU that has AVX2.
+        "vector_bits": {"widest": 1, 256: 0},
+        "backend": {"inductor": 1, **dict.fromkeys(_STAGE_OF_BACKEND, 0)},
+        "without": {"nothing": 1, **dict.fromkeys([*_SWITCH_OF_PASSES, _ALL_PASSES], 0)},
+    }
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shared_folder = tempfile.gettempdir()
+
+    def load(self) -> None:
+        import_inductor()
+        inductor: Any = importlib.import_module("torch._inductor.config")
+        inductor.compile_threads = 1
+        # A graph seldom comes twice. The cache of compiled kernels stays on.
+        inductor.fx_graph_cache = False
+        autograd: Any = importlib.import_module("torch._functorch.config")
+        autograd.enable_autograd_cache = False
+        # Only a worker has a folder of its own. The user's cache is not ours to prune.
+        if tempfile.gettempdir() != self._shared_folder:
+            start_private_cache()
+
+    def supports(self, operator: str, dtype: str) -> bool:
+        return export.supports(operator, dtype)
+
+    def declines(self, step: Step) -> str:
+        return export.declines(step)
+
+    def script(self, case: Case) -> str:
+        """It names the inputs' types, since what dynamo compiles depends on those seen before."""
+        settings = self.settings(case)
+        calls = dict.fromkeys(
+            ", ".join(f"{x.dtype}{list(x.shape)}" for x in tensors) for tensors in case.inputs
+        )
+        limit = f"\n    torch._dynamo.config.recompile_limit = {len(calls)}"
+        imports = "import torch._inductor.config\n" if settings["freezing"] else ""
+        model = export.model_source(flatten(case.module))
+        return (
+            imports
+            + model
+            + _BUILD.format(
+                freezing=_FREEZING if settings["freezing"] else "",
+                calls=";\n    # then with ".join(call or "nothing" for call in calls),
+                threads=settings["threads"],
+                limit=limit * (len(calls) > _RECOMPILE_LIMIT),
+                compiled=_compiled(settings),
+            )
+        )
+
+    def compile(self, case: Case, progress: Progress) -> Executable:
+        executable = super().compile(case, progress)
+        # Compilation waits for the first call with each shape.
+        callbacks = importlib.import_module("torch._dynamo.callback").callback_handler
+        callbacks.clear()
+        callbacks.register_start_callback(lambda _: progress.compiling(COMPILE))
+        callbacks.register_end_callback(lambda _: progress.running(""))
+        return executable
+
+    def explain(self, error: Exception, case: Case, stage: str) -> Unsupported | Failure:
+        return explain_error(error, stage)
+
+    def blame(
+        self, case: Case, failure: Failure, bench: Bench, is_same: Callable[[Verdict], bool]
+    ) -> str:
+        if failure.stage not in ("", COMPILE):
+            return failure.stage
+
+        def check(**options: OptionValue) -> Verdict:
+            return bench.check(case.with_options(options))
+
+        def is_cured(**options: OptionValue) -> bool:
+            return check(**options).status is Status.PASS
+
+        # These need no C++ compiler, and cost a tenth of what Inductor does.
+        for backend, stage in _STAGE_OF_BACKEND.items():
+            if is_same(check(backend=backend)):
+                return stage
+        settings = self.settings(case)
+        if settings["freezing"] and is_cured(freezing=False):
+            return "freezing"
+        if is_cured(without=_ALL_PASSES):
+            return next((each for each in _SWITCH_OF_PASSES if is_cured(without=each)), _ALL_PASSES)
+        if settings["vectorize"] and is_cured(vectorize=False):
+            return "vector_codegen"
+        return "lowering_or_codegen"
+
+
+def _compiled(settings: Mapping[str, OptionValue]) -> str:
+    backend, without = settings["backend"], settings["without"]
+    if backend == "none":
+        return "model"
+    options: dict[str, OptionValue] = {
+        switch: False
+        for passes, switch in _SWITCH_OF_PASSES.items()
+        if without in (passes, _ALL_PASSES)
+    }
+    if settings["vector_bits"] != "widest":
+        options["cpp.simdlen"] = settings["vector_bits"]
+    if not settings["vectorize"]:
+        options["cpp.simdlen"] = 1
+    arguments = ["model", "fullgraph=True"]
+    if settings["dynamic"] != "auto":
+        arguments.append(f"dynamic={settings['dynamic']}")
+    if backend != "inductor":
+        arguments.append(f'backend="{backend}"')
+    elif options:
+        arguments.append(f"options={options}".replace("'", '"'))
+    return f"torch.compile({', '.join(arguments)})"

@@ -1,0 +1,98 @@
+"""What an exception from torch.compile means, and which stage raised it."""
+
+import re
+import traceback
+from pathlib import Path
+
+from fuzzir.export.torch.model import is_eager_bug
+from fuzzir_oracles.outcome import Failure, Kind, Unsupported
+
+EAGER, COMPILE, CPP_COMPILER = "eager", "torch.compile", "cpp_compiler"
+
+# The innermost frame that lies in one of these places gives the stage.
+_STAGE_OF_PLACE = {
+    "_inductor/fx_passes/pre_grad": "pre_grad_passes",
+    "_inductor/fx_passes/joint_graph": "joint_graph_passes",
+    "_inductor/fx_passes/post_grad": "post_grad_passes",
+    "_inductor/freezing": "freezing",
+    "_inductor/codegen/": "codegen",
+    "_inductor/scheduler": "scheduler",
+    "_inductor/graph": "lowering",
+    "_inductor/decomposition": "decomposition",
+    "_inductor/compile_fx": "inductor",
+    "_functorch/": "aot_autograd",
+    "_dynamo/convert_frame": "dynamo",
+}
+_MESSAGE_KEPT = 2000
+_ELEMENT_TYPE = r"\b(?:(?:un)?signed|short|long|int|float|double|bool|char|Half|Float|Double)\b"
+
+
+def explain_error(error: Exception, stage: str) -> Unsupported | Failure:
+    if stage == "export":
+        raise error
+    chain = _chain(error)
+    root, name = chain[-1], type(chain[-1]).__name__
+    line = _first_line(str(root))
+    if stage == EAGER and not is_eager_bug(line):
+        return Unsupported(f"eager rejects it: {_generic(line)}")
+    if len(chain) == 1 and name == "Unsupported":
+        return Unsupported(f"dynamo cannot trace it whole: {_generic(line)}")
+    frames = [frame for each in chain for frame in traceback.extract_tb(each.__traceback__)]
+    if name == "CppCompileError":
+        return _refused_by_cpp_compiler(str(root))
+    stage = EAGER if stage == EAGER else _stage(frames)
+    in_torch = [frame for frame in frames if "/torch/" in frame.filename]
+    # A kernel, or the call of one, is in a file whose name is a hash.
+    place = "compiled code"
+    if stage and in_torch:
+        place = f"{Path(in_torch[-1].filename).stem}.{in_torch[-1].name}"
+    # One check of strides guards every kernel that Inductor does not write itself.
+    if checked := re.search(r"Error in op: ([\w.]+)", str(root)):
+        place = checked[1]
+    return Failure(
+        Kind.INTERNAL_ERROR,
+        f"{name} in {stage or place}: {line[:300]}",
+        stage,
+        f"{name} in {place}: {_generic(line)}",
+        "".join([*traceback.format_list(frames[-12:]), f"{name}: {str(root)[:_MESSAGE_KEPT]}"]),
+    )
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    """From the wrapper to the exception that began it. torch hides some of them from tracebacks."""
+    inner = getattr(error, "inner_exception", None) or error.__cause__
+    if inner is None and type(error).__name__ in ("TorchRuntimeError", "LoweringException"):
+        inner = error.__context__
+    return [error, *(_chain(inner) if isinstance(inner, BaseException) else [])]
+
+
+def _stage(frames: list[traceback.FrameSummary]) -> str:
+    """Empty if compiled code was running."""
+    if not any("_dynamo/convert_frame" in f.filename or "compile_fx" in f.filename for f in frames):
+        return ""
+    places = _STAGE_OF_PLACE.items()
+    return next(stage for f in frames[::-1] for place, stage in places if place in f.filename)
+
+
+def _refused_by_cpp_compiler(output: str) -> Failure:
+    lines = output.splitlines()
+    first = next((at for at, line in enumerate(lines) if " error: " in line), 0)
+    message = lines[first].rpartition(" error: ")[2]
+    return Failure(
+        Kind.INTERNAL_ERROR,
+        f"the generated C++ does not compile: {message[:300]}",
+        CPP_COMPILER,
+        _generic(re.sub(r"\{aka[^}]*\}|\(operand types.*|\[with .*", "", message)),
+        "\n".join(lines[first : first + 6])[:_MESSAGE_KEPT],
+    )
+
+
+def _first_line(message: str) -> str:
+    return message.strip().partition("\n")[0]
+
+
+def _generic(line: str) -> str:
+    """Without the sizes, names and dtypes, which differ from case to case."""
+    line = re.sub(r"<.*>|\(.*\)|\[.*\]", "_", line)
+    line = re.sub(rf"{_ELEMENT_TYPE}|torch\.\w+|-?\w*\d\w*", "_", line)
+    return re.sub(r"_(?:[ ,*/+=-]+_)+", "_", line)[:160]

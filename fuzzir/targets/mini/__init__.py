@@ -1,0 +1,1 @@
+"""The mini compiler as a target."""

@@ -1,0 +1,285 @@
+"""The mini compiler as a target."""
+
+import dataclasses
+import importlib.metadata
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fuzzir.case import Case
+from fuzzir.errors import UsageError
+from fuzzir.generate.scope import EVERYTHING
+from fuzzir.targets.mini.repro import write_reproducer
+from fuzzir.targets.mini_algebra import check_algebra
+from fuzzir.targets.mini_misuse import check_interface, check_layout, check_misuse
+from fuzzir.targets.mini_promises import missed_optimisation, recording
+from fuzzir.targets.mini_promises.plain import Step
+from fuzzir.targets.mini_shortcuts import check_shortcuts
+from fuzzir.targets.mini_text import check_text
+from fuzzir.targets.protocol import Bench, Progress
+from fuzzir_compiler import errors, ir, pipeline
+from fuzzir_compiler.backend.memory import GuardedMemory, OutOfBoundsError
+from fuzzir_compiler.backend.runtime import Executable
+from fuzzir_compiler.context import Options
+from fuzzir_compiler.faults import FAULTS, rules_with
+from fuzzir_compiler.pipeline import CODEGEN, GRADIENT, LEGALIZE, PLAN_MEMORY, ROUND_TRIP, VERIFY
+from fuzzir_oracles.contract import STRICT
+from fuzzir_oracles.judge import Expectation, Status, Verdict
+from fuzzir_oracles.outcome import (
+    Failure,
+    Kind,
+    Outcome,
+    Refused,
+    Result,
+    Returned,
+    Run,
+    Unsupported,
+)
+
+_T = TypeVar("_T")
+# The compiler verifies after every pass, unless the case says not to.
+_UNDER_TEST = {"verify_each": True}
+
+
+class MiniTarget:
+    name = "mini"
+    contract = STRICT
+    scope = EVERYTHING
+    is_external = is_probed = False
+    cases_per_worker = 3000
+    cases_together = 32
+    first_run_seconds = 1.0
+
+    def __init__(self, faults: Sequence[str] = ()) -> None:
+        self.faults = tuple(dict.fromkeys(faults))
+        try:
+            rules = rules_with(self.faults)
+        except errors.SettingsError as error:
+            raise UsageError(str(error)) from None
+        faulty = {FAULTS[name].rule for name in self.faults}
+        self._steps: list[Step] = []
+        self._rules = recording(
+            {**rules, **{r: self._counted(r, rules[r]) for r in faulty}}, self._steps
+        )
+        self.counted_rules = (*pipeline.COUNTED_RULES, *(f"faulty.{r}" for r in sorted(faulty)))
+        self._fired: list[str] = []
+        self._memory: GuardedMemory | None = None
+        self._unlinked: list[Executable] = []
+
+    def _counted(self, name: str, rule: Callable[..., _T]) -> Callable[..., _T]:
+        """So that a campaign which misses a fault says whether it got as far as its rule."""
+
+        def counted(*operands: Any, **attributes: Any) -> _T:
+            self._fired.append(f"faulty.{name}")
+            return rule(*operands, **attributes)
+
+        return counted
+
+    @property
+    def version(self) -> str:
+        return ", ".join(f"{n} {importlib.metadata.version(n)}" for n in ("fuzzir", "llvmlite"))
+
+    def load(self) -> None:
+        """Importing this module has done it."""
+
+    def is_per_operator(self, stage: str) -> bool:
+        return stage in (GRADIENT, LEGALIZE, CODEGEN)
+
+    def check_settings(self, case: Case) -> None:
+        try:
+            _options(case)
+            pipeline.check_passes(case.module, self.passes(case), case.schedule)
+        except errors.SettingsError as error:
+            raise UsageError(str(error)) from None
+
+    def passes(self, case: Case) -> tuple[str, ...]:
+        return pipeline.DEFAULT_PASSES if case.passes is None else case.passes
+
+    def run(self, case: Case, progress: Progress) -> Outcome:
+        steps = self.run_in_steps(case, progress)
+        try:
+            while True:
+                next(steps)
+        except StopIteration as end:
+            outcome: Outcome = end.value
+            return outcome
+
+    def run_in_steps(self, case: Case, progress: Progress) -> Generator[None, None, Outcome]:
+        """As `compile_module` and a call. Other cases may have this target in each pause."""
+        fired = self._fired = []
+        if not isinstance(lowered := self.lower(case, progress), ir.Module):
+            return lowered
+        passes = self._steps.copy()
+        yield
+        self._fired = fired
+        progress.compiling(CODEGEN)
+        try:
+            executable = Executable(lowered, options := _options(case), self._rules, linked=False)
+        except errors.MissingLoweringError as error:
+            return Failure(Kind.MISSING_LOWERING, str(error), CODEGEN, error.operator)
+        # The optimiser dwarfs what sharing saves, and would see the other cases' code.
+        if not options.llvm_opt:
+            self._unlinked.append(executable)
+        yield
+        self._unlinked.clear()
+        executable.link()
+        yield
+        if isinstance(runs := self._checked_runs(case, executable, progress), Failure):
+            return runs
+        return Returned(runs, tuple(fired), missed_optimisation(passes))
+
+    def between_steps(self) -> None:
+        Executable.link_together(self._unlinked)
+
+    def _checked_runs(
+        self, case: Case, executable: Executable, progress: Progress
+    ) -> tuple[Run, ...] | Failure:
+        if case.module.functions[1:] and (
+            failure := check_interface(case.module, executable.module)
+        ):
+            return failure
+        is_thorough = dict(case.options).get("round_trip")
+        if is_thorough:
+            progress.compiling(ROUND_TRIP)
+            if failure := check_text(case.module, ROUND_TRIP, executable.module):
+                return failure
+            progress.compiling(VERIFY)
+            if failure := check_algebra(case.module, VERIFY) or check_shortcuts(
+                case.module, VERIFY, executable.module
+            ):
+                return failure
+        memory = self._memory = self._memory or GuardedMemory(progress.running)
+        progress.running("")
+        runs = []
+        for arrays in case.arrays():
+            memory.reset()
+            named = zip(arrays, case.module.main.params, strict=True)
+            inputs = tuple(memory.place(array, param.name) for array, param in named)
+            try:
+                result = executable(*inputs, memory=memory)
+            except OutOfBoundsError as error:
+                return Failure(Kind.OUT_OF_BOUNDS, str(error))
+            runs.append(Run(_copied(result), tuple(map(np.array, inputs))))
+        for run in runs[:1] if is_thorough else ():
+            failure = check_misuse(case.module, executable, run.inputs, VERIFY)
+            if failure := failure or check_layout(executable, run.inputs, memory):
+                return failure
+        return tuple(runs)
+
+    def lower(self, case: Case, progress: Progress) -> "ir.Module | Outcome":
+        stages = []
+        self._steps.clear()
+
+        def on_stage(stage: str) -> None:
+            stages.append(stage)
+            progress.compiling(stage)
+
+        try:
+            return pipeline.run_passes(
+                case.module,
+                self.passes(case),
+                _options(case),
+                schedule=case.schedule,
+                rules=self._rules,
+                on_stage=on_stage,
+                on_rule=self._fired.append,
+            )
+        except ir.DiagnosticError as error:
+            if stages != [VERIFY]:
+                raise  # Past the verifier, it is a pass that has gone wrong.
+            return Refused(str(error))
+        except errors.UnsupportedError as error:
+            if not _may_decline(case.module):
+                raise
+            return Unsupported(str(error))
+        except errors.MissingLoweringError as error:
+            return Failure(Kind.MISSING_LOWERING, str(error), stages[-1], error.operator)
+        except errors.InvalidIRError as error:
+            return Failure(Kind.INVALID_IR, f"after {stages[-1]}: {error}", stages[-1])
+        except errors.RoundTripError as error:
+            return Failure(Kind.ROUND_TRIP, str(error), stages[-1])
+
+    def blame(
+        self, case: Case, failure: Failure, bench: Bench, is_same: Callable[[Verdict], bool]
+    ) -> str:
+        if case.expect == "refuse":
+            return VERIFY
+        if failure.kind in (Kind.MISSING_LOWERING, Kind.VALID_REFUSED):
+            return LEGALIZE if failure.kind == Kind.MISSING_LOWERING else VERIFY
+        if failure.stage:
+            return failure.stage
+        passes = self.passes(case)
+        for count in range(len(passes) + 1):
+            prefix = replace(case, passes=pipeline.completed(case.module, passes[:count]))
+            last = (
+                passes[count - 1]
+                if count
+                else GRADIENT
+                if case.module.has_gradients()
+                else LEGALIZE
+            )
+            if count == len(passes) or is_same(bench.check(prefix)):
+                break
+        # If the native code disagrees with what the lowered module means, no pass is at fault.
+        # The reference knows nothing of slots, so that test cannot clear the planner.
+        if last != PLAN_MEMORY and (lowered := bench.lower(prefix)) is not None:
+            verdict = bench.check(replace(case, module=lowered, passes=()))
+            if verdict.status == Status.FAIL and not verdict.defect:
+                return CODEGEN
+        return last
+
+    def simpler_settings(self, case: Case) -> Iterator[Case]:
+        if (level := ("llvm_opt", 0)) not in case.options:
+            yield case.with_options(dict([level]))
+        for option in case.options:
+            yield replace(case, options=tuple(each for each in case.options if each != option))
+        passes = self.passes(case)
+        halves = passes[: len(passes) // 2], passes[len(passes) // 2 :]
+        for kept in [(), *halves, *(passes[:n] + passes[n + 1 :] for n in range(len(passes)))]:
+            yield replace(case, passes=pipeline.completed(case.module, kept))
+        steps = case.schedule
+        yield replace(case, schedule=())
+        for n, step in enumerate(steps):
+            yield replace(case, schedule=steps[:n] + steps[n + 1 :])
+            lower = [step._replace(block=block) for block in range(min(step.block, 6))]
+            lower += [step._replace(loop=loop) for loop in range(min(step.loop, 6))]
+            lower += [step._replace(factor=factor) for factor in range(1, min(step.factor, 6))]
+            for each in lower:
+                yield replace(case, schedule=(*steps[:n], each, *steps[n + 1 :]))
+
+    def with_all_checks(self, case: Case) -> Case:
+        return replace(
+            case, options=tuple(each for each in case.options if each != ("verify_each", False))
+        )
+
+    def settings_cost(self, case: Case) -> int:
+        """Level 0 counts as the simplest, since it leaves LLVM's optimiser out of the question."""
+        options = (
+            dataclasses.asdict(_options(case)).items()
+            - dataclasses.asdict(Options(llvm_opt=0, verify_each=True)).items()
+        )
+        steps = sum(1 + sum(map(abs, step[1:])) for step in case.schedule)
+        return steps + len(self.passes(case)) + 2 * len(options) + len(case.options)
+
+    def reproducer(self, case: Case, expectation: Expectation) -> Mapping[str, str | bytes]:
+        return write_reproducer(_checked(case), self.passes(case), self.faults, expectation)
+
+
+def _may_decline(module: ir.Module) -> bool:
+    """The gradient of operators alone must always work. That of a kernel or a call need not."""
+    calls = (b.value for f in module.functions for b in f.body if isinstance(b.value, ir.Call))
+    return any(ir.callees(module.function[call.callee]) for call in calls if call.gradient)
+
+
+def _checked(case: Case) -> Case:
+    return case.with_options({**_UNDER_TEST, **dict(case.options)})
+
+
+def _options(case: Case) -> Options:
+    return Options.from_mapping({**_UNDER_TEST, **dict(case.options)})
+
+
+def _copied(result: Any) -> Result:
+    return tuple(map(_copied, result)) if isinstance(result, tuple) else np.array(result)

@@ -1,1 +1,0 @@
-"""The targets that take a torch model."""
