@@ -33,8 +33,10 @@ def deep_program(seed: int, checker: Checker) -> tuple[str, Case, Expectation]:
     random = np.random.default_rng(seed)
     operators = int(random.choice(_OPERATORS))
     if random.random() < 0.5:
-        scope = checker.target.scope
-        return "generated", *draw_case(SeededDraw(seed), ops=operators, broken_share=0, scope=scope)
+        capabilities = checker.target.capabilities
+        return "generated", *draw_case(
+            SeededDraw(seed), ops=operators, broken_share=0, capabilities=capabilities
+        )
     kind, dtype = str(random.choice(list(LAYERS))), str(random.choice(_DTYPES))
     layers = -(-operators // len(layer_stack(kind, 1, seed=seed).module.operators()))
     case = layer_stack(kind, layers, dtype, width=int(random.choice([8, 16, 32])), seed=seed)

@@ -1,4 +1,4 @@
-"""The last line of defence against a file that keeps every stated limit and is still too dear.
+"""The last line of defence against a file that keeps every stated limit and is still too expensive.
 
 Arithmetic and proofs on symbolic sizes have no cost that can be told beforehand.
 """

@@ -1,4 +1,4 @@
-"""The example target, with a mistake or a liberty put in."""
+"""The example target, with a mistake or a relaxation put in."""
 
 import os
 import subprocess
@@ -68,7 +68,7 @@ class WrongAtOneValue(_Changed):
         return {"add": spoilt(np.add), "subtract": spoilt(np.subtract)}
 
 
-class HalfMended(WrongAtOneValue):
+class HalfFixed(WrongAtOneValue):
     @property
     def changes(self):
         return {"subtract": super().changes["subtract"]}

@@ -1,1 +1,1 @@
-"""A campaign: drivers check cases, and one coordinator hands out work and keeps the tally."""
+"""A campaign: drivers check cases, and one coordinator hands out work and keeps the statistics."""

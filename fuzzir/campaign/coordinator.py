@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Protocol
 
-from fuzzir.campaign.backlog import triage_allowance
 from fuzzir.campaign.driver import LONGEST_TRIAGE
 from fuzzir.campaign.jobs import Explore, Fuzz, Job, Recheck, Report, Triage
+from fuzzir.campaign.queue import triage_allowance
+from fuzzir.campaign.statistics import Statistics
 from fuzzir.campaign.summary import Earlier, Entry, Summary
-from fuzzir.campaign.tally import Tally
 from fuzzir.errors import HarnessError
 from fuzzir.run.pool import End, Pool
 from fuzzir.run.scripts import children_cpu_seconds
@@ -33,7 +33,7 @@ _RESERVED_SECONDS, _RESERVED_RECOGNITIONS, _RESERVED_CASES, _MOST_RESERVED = 2.0
 
 
 class Display(Protocol):
-    def update(self, tally: Tally, seconds: float) -> None: ...
+    def update(self, statistics: Statistics, seconds: float) -> None: ...
 
     def announce(self, entry: Entry | Earlier) -> None: ...
 
@@ -41,24 +41,24 @@ class Display(Protocol):
 class Coordinator:
     """`started` is on the monotonic clock, and counts this start's loading and probing."""
 
-    def __init__(self, tally: Tally, display: Display, started: float) -> None:
-        self._tally, self._display = tally, display
-        self._zero = started - tally.earlier_wall_seconds
-        self._seconds = tally.settings.seconds or math.inf
+    def __init__(self, statistics: Statistics, display: Display, started: float) -> None:
+        self._statistics, self._display = statistics, display
+        self._zero = started - statistics.earlier_wall_seconds
+        self._seconds = statistics.settings.seconds or math.inf
         self._cut_off_at = self._zero + self._seconds * _CUT_OFF
         self.is_interrupted = False
         self._out: list[Job] = []
         self._deadly: set[int] = set()
-        self._rechecks = tally.findings.rechecks()
+        self._rechecks = statistics.findings.rechecks()
         self._recheck: Recheck | None = None
         # On the clock: the longest that it has taken to show a failure to be a known bug.
         self._longest_recognition = 0.0
         self._sent_at: dict[int, float] = {}
-        self._errors_before = tally.totals.counts["harness_error_count"]
-        self._total_before = tally.totals.cpu_seconds["total"]
+        self._errors_before = statistics.totals.counts["harness_error_count"]
+        self._total_before = statistics.totals.cpu_seconds["total"]
         self._own_seconds = 0.0
-        tally.totals.cpu_seconds["total"] += children_cpu_seconds()
-        tally.totals.cpu_seconds["startup"] += sum(os.times()[:4])
+        statistics.totals.cpu_seconds["total"] += children_cpu_seconds()
+        statistics.totals.cpu_seconds["startup"] += sum(os.times()[:4])
 
     def run(self, pool: contextlib.AbstractContextManager[Pool]) -> Summary:
         """Ctrl-C, SIGTERM and SIGHUP end it early, with all that it has learnt committed."""
@@ -68,14 +68,14 @@ class Coordinator:
             try:
                 with pool as drivers:
                     self._serve(drivers)
-                self._tally.keep_histories()
+                self._statistics.keep_histories()
             except HarnessError:
                 # It may be the disk that has failed.
                 with contextlib.suppress(HarnessError):
                     self._commit()
                 raise
             # The system's count is the whole truth, but only of local processes that have ended.
-            seconds = self._tally.totals.cpu_seconds
+            seconds = self._statistics.totals.cpu_seconds
             self._charge_own()
             seconds["total"] = max(seconds["total"], self._total_before + sum(os.times()[:4]))
             return self._commit()
@@ -103,14 +103,14 @@ class Coordinator:
                     if self._must_stop():
                         return
             now = time.monotonic()
-            self._display.update(self._tally, now - self._zero)
+            self._display.update(self._statistics, now - self._zero)
             # More often at first, so that a job which is killed again and again still gets on.
             if now - committed > min(0.5 + (now - began) / 4, _COMMIT_INTERVAL):
                 committed = now
                 self._commit()
 
     def _next_job(self, pool: Pool) -> Job | None:
-        tally, totals = self._tally, self._tally.totals
+        statistics, totals = self._statistics, self._statistics.totals
         elapsed = time.monotonic() - self._zero
         left, wrap_up = self._seconds - elapsed, self._seconds * _WRAP_UP - elapsed
         if job := self._recheck:
@@ -121,28 +121,32 @@ class Coordinator:
         # Until all are in, a known bug could be taken for a new one.
         if any(isinstance(job, Recheck) for job in self._out):
             return None
-        if tally.backlog and wrap_up > 0 and (allowance := self._triage_allowance(pool)):
-            return Triage(tally.backlog.pop(), tally.findings.knowledge(), wrap_up, allowance)
-        triggers = tuple(dict.fromkeys(sighting.trigger for sighting in tally.findings.sightings))
+        if statistics.queue and wrap_up > 0 and (allowance := self._triage_allowance(pool)):
+            return Triage(
+                statistics.queue.pop(), statistics.findings.knowledge(), wrap_up, allowance
+            )
+        patterns = tuple(
+            dict.fromkeys(occurrence.pattern for occurrence in statistics.findings.occurrences)
+        )
         left -= self._reserve()
-        if left > 0 and (centre := tally.exploration.take(totals)):
-            return Explore(*centre, triggers, left)
-        if left <= 0 or not (indices := tally.cursor.take(self._batch_size(pool, left))):
+        if left > 0 and (centre := statistics.exploration.take(totals)):
+            return Explore(*centre, patterns, left)
+        if left <= 0 or not (indices := statistics.cursor.take(self._batch_size(pool, left))):
             return None
-        together = tally.cases_together if self._deadly.isdisjoint(indices) else 1
-        return Fuzz(indices, triggers, left, stops_at_failure=pool.is_local, together=together)
+        together = statistics.cases_together if self._deadly.isdisjoint(indices) else 1
+        return Fuzz(indices, patterns, left, stops_at_failure=pool.is_local, together=together)
 
     def _triage_allowance(self, pool: Pool) -> float:
         """Triage has no budget while the exit status hangs on it, or while its queue is full."""
-        tally, seconds = self._tally, self._tally.totals.cpu_seconds
-        if not tally.findings.fresh_count or tally.backlog.is_full:
+        statistics, seconds = self._statistics, self._statistics.totals.cpu_seconds
+        if not statistics.findings.fresh_count or statistics.queue.is_full:
             return LONGEST_TRIAGE
         promised = sum(job.cpu_seconds for job in self._out if isinstance(job, Triage))
         return triage_allowance(seconds["triage"] + promised, seconds["total"], pool.size)
 
     def _reserve(self) -> float:
         """How early to stop fuzzing, lest a known bug fail a quiet night for want of triage."""
-        findings, totals = self._tally.findings, self._tally.totals
+        findings, totals = self._statistics.findings, self._statistics.totals
         if findings.fresh_count or not findings.has_known_bugs or not totals.cases:
             return 0.0
         wanted = max(
@@ -153,41 +157,41 @@ class Coordinator:
         return min(wanted, _MOST_RESERVED * self._seconds)
 
     def _batch_size(self, pool: Pool, left: float) -> int:
-        totals = self._tally.totals
+        totals = self._statistics.totals
         wanted = _LOCAL_BATCH_SECONDS if pool.is_local else min(_REMOTE_BATCH_SECONDS, left / 4)
         spent = sum(totals.cpu_seconds[account] for account in ("generate", "target", "judge"))
         size = max(min(int(wanted * totals.cases / max(spent, 1e-3)), totals.cases), 1)
         # In whole groups, so that the clock does not decide which cases go together.
-        return size - size % self._tally.cases_together or size
+        return size - size % self._statistics.cases_together or size
 
     def _take_in(self, job: Job, report: Report) -> Entry | Earlier | None:
         self._charge_own()
-        self._tally.charge(report)
+        self._statistics.charge(report)
         match job:
             case Fuzz():
-                self._tally.add_run(report)
+                self._statistics.add_run(report)
                 return None
             case Triage():
                 if report.known_id:
                     taken = time.monotonic() - self._sent_at[id(job)]
                     self._longest_recognition = max(self._longest_recognition, taken)
-                return self._tally.add_triage(job.waiting, report)
+                return self._statistics.add_triage(job.waiting, report)
             case Recheck():
-                return self._tally.add_recheck(job, report)
+                return self._statistics.add_recheck(job, report)
             case Explore():
-                self._tally.add_neighbour(job, report)
+                self._statistics.add_variant(job, report)
                 return None
 
     def _finish(self, job: Job, end: End) -> None:
         self._out = [each for each in self._out if each is not job]
         del self._sent_at[id(job)]
-        cursor = self._tally.cursor
+        cursor = self._statistics.cursor
         left = cursor.still_out(job.indices) if isinstance(job, Fuzz) else []
         if end is End.LOST and not self.is_interrupted:
             # Of a group it is not known which case it was, so each will now go alone.
             suspects = left[: job.together] if isinstance(job, Fuzz) else []
             index = suspects[0] if len(suspects) == 1 else -1
-            self._tally.totals.add_error(index, "a driver process died, and was replaced")
+            self._statistics.totals.add_error(index, "a driver process died, and was replaced")
             # A case that has killed two drivers would kill a third.
             if index in self._deadly:
                 cursor.check_off(left.pop(0))
@@ -195,12 +199,12 @@ class Coordinator:
         cursor.give_back(left)
 
     def _must_stop(self) -> bool:
-        totals, wanted = self._tally.totals, self._tally.settings.max_findings
+        totals, wanted = self._statistics.totals, self._statistics.settings.max_findings
         errors = totals.counts["harness_error_count"] - self._errors_before
         return (
             self._is_cut_off()
             or errors > _ERRORS_TOLERATED + totals.cases // 100
-            or (wanted is not None and self._tally.findings.fresh_count >= wanted)
+            or (wanted is not None and self._statistics.findings.fresh_count >= wanted)
         )
 
     def _is_cut_off(self) -> bool:
@@ -209,18 +213,18 @@ class Coordinator:
         is_running = any(isinstance(job, Fuzz | Explore) for job in self._out)
         if overtime < 0 or self.is_interrupted or not is_running:
             return overtime >= 0
-        if overtime > _LONGEST_OVERTIME * max(self._tally.settings.limits.seconds, 20):
+        if overtime > _LONGEST_OVERTIME * max(self._statistics.settings.limits.seconds, 20):
             raise HarnessError("a driver never said how its last case went")
         return False
 
     def _charge_own(self) -> None:
         now = time.process_time()
-        self._tally.totals.cpu_seconds["total"] += now - self._own_seconds
+        self._statistics.totals.cpu_seconds["total"] += now - self._own_seconds
         self._own_seconds = now
 
     def _commit(self) -> Summary:
         self._charge_own()
-        return self._tally.commit(time.monotonic() - self._zero)
+        return self._statistics.commit(time.monotonic() - self._zero)
 
     def _interrupt(self, *_: object) -> None:
         """Drivers get a moment to hand in what they are reducing. A second signal ends that."""

@@ -10,22 +10,22 @@ from dataclasses import dataclass, replace
 
 from fuzzir.campaign.jobs import Explore, Fuzz, Job, Recheck, Report, Triage
 from fuzzir.campaign.settings import Settings
-from fuzzir.campaign.suppression import Steering
+from fuzzir.campaign.suppression import Suppression
 from fuzzir.case import Case
 from fuzzir.errors import HarnessError
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.run.breadcrumb import NO_CASE
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
-from fuzzir.triage.confirm import second_opinion, vetted
+from fuzzir.triage.confirm import confirmed, second_opinion
 from fuzzir.triage.finding import Finding, make_finding, triage
-from fuzzir.triage.flaky import flaky_cause
+from fuzzir.triage.flaky import flaky_bucket
 from fuzzir.triage.grouping import as_reduced
 from fuzzir.triage.investigation import Investigator
-from fuzzir.triage.neighbours import neighbours
+from fuzzir.triage.pattern import Pattern
 from fuzzir.triage.record import describe, fails_as_recorded, with_record
 from fuzzir.triage.reducer import Reducer
-from fuzzir.triage.trigger import Trigger
+from fuzzir.triage.variants import variants
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Expectation, Status, Verdict
 from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned
@@ -71,7 +71,7 @@ class Driver(contextlib.ExitStack):
         self._torch = second_opinion()
         checkers = filter(None, (self._fuzzer, self._checker, self._faultless, self._torch))
         self._sandboxes = [self.enter_context(checker).sandbox for checker in checkers]
-        self._steering = Steering()
+        self._suppression = Suppression()
         self._reported_seconds = 0.0
 
     def __call__(self, job: Job) -> Iterator[Report]:
@@ -115,8 +115,10 @@ class Driver(contextlib.ExitStack):
         with self._reporting(-1, "generate") as report:
             cases += (
                 (replace(case, note=f"a neighbour of {job.id}"), expectation)
-                for case, expectation in neighbours(job.case, self._settings.scope, SeededDraw(0))
-                if not self._steering.held(case, job.triggers)
+                for case, expectation in variants(
+                    job.case, self._settings.capabilities, SeededDraw(0)
+                )
+                if not self._suppression.held(case, job.patterns)
             )
         yield report
         for case, expectation in cases:
@@ -153,7 +155,7 @@ class Driver(contextlib.ExitStack):
         """It joins its group, and pauses after each step for the others to catch up."""
         with self._reporting(index) as report:
             with self._charging(report, "generate"):
-                case, expectation, held = self._steered_case(report, job)
+                case, expectation, held = self._unsuppressed_case(report, job)
             group.append(drawn := _Drawn(report, case))
             yield None
             outcome = drawn.outcome or self._run_alone(drawn)
@@ -162,7 +164,7 @@ class Driver(contextlib.ExitStack):
             verdict = self._judge(report, case, outcome, expectation)
             if verdict.failure:
                 report.history = tuple(drawn.history)
-            self._steering.record(held, failed=verdict.failure is not None)
+            self._suppression.record(held, failed=verdict.failure is not None)
         yield report
 
     def _run_alone(self, drawn: _Drawn) -> Outcome:
@@ -215,7 +217,7 @@ class Driver(contextlib.ExitStack):
     ) -> Verdict:
         checker = self._checker
         with self._charging(report, "judge"):
-            verdict = checker.judge(case, outcome, expectation, naming_liberty=True)
+            verdict = checker.judge(case, outcome, expectation, naming_relaxation=True)
             if verdict.status != Status.PASS and (objection := checker.objection(case)):
                 outcome, verdict = objection, checker.judge(case, objection, expectation)
         report.verdict = verdict
@@ -225,12 +227,16 @@ class Driver(contextlib.ExitStack):
             report.case = case
         return verdict
 
-    def _steered_case(self, report: Report, job: Fuzz) -> tuple[Case, Expectation, list[Trigger]]:
+    def _unsuppressed_case(
+        self, report: Report, job: Fuzz
+    ) -> tuple[Case, Expectation, list[Pattern]]:
         draw = SeededDraw(report.index)
         while True:
             case, expectation = self._settings.case(report.index, report.avoided)
-            held = self._steering.held(case, job.triggers) if job.triggers else []
-            if report.avoided == _MOST_REDRAWS or not (held and self._steering.avoids(held, draw)):
+            held = self._suppression.held(case, job.patterns) if job.patterns else []
+            if report.avoided == _MOST_REDRAWS or not (
+                held and self._suppression.avoids(held, draw)
+            ):
                 return case, expectation, held
             report.avoided += 1
 
@@ -253,7 +259,7 @@ class Driver(contextlib.ExitStack):
         checker.crashes.clear()
         must_stop = self._within(job.cpu_seconds, is_late)
         conclusion = investigate(case, verdict, job.knowledge, earlier, must_stop)
-        report.triaged, report.sighting, report.known_id = conclusion
+        report.triaged, report.occurrence, report.known_id = conclusion
         if verdict.failure.kind not in (Kind.CRASH, Kind.OUT_OF_BOUNDS) and not verdict.defect:
             # Blame tries settings of its own, and a trial may be an undefined program.
             report.strays = tuple(
@@ -262,7 +268,7 @@ class Driver(contextlib.ExitStack):
                 if set(trial.options) <= set(case.options) and trial.passes in (None, case.passes)
                 if checker.judge(trial, crash).failure
             )
-        self._vet(report, is_late)
+        self._confirm(report, is_late)
 
     def _first_failure(self, cases: Sequence[Case]) -> tuple[Case, Verdict]:
         """As `replay` judges each, until one fails. All but the first get a fresh worker."""
@@ -286,23 +292,23 @@ class Driver(contextlib.ExitStack):
         if job.is_reported:
             return
         if job.flaky:
-            cause, reducer = flaky_cause(checker, verdict), Reducer(checker, case, verdict)
-            report.triaged = make_finding(checker, reducer, case, cause, cause, flaky=True)
+            bucket, reducer = flaky_bucket(checker, verdict), Reducer(checker, case, verdict)
+            report.triaged = make_finding(checker, reducer, case, bucket, bucket, flaky=True)
         elif checker.target.is_external:
-            report.sighting, report.triaged = as_reduced(checker, case, verdict, job.blame)
+            report.occurrence, report.triaged = as_reduced(checker, case, verdict, job.blame)
         else:
             must_stop = self._within(LONGEST_TRIAGE, is_late)
             report.triaged = triage(checker, self._faultless, case, verdict, {}, must_stop)
-        self._vet(report, is_late)
+        self._confirm(report, is_late)
 
-    def _vet(self, report: Report, is_late: Callable[[], bool]) -> None:
+    def _confirm(self, report: Report, is_late: Callable[[], bool]) -> None:
         if not isinstance(found := report.triaged, Finding):
             return
         if is_late():
             report.triaged = replace(found, case=with_record(found.case, describe(found.failure)))
         else:
             is_own = found.faults == self._checker.target.faults
-            report.triaged = vetted(
+            report.triaged = confirmed(
                 found, self._checker if is_own else self._faultless, self._torch
             )
 

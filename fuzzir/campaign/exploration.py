@@ -1,4 +1,4 @@
-"""The findings and mended bugs whose neighbours are still to be run."""
+"""The findings and fixed bugs whose variants are still to be run."""
 
 from fuzzir.campaign.store import Store
 from fuzzir.campaign.summary import Totals
@@ -6,13 +6,13 @@ from fuzzir.case import Case
 from fuzzir.case.reader import parse_case
 from fuzzir.case.writer import format_case
 
-# Neighbours may number this many, and one more for every two of the seed's own cases.
+# Variants may number this many, and one more for every two of the seed's own cases.
 _HEAD_START = 24
 
 
 class Exploration:
     def __init__(self, store: Store) -> None:
-        # As text, by id, since a mended bug's case may be in no file of this campaign.
+        # As text, by id, since a fixed bug's case may be in no file of this campaign.
         self.waiting: dict[str, str] = store.state.get("unexplored", {})
 
     def add(self, name: str, case: Case) -> None:

@@ -19,14 +19,14 @@ from fuzzir.case import Case
 from fuzzir.case.reader import load_case
 from fuzzir.case.writer import case_files, format_case
 from fuzzir.report.finding_folder import SIBLING, finding_files
-from fuzzir.triage.cause import Cause, gravity, symptom_of
+from fuzzir.triage.bucket import Bucket, severity, signature_of
 from fuzzir.triage.finding import Finding
-from fuzzir.triage.grouping import Sighting
+from fuzzir.triage.grouping import Occurrence
 from fuzzir.triage.investigation import Knowledge
 from fuzzir.triage.known import KnownBug, is_known_error
 from fuzzir.triage.laws import laws_linking
+from fuzzir.triage.pattern import Call, Pattern, Survey
 from fuzzir.triage.record import describe, record_of, with_record
-from fuzzir.triage.trigger import Call, Survey, Trigger
 from fuzzir_oracles.judge import Status, Verdict
 from fuzzir_oracles.outcome import Failure, Kind
 
@@ -36,29 +36,29 @@ class Findings:
         self._store = store
         self.entries: dict[str, Entry] = {}
         self.earlier: dict[str, Earlier] = {}
-        self.sightings: dict[Sighting, None] = {}
-        self.first_by_symptom: dict[tuple[str, ...], Cause] = {}
+        self.occurrences: dict[Occurrence, None] = {}
+        self.first_by_signature: dict[tuple[str, ...], Bucket] = {}
         # The causes of this campaign's own findings. A known bug is never recognised by its cause.
-        self._ids: dict[Cause, str] = {}
+        self._ids: dict[Bucket, str] = {}
         self._bugs: dict[str, KnownBug] = {}
         self._failures: dict[str, Failure] = {}
         if state := store.state:
             self.entries = {entry.id: entry for entry in entries_in(state["summary"])}
             self.earlier = {each.id: each for each in earlier_in(state["summary"])}
             for saved in state["sightings"]:
-                self.add_sighting(_read_sighting(saved))
+                self.add_occurrence(_read_occurrence(saved))
             self._ids = {
-                Cause(*cause): name for cause, name in state["causes"] if not self._is_open(name)
+                Bucket(*bucket): name for bucket, name in state["causes"] if not self._is_open(name)
             }
 
-    def add_sighting(self, sighting: Sighting) -> None:
-        self.sightings[sighting] = None
-        self.first_by_symptom.setdefault(sighting.symptom, sighting.cause)
+    def add_occurrence(self, occurrence: Occurrence) -> None:
+        self.occurrences[occurrence] = None
+        self.first_by_signature.setdefault(occurrence.signature, occurrence.bucket)
 
     def state(self) -> dict[str, Any]:
         return {
-            "causes": [(dataclasses.astuple(cause), name) for cause, name in self._ids.items()],
-            "sightings": list(map(_saved_sighting, self.sightings)),
+            "causes": [(dataclasses.astuple(bucket), name) for bucket, name in self._ids.items()],
+            "sightings": list(map(_saved_occurrence, self.occurrences)),
         }
 
     def described(self) -> Summary:
@@ -74,14 +74,14 @@ class Findings:
 
     def knowledge(self) -> Knowledge:
         """Suspected false positives are left out, so that no failure joins one unexamined."""
-        entries = {cause: self.entries[name] for cause, name in self._ids.items()}
-        causes = {cause: gravity(Kind(e.kind)) for cause, e in entries.items() if not e.reason}
-        sightings = tuple(each for each in self.sightings if each.cause in causes)
-        return Knowledge(tuple(self._bugs.values()), causes, sightings)
+        entries = {bucket: self.entries[name] for bucket, name in self._ids.items()}
+        buckets = {bucket: severity(Kind(e.kind)) for bucket, e in entries.items() if not e.reason}
+        occurrences = tuple(each for each in self.occurrences if each.bucket in buckets)
+        return Knowledge(tuple(self._bugs.values()), buckets, occurrences)
 
-    def id_of(self, cause: Cause) -> str:
+    def id_of(self, bucket: Bucket) -> str:
         """Empty unless a finding of this campaign has that cause."""
-        return self._ids.get(cause, "")
+        return self._ids.get(bucket, "")
 
     def id_of_known_error(self, case: Case, failure: Failure) -> str:
         """Empty unless its words alone show it to be a known bug."""
@@ -97,23 +97,23 @@ class Findings:
 
     def keep(self, finding: Finding, cpu_seconds: float, name: str = "") -> Entry | None:
         """Gives the entry if it is one to announce. `name` is the earlier finding that it is."""
-        name = name or self.id_of(finding.cause) or self._new_id(finding.cause)
+        name = name or self.id_of(finding.bucket) or self._new_id(finding.bucket)
         if self._is_open(name):
-            traits = finding.cause.blame, finding.cause.seeded, finding.flaky
+            traits = finding.bucket.blame, finding.bucket.seeded, finding.flaky
             self._add_bug(KnownBug(name, finding.case, finding.verdict, *traits))
         else:
             self._failures.setdefault(name, finding.failure)
-            for cause in (finding.cause, finding.early_cause):
-                self._ids.setdefault(cause, name)
+            for bucket in (finding.bucket, finding.early_bucket):
+                self._ids.setdefault(bucket, name)
         entry = Entry(
             id=name,
             kind=finding.failure.kind.value,
-            blame=finding.cause.blame,
+            blame=finding.bucket.blame,
             message=finding.failure.message,
             operators=finding.case.module.operators(),
             count=0,
             first_cpu_seconds=round(cpu_seconds, 3),
-            seeded=finding.cause.seeded,
+            seeded=finding.bucket.seeded,
             reduced=finding.reduced,
             flaky=finding.flaky,
             status=self._take_earlier(name),
@@ -130,18 +130,20 @@ class Findings:
         return entry if old is None or old.path != entry.path else None
 
     def adopt(self, name: str, sibling: Case, failure: Failure) -> bool:
-        """Count a neighbour with that finding if it fails in the same way, and keep its case."""
-        symptom, entry = symptom_of(failure), self.entries.get(name)
+        """Count a variant with that finding if it fails in the same way, and keep its case."""
+        signature, entry = signature_of(failure), self.entries.get(name)
         alike = (
-            s for s in self.sightings if s.symptom == symptom and self._ids.get(s.cause) == name
+            s
+            for s in self.occurrences
+            if s.signature == signature and self._ids.get(s.bucket) == name
         )
-        if entry is None or (sighting := next(alike, None)) is None:
+        if entry is None or (occurrence := next(alike, None)) is None:
             return False
         own = self._failures.get(name)
         if own is None or (own.mistakes and not laws_linking(own.mistakes[0], failure.mistakes)):
             return False
         # So that random cases which meet it are counted with it too.
-        self.add_sighting(replace(sighting, trigger=Survey(sibling).trigger))
+        self.add_occurrence(replace(occurrence, pattern=Survey(sibling).pattern))
         self.entries[name] = replace(entry, count=entry.count + 1)
         operators = sibling.module.operators()
         new = next((each for each in operators if each not in entry.operators), operators[0])
@@ -197,10 +199,10 @@ class Findings:
             return not (earlier.was_fixed or earlier.passes)
         return name in self.entries and self.entries[name].status == "known"
 
-    def _new_id(self, cause: Cause) -> str:
-        while self._is_open(cause.id):
-            cause = cause.apart_from(cause.id)
-        return cause.id
+    def _new_id(self, bucket: Bucket) -> str:
+        while self._is_open(bucket.id):
+            bucket = bucket.apart_from(bucket.id)
+        return bucket.id
 
     def _take_earlier(self, name: str) -> str:
         if (earlier := self.earlier.pop(name, None)) is None:
@@ -209,20 +211,25 @@ class Findings:
         return "regressed" if earlier.was_fixed or earlier.passes else "known"
 
 
-def _saved_sighting(sighting: Sighting) -> list[Any]:
-    trigger = sighting.trigger
+def _saved_occurrence(occurrence: Occurrence) -> list[Any]:
+    pattern = occurrence.pattern
     parts = [
-        list(each) for each in (trigger.calls, trigger.traits, trigger.options, trigger.passes)
+        list(each) for each in (pattern.calls, pattern.traits, pattern.options, pattern.passes)
     ]
-    return [dataclasses.astuple(sighting.cause), sighting.symptom, parts, sighting.is_per_operator]
+    return [
+        dataclasses.astuple(occurrence.bucket),
+        occurrence.signature,
+        parts,
+        occurrence.is_per_operator,
+    ]
 
 
-def _read_sighting(saved: list[Any]) -> Sighting:
-    cause, symptom, (calls, traits, options, passes), is_per_operator = saved
-    trigger = Trigger(
+def _read_occurrence(saved: list[Any]) -> Occurrence:
+    bucket, signature, (calls, traits, options, passes), is_per_operator = saved
+    pattern = Pattern(
         frozenset(Call(*call) for call in calls),
         frozenset(traits),
         frozenset(map(tuple, options)),
         frozenset(passes),
     )
-    return Sighting(Cause(*cause), tuple(symptom), trigger, is_per_operator)
+    return Occurrence(Bucket(*bucket), tuple(signature), pattern, is_per_operator)

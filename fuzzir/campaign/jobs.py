@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, field
 
 from fuzzir.case import Case
-from fuzzir.triage.cause import Cause
+from fuzzir.triage.bucket import Bucket
 from fuzzir.triage.finding import Finding
-from fuzzir.triage.grouping import Sighting
+from fuzzir.triage.grouping import Occurrence
 from fuzzir.triage.investigation import Knowledge
-from fuzzir.triage.trigger import Trigger
+from fuzzir.triage.pattern import Pattern
 from fuzzir_oracles.judge import Verdict
 from fuzzir_oracles.outcome import Failure
 
@@ -16,7 +16,7 @@ from fuzzir_oracles.outcome import Failure
 @dataclass(frozen=True)
 class Fuzz:
     indices: tuple[int, ...]
-    triggers: tuple[Trigger, ...]
+    patterns: tuple[Pattern, ...]
     # On the clock, after which to start no case.
     seconds: float
     # So that its triage need not wait for the rest.
@@ -67,11 +67,11 @@ class Recheck:
 
 @dataclass(frozen=True)
 class Explore:
-    """Run the neighbours of a finding's case, or of a mended bug's."""
+    """Run the variants of a finding's case, or of a fixed bug's."""
 
     id: str
     case: Case
-    triggers: tuple[Trigger, ...]
+    patterns: tuple[Pattern, ...]
     seconds: float
 
 
@@ -88,19 +88,19 @@ class Report:
     # Of a case that ran: each operator with its dtype, and the compiler's rules that fired.
     calls: list[tuple[str, str]] = field(default_factory=list)
     fired: tuple[str, ...] = ()
-    # How many cases were drawn and passed over, for holding a known trigger.
+    # How many cases were drawn and passed over, for holding a known pattern.
     avoided: int = 0
-    # Whether the one that ran holds such a trigger too.
+    # Whether the one that ran holds such a pattern too.
     is_suspected: bool = False
     # Given if it failed, or shows a contract difference.
     case: Case | None = None
     # Given if it failed.
     history: History = ()
-    triaged: Finding | Cause | None = None
+    triaged: Finding | Bucket | None = None
     # The earlier finding that the failure was shown to be.
     known_id: str = ""
     # Crashes that triage met on its way, and that are not the failure it was working on.
     strays: tuple[tuple[Case, Failure], ...] = ()
-    sighting: Sighting | None = None
+    occurrence: Occurrence | None = None
     cpu_seconds: dict[str, float] = field(default_factory=dict)
     error: str = ""

@@ -10,15 +10,15 @@ from fuzzir.campaign.driver import Driver
 from fuzzir.campaign.known import Known, read_known
 from fuzzir.campaign.saved_state import checked_state
 from fuzzir.campaign.settings import Settings
+from fuzzir.campaign.statistics import Statistics
 from fuzzir.campaign.store import DATABASE, Store
 from fuzzir.campaign.summary import Summary
-from fuzzir.campaign.tally import Tally
 from fuzzir.case import Case
 from fuzzir.errors import HarnessError, UsageError
 from fuzzir.report.morning import write_report
 from fuzzir.run.pool import LocalPool, Pool
 from fuzzir.targets import check_named_by_case, load_target
-from fuzzir.targets.probe import scope_of
+from fuzzir.targets.probe import capabilities_of
 from fuzzir_compiler import ir
 
 # What a resumed campaign may change. The rest decides which cases it runs, or what they mean.
@@ -31,7 +31,7 @@ def run_campaign(
     resume: bool,
     given: Collection[str],
     started: float,
-    display: Callable[[Tally], contextlib.AbstractContextManager[Display]],
+    display: Callable[[Statistics], contextlib.AbstractContextManager[Display]],
 ) -> Summary:
     """`given` names the settings that were asked for by flags, and so must hold on resuming."""
     with contextlib.ExitStack() as stack:
@@ -46,11 +46,13 @@ def run_campaign(
             settings = _learnt(settings)
             known = _known(settings)
         pool = _pool(settings, stack)
-        tally = Tally(settings, store or stack.enter_context(Store(settings.out, resume=resume)))
-        tally.take_over(known)
+        statistics = Statistics(
+            settings, store or stack.enter_context(Store(settings.out, resume=resume))
+        )
+        statistics.take_over(known)
         try:
-            with display(tally) as shown:
-                summary = Coordinator(tally, shown, started).run(pool)
+            with display(statistics) as shown:
+                summary = Coordinator(statistics, shown, started).run(pool)
         except HarnessError:
             # What it found until then is worth reading, unless it is the disk that has failed.
             with contextlib.suppress(OSError, UsageError):
@@ -84,7 +86,7 @@ def _learnt(settings: Settings) -> Settings:
             target.load()
         except (ImportError, OSError) as error:
             raise HarnessError(f"{target.name} did not load: {error}") from None
-    declined = target.scope.calls - scope_of(target).calls
+    declined = target.capabilities.calls - capabilities_of(target).calls
     settings = replace(settings, version=target.version, declined=declined)
     settings.case(0)
     return settings

@@ -7,8 +7,8 @@ from fuzzir.campaign.summary import ID, OPTION, checked_summary
 from fuzzir.errors import UsageError
 
 _COUNT_OR_NONE = int, type(None)
-_CAUSE = Row(str, str, str, bool)
-_TRIGGER = Row([Row(str, str)], [str], [Row(str, OPTION)], [str])
+_BUCKET = Row(str, str, str, bool)
+_PATTERN = Row([Row(str, str)], [str], [Row(str, OPTION)], [str])
 _SHAPE = {
     "settings": {
         "seed": int,
@@ -26,8 +26,8 @@ _SHAPE = {
     "cursor": {"next": int, "unchecked": [int]},
     "untriaged": [Row(int, NUMBER)],
     "unexplored": {str: str},
-    "causes": [Row(_CAUSE, ID)],
-    "sightings": [Row(_CAUSE, [str], _TRIGGER, bool)],
+    "causes": [Row(_BUCKET, ID)],
+    "sightings": [Row(_BUCKET, [str], _PATTERN, bool)],
 }
 # What an earlier release did not save.
 _ADDED: dict[str, Any] = {"untriaged": [], "unexplored": {}}

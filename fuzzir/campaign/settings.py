@@ -11,9 +11,9 @@ from typing import Any
 from fuzzir.campaign.starts import Start, draw_variation, read_starts
 from fuzzir.case import Case, OptionValue, splitmix
 from fuzzir.errors import UsageError
+from fuzzir.generate.capabilities import Capabilities, Selection
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import TURN, SeededDraw
-from fuzzir.generate.scope import Scope, Selection
 from fuzzir.run.sandbox import Limits
 from fuzzir.targets import load_target
 from fuzzir_oracles.judge import Expectation
@@ -49,11 +49,11 @@ class Settings:
     declined: frozenset[tuple[str, str]] = frozenset()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "scope"}
+        return {key: value for key, value in vars(self).items() if key != "capabilities"}
 
     @cached_property
-    def scope(self) -> Scope:
-        return self.selection.narrow(load_target(self.target).scope, self.declined)
+    def capabilities(self) -> Capabilities:
+        return self.selection.narrow(load_target(self.target).capabilities, self.declined)
 
     @cached_property
     def _starts(self) -> tuple[Start, ...]:
@@ -76,9 +76,11 @@ class Settings:
 
     def case_of_seed(self, seed: int) -> tuple[Case, Expectation]:
         if not self.starts:
-            case, expectation = draw_case(SeededDraw(seed), ops=self.ops, scope=self.scope)
+            case, expectation = draw_case(
+                SeededDraw(seed), ops=self.ops, capabilities=self.capabilities
+            )
         elif self.ops is None:
-            case, expectation = draw_variation(SeededDraw(seed), self._starts, self.scope)
+            case, expectation = draw_variation(SeededDraw(seed), self._starts, self.capabilities)
         else:
             raise UsageError("--ops cannot go with --from, whose cases have their own sizes")
         case = case if case.target == self.target else replace(case, target=self.target)

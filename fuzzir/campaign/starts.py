@@ -12,15 +12,15 @@ from fuzzir.case.paths import case_paths
 from fuzzir.case.reader import load_case
 from fuzzir.case.windows import point_trace
 from fuzzir.errors import CaseError, UsageError
+from fuzzir.generate.capabilities import Capabilities
 from fuzzir.generate.cases import other_values
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import draw_features
 from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.modules import grown
-from fuzzir.generate.scope import Scope
-from fuzzir.triage.neighbours import neighbours
+from fuzzir.triage.pattern import sites_in
 from fuzzir.triage.shrink import input_elements, shapes
-from fuzzir.triage.trigger import sites_in
+from fuzzir.triage.variants import variants
 from fuzzir_compiler import ir
 from fuzzir_oracles.errors import NoResultError
 from fuzzir_oracles.judge import Expectation, expect
@@ -63,27 +63,31 @@ def read_starts(paths: Sequence[Path]) -> tuple[Start, ...]:
     return tuple(starts)
 
 
-def draw_variation(draw: Draw, starts: Sequence[Start], scope: Scope) -> tuple[Case, Expectation]:
+def draw_variation(
+    draw: Draw, starts: Sequence[Start], capabilities: Capabilities
+) -> tuple[Case, Expectation]:
     for _ in range(_ATTEMPTS):
         if (case := draw.choice(starts).stretch(draw)) is None:
             continue
-        if "symbolic" not in scope.features or draw.chance(0.7):
+        if "symbolic" not in capabilities.features or draw.chance(0.7):
             case = _at_fixed_sizes(case)
         if not draw.chance(_FULL_SIZE_SHARE):
             case = _smaller(draw, case)
         for change, chance in ((_with_other_values, 0.7), (_with_sibling, 0.2), (_grown, 0.4)):
-            case = change(draw, case, scope) if draw.chance(chance) else case
-        if _is_in_scope(case, scope):
-            case = scope.with_settings(draw, case)
+            case = change(draw, case, capabilities) if draw.chance(chance) else case
+        if _is_supported(case, capabilities):
+            case = capabilities.with_settings(draw, case)
             if not (expectation := expect(case.module, case.arrays())).problem:
                 return case, expectation
     raise UsageError("the target, with these settings, takes too little of the starting cases")
 
 
-def _is_in_scope(case: Case, scope: Scope) -> bool:
+def _is_supported(case: Case, capabilities: Capabilities) -> bool:
     calls = {site.call for site in sites_in(case.module) if site.call.operator in ir.OPERATORS}
     needs = {"kernels": bool(case.module.kernels), "gradients": case.module.has_gradients()}
-    return calls <= scope.calls and all(f in scope.features for f in needs if needs[f])
+    return calls <= capabilities.calls and all(
+        f in capabilities.features for f in needs if needs[f]
+    )
 
 
 def _at_fixed_sizes(case: Case) -> Case:
@@ -111,22 +115,22 @@ def _is_valid(module: ir.Module) -> bool:
     return False
 
 
-def _with_other_values(draw: Draw, case: Case, scope: Scope) -> Case:
+def _with_other_values(draw: Draw, case: Case, capabilities: Capabilities) -> Case:
     return replace(case, inputs=(other_values(draw, case.inputs[0]),))
 
 
-def _with_sibling(draw: Draw, case: Case, scope: Scope) -> Case:
-    siblings = itertools.islice(neighbours(case, scope, draw), draw.integer(1, 4))
+def _with_sibling(draw: Draw, case: Case, capabilities: Capabilities) -> Case:
+    siblings = itertools.islice(variants(case, capabilities, draw), draw.integer(1, 4))
     return [case, *(sibling for sibling, _ in siblings)][-1]
 
 
-def _grown(draw: Draw, case: Case, scope: Scope) -> Case:
+def _grown(draw: Draw, case: Case, capabilities: Capabilities) -> Case:
     """With a few random operators after its own."""
     main = _at_fixed_sizes(case).module.main
     if ir.callees(main) or input_elements(case) > _SMALL:
         return case
-    features = replace(draw_features(draw, scope), symbolic=False, max_elements=_SMALL)
-    graph, names = Graph(draw, features, [{}], scope), {}
+    features = replace(draw_features(draw, capabilities), symbolic=False, max_elements=_SMALL)
+    graph, names = Graph(draw, features, [{}], capabilities), {}
     with contextlib.suppress(RejectedError):
         for param, tensor in zip(main.params, case.inputs[0], strict=True):
             data = ir.TensorData.of(tensor.array())

@@ -24,7 +24,7 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS state (key TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS unwritten (path TEXT NOT NULL, name TEXT NOT NULL, data BLOB);
 """
-# It holds the summary, and the text of the cases whose neighbours are still to run.
+# It holds the summary, and the text of the cases whose variants are still to run.
 _LARGEST_STATE = 2 * LARGEST
 # For a path that is one file, and not a folder.
 _ITSELF = ""

@@ -11,7 +11,7 @@ from typing import Any
 from fuzzir.campaign.json_shapes import LARGEST, NUMBER, check_shape, parse_json
 from fuzzir.errors import UsageError
 from fuzzir.files import read_text
-from fuzzir.triage.cause import gravity
+from fuzzir.triage.bucket import severity
 from fuzzir_oracles.judge import Status
 from fuzzir_oracles.outcome import Kind
 
@@ -51,7 +51,7 @@ class Entry:
     @property
     def rank(self) -> tuple[int, ...]:
         """Lower for a better example."""
-        return bool(self.reason), -gravity(Kind(self.kind)), not self.reduced, len(self.operators)
+        return bool(self.reason), -severity(Kind(self.kind)), not self.reduced, len(self.operators)
 
     def described(self) -> Summary:
         fields = {**dataclasses.asdict(self), "path": self.path}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from fuzzir.case import Case
 from fuzzir.generate.draw import Draw
-from fuzzir.triage.trigger import Survey, Trigger
+from fuzzir.triage.pattern import Pattern, Survey
 
 # Some cases must still get through, since another bug may lie behind a known one.
 _MOST_AVOIDED = 0.9
@@ -13,25 +13,25 @@ _EAGERNESS = 2
 _DOUBT = 3
 
 
-class Steering:
-    """A trigger is avoided as far as the cases that hold it have failed."""
+class Suppression:
+    """A pattern is avoided as far as the cases that hold it have failed."""
 
     def __init__(self) -> None:
-        self._runs: Counter[Trigger] = Counter()
-        self._failures: Counter[Trigger] = Counter()
+        self._runs: Counter[Pattern] = Counter()
+        self._failures: Counter[Pattern] = Counter()
 
     @staticmethod
-    def held(case: Case, triggers: Iterable[Trigger]) -> list[Trigger]:
-        # Most cases lack the operators of every trigger, and need no survey.
+    def held(case: Case, patterns: Iterable[Pattern]) -> list[Pattern]:
+        # Most cases lack the operators of every pattern, and need no survey.
         operators = set(case.module.operators())
-        likely = [each for each in triggers if each.operators <= operators]
+        likely = [each for each in patterns if each.operators <= operators]
         return list(filter(Survey(case).matches, dict.fromkeys(likely))) if likely else []
 
-    def avoids(self, held: Iterable[Trigger], draw: Draw) -> bool:
+    def avoids(self, held: Iterable[Pattern], draw: Draw) -> bool:
         rates = ((self._failures[each] + 1) / (self._runs[each] + _DOUBT) for each in held)
         return draw.chance(min(_EAGERNESS * max(rates, default=0), _MOST_AVOIDED))
 
-    def record(self, held: Iterable[Trigger], *, failed: bool) -> None:
-        for trigger in held:
-            self._runs[trigger] += 1
-            self._failures[trigger] += failed
+    def record(self, held: Iterable[Pattern], *, failed: bool) -> None:
+        for pattern in held:
+            self._runs[pattern] += 1
+            self._failures[pattern] += failed

@@ -51,7 +51,7 @@ class Case:
     expect: Literal["pass", "accept", "refuse"] = "pass"
     note: str = ""
     schedule: tuple[ScheduleStep, ...] = ()
-    # The kind of failure that it is known to meet until the target is mended.
+    # The kind of failure that it is known to meet until the target is fixed.
     open_bug: str = ""
     # Where a corpus case came from.
     origin: tuple[tuple[str, OptionValue], ...] = ()

@@ -31,9 +31,9 @@ def gen(
     """
     from fuzzir.campaign.settings import Settings
     from fuzzir.case.writer import format_case
-    from fuzzir.generate.scope import Selection
+    from fuzzir.generate.capabilities import Selection
     from fuzzir.targets import load_target
-    from fuzzir.targets.probe import scope_of
+    from fuzzir.targets.probe import capabilities_of
 
     adapter = load_target(target)
     case, _ = Settings(
@@ -44,7 +44,7 @@ def gen(
         starts=starts,
         options=options,
         selection=Selection(**chosen),
-        declined=adapter.scope.calls - scope_of(adapter).calls,
+        declined=adapter.capabilities.calls - capabilities_of(adapter).calls,
     ).case_of_seed(seed)
     adapter.check_settings(case)
     click.echo(format_case(case), nl=False)

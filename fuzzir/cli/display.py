@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from fuzzir.campaign.statistics import Statistics
 from fuzzir.campaign.summary import Earlier, Entry, Summary, fails, why_unchecked
-from fuzzir.campaign.tally import Tally
 from fuzzir.cli.output import CLEAN, FOUND, counted, printable, say
 from fuzzir.errors import HarnessError
 from fuzzir.report.morning import FILE as REPORT
@@ -17,10 +17,10 @@ _LIVE_INTERVAL, _PLAIN_INTERVAL = 0.25, 15.0
 
 
 class Display:
-    def __init__(self, tally: Tally) -> None:
-        self._settings, self._cases_before = tally.settings, tally.totals.cases
+    def __init__(self, statistics: Statistics) -> None:
+        self._settings, self._cases_before = statistics.settings, statistics.totals.cases
         self._bar = _new_bar() if sys.stderr.isatty() else None
-        self._shown_at = tally.earlier_wall_seconds
+        self._shown_at = statistics.earlier_wall_seconds
 
     def __enter__(self) -> Self:
         settings = self._settings
@@ -38,11 +38,11 @@ class Display:
         if self._bar:
             self._bar.stop()
 
-    def update(self, tally: Tally, seconds: float) -> None:
+    def update(self, statistics: Statistics, seconds: float) -> None:
         if seconds - self._shown_at < (_LIVE_INTERVAL if self._bar else _PLAIN_INTERVAL):
             return
         self._shown_at = seconds
-        cases, findings = tally.totals.cases, _findings(tally.findings.described())
+        cases, findings = statistics.totals.cases, _findings(statistics.findings.described())
         line = f"{counted(cases, 'case')}, {cases / seconds:.0f} a second, {findings}"
         if not self._bar:
             print(f"{seconds:.0f}s: {line}", file=sys.stderr, flush=True)

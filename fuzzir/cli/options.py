@@ -49,7 +49,7 @@ def _names(
 ) -> tuple[str, ...]:
     names = [name for text in texts for name in re.split(r"[,\s]+", text) if name]
     if names:
-        from fuzzir.generate.scope import KERNEL
+        from fuzzir.generate.capabilities import KERNEL
         from fuzzir_compiler import ir
         from fuzzir_compiler.ir.text.source import unknown
 

@@ -103,7 +103,7 @@ def _run_one(values: dict[str, Any], given: set[str], *, resume: bool) -> int:
     from fuzzir.campaign.launch import run_campaign
     from fuzzir.campaign.settings import Settings
     from fuzzir.cli.display import Display, conclude
-    from fuzzir.generate.scope import Selection
+    from fuzzir.generate.capabilities import Selection
     from fuzzir.run.sandbox import Limits
 
     values["limits"] = Limits(values.pop("timeout"), values.pop("memory"))

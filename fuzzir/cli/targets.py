@@ -33,9 +33,9 @@ def targets(name: str | None, as_json: bool) -> None:
 
 
 def _describe(name: str) -> dict[str, Any]:
-    from fuzzir.generate.scope import ALL_CALLS
+    from fuzzir.generate.capabilities import ALL_CALLS
     from fuzzir.targets import TARGETS, install_command, load_target, plug_ins
-    from fuzzir.targets.probe import scope_of
+    from fuzzir.targets.probe import capabilities_of
 
     description = TARGETS[name].description if name in TARGETS else plug_ins().get(name, name)
     row: dict[str, Any] = {"name": name, "description": description, "installed": False}
@@ -43,25 +43,25 @@ def _describe(name: str) -> dict[str, Any]:
         return row | {"install": command}
     try:
         target = load_target(name)
-        scope = scope_of(target)
+        capabilities = capabilities_of(target)
     except (UsageError, HarnessError) as error:
         return row | {"error": str(error)}
-    liberties, sources = target.contract.liberties(), target.contract.sources
+    relaxations, sources = target.contract.relaxations(), target.contract.sources
     operators: dict[str, list[str]] = {}
-    for operator, dtype in sorted(scope.calls):
+    for operator, dtype in sorted(capabilities.calls):
         operators.setdefault(operator, []).append(dtype)
     return row | {
         "installed": True,
         "version": target.version,
-        "coverage": len(scope.calls) / len(ALL_CALLS),
+        "coverage": len(capabilities.calls) / len(ALL_CALLS),
         "operators": operators,
-        "features": sorted(scope.features),
+        "features": sorted(capabilities.features),
         "contract": {
             field: {
                 "value": sorted(value) if isinstance(value, frozenset) else value,
                 "source": sources.get(field, ""),
             }
-            for field, value in liberties.items()
+            for field, value in relaxations.items()
         },
     }
 

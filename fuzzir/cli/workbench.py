@@ -19,8 +19,8 @@ from fuzzir.errors import CaseError, UsageError
 from fuzzir.files import write_folder, write_whole
 from fuzzir.report.finding_folder import finding_files
 from fuzzir.run.check import Checker
-from fuzzir.triage.cause import Cause
-from fuzzir.triage.confirm import second_opinion, vetted
+from fuzzir.triage.bucket import Bucket
+from fuzzir.triage.confirm import confirmed, second_opinion
 from fuzzir.triage.finding import make_finding
 from fuzzir.triage.record import fails_as_recorded, record_of, take_record, with_record
 from fuzzir.triage.reducer import Reducer, narrowed
@@ -82,10 +82,10 @@ class Workbench(Replayer):
 
     def _report(self, checker: Checker, reducer: Reducer, original: Case, folder: Path) -> None:
         reducer.case = replace(reducer.case, open_bug="")
-        cause = Cause("", reducer.blame, "", bool(self.overrides.faults))
-        finding = make_finding(checker, reducer, original, cause, cause, flaky=False)
+        bucket = Bucket("", reducer.blame, "", bool(self.overrides.faults))
+        finding = make_finding(checker, reducer, original, bucket, bucket, flaky=False)
         torch = second_opinion()
-        finding = vetted(finding, checker, self.enter_context(torch) if torch else None)
+        finding = confirmed(finding, checker, self.enter_context(torch) if torch else None)
         write_folder(folder, finding_files(finding))
         if finding.doubt:
             complain(f"this may be the harness's mistake, since {finding.doubt}")

@@ -10,7 +10,7 @@ IMPORTS = "import numpy as np\nfrom numpy import inf, nan\n"
 _LARGEST_LITERAL = 4096
 
 
-def spell_array(array: ir.Array) -> str:
+def emit_array(array: ir.Array) -> str:
     """An expression for those very values. bfloat16 needs ml_dtypes to have been imported."""
     dtype = ir.dtype_name(array.dtype)
     if array.size > _LARGEST_LITERAL:

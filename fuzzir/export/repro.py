@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fuzzir.case import Case
-from fuzzir.export.literals import IMPORTS, spell_array
+from fuzzir.export.literals import IMPORTS, emit_array
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, leaves
 from fuzzir_oracles.judge import Expectation
@@ -86,12 +86,12 @@ def write_reproducer(
     files: dict[str, str | bytes] = {}
     tensors = list(leaves(expectation.results))
 
-    def spell(array: ir.Array) -> str:
+    def emit(array: ir.Array) -> str:
         if array.dtype == "bfloat16":
-            wide = spell(array.astype("float32"))
+            wide = emit(array.astype("float32"))
             return f"bfloat16({wide})" if bfloat16_as_bits else f'{wide}.astype("bfloat16")'
         if array.size <= _LARGEST_LITERAL:
-            return spell_array(array)
+            return emit_array(array)
         name = f"repro.{len(files)}.npy"
         np.save(buffer := io.BytesIO(), array, allow_pickle=False)
         files[name] = buffer.getvalue()
@@ -99,10 +99,10 @@ def write_reproducer(
 
     def bounds(x: Bounded) -> str:
         dtype = "float32" if x.dtype == "bfloat16" else x.dtype
-        return f'("{x.dtype}", {spell(x.lo.astype(dtype))},\n{spell(x.hi.astype(dtype))})'
+        return f'("{x.dtype}", {emit(x.lo.astype(dtype))},\n{emit(x.hi.astype(dtype))})'
 
     # Where the inputs leave the program undefined, only its compilation can be at fault.
-    input_sets = [list(map(spell, arrays)) for arrays in expectation.inputs]
+    input_sets = [list(map(emit, arrays)) for arrays in expectation.inputs]
     parts = [_HEAD, _with_imports(script)]
     if bfloat16_as_bits and any(x.dtype == "bfloat16" for x in case.inputs[0]):
         parts.append(_BITS)

@@ -38,7 +38,7 @@ def add_affine_kernel(graph: Graph) -> None:
     block = _block(graph, out, loops, kept, source[at])
     body = ir.loop_nest(loops, block)
     irregular_share = 0.1 if graph.features.tensor_expressions else 0.35
-    if "lowered" in graph.scope.features and draw.chance(irregular_share):
+    if "lowered" in graph.capabilities.features and draw.chance(irregular_share):
         body = _irregular(draw, out, loops, block)
     passed = sorted(ir.variables(*sizes, *shape) - ir.bound_variables(source.type, out.type))
     kernel = ir.Kernel(f"gather{len(state.callees.kernels)}", (source, out), (), body, (*passed,))

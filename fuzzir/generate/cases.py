@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from fuzzir.case import Case, Input
 from fuzzir.errors import UsageError
+from fuzzir.generate.capabilities import EVERYTHING, Capabilities
 from fuzzir.generate.draw import Draw, SeededDraw
 from fuzzir.generate.drills import draw_drill
 from fuzzir.generate.graph import DisputedError
@@ -14,7 +15,6 @@ from fuzzir.generate.margins import draw_margin
 from fuzzir.generate.modules import draw_module
 from fuzzir.generate.mutations import break_case
 from fuzzir.generate.near_misses import draw_near_miss
-from fuzzir.generate.scope import EVERYTHING, Scope
 from fuzzir.generate.settings import with_drill_settings
 from fuzzir.generate.values import VALUE_CLASSES, draw_tensors
 from fuzzir_compiler import ir
@@ -43,37 +43,43 @@ def draw_case(
     *,
     ops: int | None = None,
     broken_share: float = BROKEN_SHARE,
-    scope: Scope = EVERYTHING,
+    capabilities: Capabilities = EVERYTHING,
 ) -> tuple[Case, Expectation]:
     """The expectation, under the strict contract, comes free: generation has worked it out."""
     if ops is not None and not 1 <= ops <= MAX_OPS:
         raise UsageError(f"a module may have from 1 to {MAX_OPS} operators, not {ops}")
     try:
-        return _draw_case(draw, ops, broken_share, scope)
+        return _draw_case(draw, ops, broken_share, capabilities)
     except DisputedError as dispute:
         # The mistake is the mini compiler's, and any other target would take the blame for it.
-        if "invalid" not in scope.features:
+        if "invalid" not in capabilities.features:
             raise
         return dispute.case, expect(dispute.case.module, dispute.case.arrays())
 
 
 def _draw_case(
-    draw: Draw, ops: int | None, broken_share: float, scope: Scope
+    draw: Draw, ops: int | None, broken_share: float, capabilities: Capabilities
 ) -> tuple[Case, Expectation]:
-    is_checked, has_drills = "invalid" in scope.features, "drills" in scope.features
+    is_checked, has_drills = "invalid" in capabilities.features, "drills" in capabilities.features
     kind = draw.evenly(_KINDS) if is_checked and ops is None else "module"
-    if kind == "near miss" and (near_miss := _mostly_full(draw, draw_near_miss(draw, scope))):
-        settings = with_drill_settings if has_drills else scope.with_settings
+    if kind == "near miss" and (
+        near_miss := _mostly_full(draw, draw_near_miss(draw, capabilities))
+    ):
+        settings = with_drill_settings if has_drills else capabilities.with_settings
         return settings(draw, near_miss[0]), near_miss[1]
-    if kind == "margin" and (margin := draw_margin(draw, scope)):
+    if kind == "margin" and (margin := draw_margin(draw, capabilities)):
         return margin
-    if kind == "limit" and has_drills and (limit := draw_limit(draw, scope)):
+    if kind == "limit" and has_drills and (limit := draw_limit(draw, capabilities)):
         return limit
-    if kind == "drill" and has_drills and (drill := _mostly_full(draw, draw_drill(draw, scope))):
+    if (
+        kind == "drill"
+        and has_drills
+        and (drill := _mostly_full(draw, draw_drill(draw, capabilities)))
+    ):
         return _with_hard_values(draw, *drill) if draw.chance(_HARD_SHARE) else drill
-    case, results = draw_module(draw, ops, scope)
-    case = scope.with_settings(draw, case)
-    for _ in range(scope.more_input_sets):
+    case, results = draw_module(draw, ops, capabilities)
+    case = capabilities.with_settings(draw, case)
+    for _ in range(capabilities.more_input_sets):
         tensors = other_values(draw, draw.choice(case.inputs))
         # Unlike the first ones, these were not chosen to keep the program defined.
         with contextlib.suppress(NoResultError):

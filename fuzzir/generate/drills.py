@@ -12,6 +12,7 @@ import numpy as np
 from fuzzir.case import Case
 from fuzzir.generate import families, structure, tables
 from fuzzir.generate.affine import add_affine_kernel
+from fuzzir.generate.capabilities import Capabilities
 from fuzzir.generate.copies import add_copy_kernel
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.edits import with_item
@@ -32,7 +33,6 @@ from fuzzir.generate.operators import add_operator, apply_operator
 from fuzzir.generate.operators.shape import draw_regrouping
 from fuzzir.generate.plans import add_tenants, with_slots
 from fuzzir.generate.relays import add_relay
-from fuzzir.generate.scope import Scope
 from fuzzir.generate.screens import screened
 from fuzzir.generate.settings import draw_fold_schedule, with_drill_settings
 from fuzzir.generate.walks import walk
@@ -111,7 +111,7 @@ def _add_roomy(graph: Graph, operator: ir.Operator, share: float) -> str:
             shape = draw.integer(1, 2), 2, *window
         else:
             shape = tuple(draw.shuffled((2, 3, 4)))
-        if draw.chance(0.25) and "empty_axes" in graph.scope.features:
+        if draw.chance(0.25) and "empty_axes" in graph.capabilities.features:
             shape = with_item(shape, draw.integer(0, len(shape) - 1), draw.choice((0, 0, 1)))
         fresh(graph, shape, draw_dtype(graph, operator.dtypes), constant=0)
     return add_operator(graph, operator)
@@ -343,12 +343,12 @@ _WEIGHTS = {
 }
 
 
-def draw_drill(draw: Draw, scope: Scope) -> tuple[Case, Expectation] | None:
+def draw_drill(draw: Draw, capabilities: Capabilities) -> tuple[Case, Expectation] | None:
     """None if the scope leaves no room for the one that is drawn."""
     drill = draw.evenly(_WEIGHTS)
-    for _ in range(_ATTEMPTS if drill.needs <= scope.features else 0):
-        features = _draw_features(draw, scope, drill)
-        graph = Graph(draw, features, draw_sizes(draw, features), scope)
+    for _ in range(_ATTEMPTS if drill.needs <= capabilities.features else 0):
+        features = _draw_features(draw, capabilities, drill)
+        graph = Graph(draw, features, draw_sizes(draw, features), capabilities)
         with graph.attempt():
             drill.add(graph)
             if not graph.state.operator_count:
@@ -357,17 +357,17 @@ def draw_drill(draw: Draw, scope: Scope) -> tuple[Case, Expectation] | None:
     return None
 
 
-def _draw_features(draw: Draw, scope: Scope, drill: _Drill) -> Features:
-    features, is_wide = draw_features(draw, scope), draw.chance(drill.wide)
-    usable = [dtype for dtype in drill.dtypes if dtype in scope.dtypes] or features.dtypes
+def _draw_features(draw: Draw, capabilities: Capabilities, drill: _Drill) -> Features:
+    features, is_wide = draw_features(draw, capabilities), draw.chance(drill.wide)
+    usable = [dtype for dtype in drill.dtypes if dtype in capabilities.dtypes] or features.dtypes
     return replace(
         features,
         dtypes=(draw.choice(usable),),
         value_classes=features.value_classes if drill.has_hard_values else _MILD,
         max_rank=min(max(features.max_rank, 2), 3),
         max_elements=2048 if is_wide else drill.most_elements,
-        symbolic=draw.chance(drill.symbolic) and "symbolic" in scope.features,
-        empty_axes=draw.chance(0.15) and "empty_axes" in scope.features,
+        symbolic=draw.chance(drill.symbolic) and "symbolic" in capabilities.features,
+        empty_axes=draw.chance(0.15) and "empty_axes" in capabilities.features,
         wide_axes=is_wide,
         only_size=draw.choice((2, 3, 4)) * draw.chance(0.3),
         tuples=drill.add in (_calls, _layer_gradients),

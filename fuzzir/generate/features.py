@@ -6,14 +6,14 @@ With few features on, those few meet each other often, as they seldom would amon
 import functools
 from dataclasses import dataclass, replace
 
+from fuzzir.generate.capabilities import EVERYTHING, Capabilities
 from fuzzir.generate.draw import Draw
-from fuzzir.generate.scope import EVERYTHING, Scope
 from fuzzir.generate.values import VALUE_CLASSES
 from fuzzir_compiler import ir
 
 _DTYPE_CHANCES = {"float32": 0.6, "float64": 0.2, "bool": 0.2}
 _OTHER_DTYPE_CHANCE = 0.16
-_NEIGHBOURHOOD_CHANCE = 0.5
+_REWRITE_PATTERN_CHANCE = 0.5
 # Most of any real program, and so what optimisers look at. They are also a family of their own.
 _COMMON = (
     "add",
@@ -76,17 +76,19 @@ def _families(calls: frozenset[tuple[str, str]], dtypes: tuple[str, ...]) -> _Fa
     return families
 
 
-def draw_features(draw: Draw, scope: Scope = EVERYTHING, *, long_axes: bool = False) -> Features:
+def draw_features(
+    draw: Draw, capabilities: Capabilities = EVERYTHING, *, long_axes: bool = False
+) -> Features:
     dtypes = [d for d in ir.DTYPES if draw.chance(_DTYPE_CHANCES.get(d, _OTHER_DTYPE_CHANCE))]
-    usual = "float32" if "float32" in scope.dtypes else min(scope.dtypes)
-    dtypes = [dtype for dtype in dtypes if dtype in scope.dtypes] or [usual]
+    usual = "float32" if "float32" in capabilities.dtypes else min(capabilities.dtypes)
+    dtypes = [dtype for dtype in dtypes if dtype in capabilities.dtypes] or [usual]
     # The reference takes some loops of kernels and gradients one step at a time.
-    has_kernels = "kernels" in scope.features and not long_axes
-    differentiable = [dtype for dtype in ("float32", "float64") if dtype in scope.dtypes]
-    gradients = draw.chance(0.1) and "gradients" in scope.features and not long_axes
+    has_kernels = "kernels" in capabilities.features and not long_axes
+    differentiable = [dtype for dtype in ("float32", "float64") if dtype in capabilities.dtypes]
+    gradients = draw.chance(0.1) and "gradients" in capabilities.features and not long_axes
     if gradients and differentiable:
         dtypes = [draw.choice(differentiable)]
-    families = _families(scope.calls, tuple(dtypes))
+    families = _families(capabilities.calls, tuple(dtypes))
     wide_axes = not long_axes and draw.chance(0.08)
     most = draw.weighted({512: 1, 2048: 1} if wide_axes else {32: 5, 128: 4, 512: 1})
     features = Features(
@@ -98,8 +100,8 @@ def draw_features(draw: Draw, scope: Scope = EVERYTHING, *, long_axes: bool = Fa
         value_classes=tuple(draw.some(list(VALUE_CLASSES), draw.choice((0.1, 0.3, 0.6)))),
         max_rank=draw.weighted({1: 1, 2: 3, 3: 3, 4: 2, 5: 1}),
         max_elements=draw.weighted({9_000: 3, 70_000: 1}) if long_axes else most,
-        symbolic=draw.chance(0.3) and "symbolic" in scope.features,
-        empty_axes=draw.chance(0.08) and "empty_axes" in scope.features,
+        symbolic=draw.chance(0.3) and "symbolic" in capabilities.features,
+        empty_axes=draw.chance(0.08) and "empty_axes" in capabilities.features,
         constants=draw.chance(0.5),
         kernels=draw.chance(0.3) and has_kernels,
         helpers=draw.chance(0.3),
@@ -115,10 +117,10 @@ def draw_features(draw: Draw, scope: Scope = EVERYTHING, *, long_axes: bool = Fa
         wide_axes=wide_axes,
         long_axes=long_axes,
     )
-    if scope.neighbourhoods and draw.chance(_NEIGHBOURHOOD_CHANCE):
+    if capabilities.rewrite_patterns and draw.chance(_REWRITE_PATTERN_CHANCE):
         # Among all the operators, the few that one rewrite matches would seldom meet.
         usable = {operator.name for members in families.values() for operator in members}
-        if names := [name for name in draw.choice(scope.neighbourhoods) if name in usable]:
+        if names := [name for name in draw.choice(capabilities.rewrite_patterns) if name in usable]:
             members = [ir.OPERATORS[name] for name in names]
             return replace(features, families={"common": members}, constants=True)
     return features

@@ -10,9 +10,9 @@ import numpy as np
 
 from fuzzir.case import Case
 from fuzzir.export.program import step_of
+from fuzzir.generate.capabilities import EVERYTHING, Capabilities
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import Features
-from fuzzir.generate.scope import EVERYTHING, Scope
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, Tree, leaves
 from fuzzir_oracles.errors import InvalidModuleError, NoResultError
@@ -70,10 +70,10 @@ class Graph:
         draw: Draw,
         features: Features,
         sizes: Sequence[dict[str, int]],
-        scope: Scope = EVERYTHING,
+        capabilities: Capabilities = EVERYTHING,
     ) -> None:
         self.draw, self.features, self.sizes = draw, features, sizes
-        self.scope = scope
+        self.capabilities = capabilities
         self.state = State()
         self.types: dict[str, ir.Type] = {}
         self.values: dict[str, list[Tree]] = {}
@@ -136,7 +136,7 @@ class Graph:
         except ir.DiagnosticError:
             type_ = self.types[same_as] if same_as else self._type_by_reference(value)
         binding = ir.Binding(f"{hint}{len(state.body)}", type_, value)
-        if self.scope is not EVERYTHING and isinstance(value, ir.OpCall):
+        if self.capabilities is not EVERYTHING and isinstance(value, ir.OpCall):
             self._check_scope(binding)
         results = self.values[same_as] if same_as else self._evaluate(binding)
         state.operator_count += isinstance(value, (ir.OpCall, ir.CallTIR))
@@ -177,23 +177,23 @@ class Graph:
 
     def _type_by_reference(self, value: ir.Value) -> ir.Type:
         """If inference alone chose what to keep, a rule that refuses too much would go unseen."""
-        if "invalid" in self.scope.features and not self.sizes[0]:
+        if "invalid" in self.capabilities.features and not self.sizes[0]:
             with contextlib.suppress(NoResultError):
                 args = [self.values[arg][0] for arg in value.args]
                 return Reference(self.state.callees).type_of(value, args)
         raise RejectedError
 
     def _check_scope(self, binding: ir.Binding) -> None:
-        call, scope = binding.value, self.scope
+        call, capabilities = binding.value, self.capabilities
         assert isinstance(call, ir.OpCall)
         step = step_of(binding, self.types, {})
-        if (call.op, step.dtype) not in scope.calls:
+        if (call.op, step.dtype) not in capabilities.calls:
             raise RejectedError
-        if call.op == "cast" and dict(call.attrs)["dtype"] not in scope.dtypes:
+        if call.op == "cast" and dict(call.attrs)["dtype"] not in capabilities.dtypes:
             raise RejectedError
-        if scope.declines:
+        if capabilities.why_unsupported:
             fixed = [each for each in map(step.at_sizes, self.sizes) if each is not step]
-            if any(map(scope.declines, [step, *fixed])):
+            if any(map(capabilities.why_unsupported, [step, *fixed])):
                 raise RejectedError
 
     def _evaluate(self, binding: ir.Binding) -> list[Tree]:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from fuzzir.case import Case
+from fuzzir.generate.capabilities import ALL_CALLS, Capabilities
 from fuzzir.generate.draw import Draw
-from fuzzir.generate.scope import ALL_CALLS, Scope
 from fuzzir.generate.screens import screened
 from fuzzir.generate.settings import with_drill_settings
 from fuzzir.generate.values import draw_tensors
@@ -16,8 +16,8 @@ from fuzzir_oracles.judge import Expectation, expect
 _X = ir.TensorType((2, 3), "float32")
 
 
-def draw_limit(draw: Draw, scope: Scope) -> tuple[Case, Expectation] | None:
-    if scope.calls != ALL_CALLS or "kernels" not in scope.features:
+def draw_limit(draw: Draw, capabilities: Capabilities) -> tuple[Case, Expectation] | None:
+    if capabilities.calls != ALL_CALLS or "kernels" not in capabilities.features:
         return None
     make, is_past = draw.evenly(dict.fromkeys(_LIMITS, 1)), draw.evenly({False: 1, True: 1})
     module = make(_LIMITS[make] + is_past)

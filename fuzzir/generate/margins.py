@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from fuzzir.case import Case
+from fuzzir.generate.capabilities import Capabilities
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.nests import Nest, draw_nest
-from fuzzir.generate.scope import Scope
 from fuzzir.generate.terms import as_condition, as_index, draw_term, value_of
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.verifier.bounds import check_indexing
@@ -23,9 +23,9 @@ _SMALL_SIZE = 3
 _OUT = ir.Buffer("out", (), "float32")
 
 
-def draw_margin(draw: Draw, scope: Scope) -> tuple[Case, Expectation] | None:
+def draw_margin(draw: Draw, capabilities: Capabilities) -> tuple[Case, Expectation] | None:
     found = None
-    for found in _candidates(draw, scope):
+    for found in _candidates(draw, capabilities):
         if _is_let_pass(found[0]):
             break
     if found is None:
@@ -42,9 +42,11 @@ def _is_let_pass(kernel: ir.Kernel) -> bool:
         return True
 
 
-def _candidates(draw: Draw, scope: Scope) -> Iterator[tuple[ir.Kernel, dict[str, int]]]:
+def _candidates(
+    draw: Draw, capabilities: Capabilities
+) -> Iterator[tuple[ir.Kernel, dict[str, int]]]:
     """Each with the sizes at which it goes wrong."""
-    for _ in range(_NESTS if "kernels" in scope.features else 0):
+    for _ in range(_NESTS if "kernels" in capabilities.features else 0):
         nest = draw_nest(draw)
         names, divisors = nest.names, nest.divisors
         is_small = np.ones(len(nest.points[names[0]]), bool)

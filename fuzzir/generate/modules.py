@@ -6,6 +6,7 @@ from fuzzir.case import Case
 from fuzzir.errors import UsageError
 from fuzzir.generate import structure
 from fuzzir.generate.affine import add_affine_kernel
+from fuzzir.generate.capabilities import Capabilities
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import Features, draw_features
 from fuzzir.generate.graph import Graph, RejectedError
@@ -13,7 +14,6 @@ from fuzzir.generate.kernels import add_kernel
 from fuzzir.generate.motifs import add_motif, add_stack
 from fuzzir.generate.operands import fresh
 from fuzzir.generate.operators import add_operator
-from fuzzir.generate.scope import Scope
 from fuzzir_oracles.bounded import Tree
 
 _ATTEMPTS = 12
@@ -33,21 +33,25 @@ _FAMILY_WEIGHTS = {
 }
 
 
-def draw_module(draw: Draw, operators: int | None, scope: Scope) -> tuple[Case, list[Tree]]:
+def draw_module(
+    draw: Draw, operators: int | None, capabilities: Capabilities
+) -> tuple[Case, list[Tree]]:
     """A valid module with that many operators and kernel calls, inputs for it, and its results."""
     for _ in range(_RESTARTS):
         with contextlib.suppress(RejectedError):
-            return _draw_module(draw, operators, scope)
+            return _draw_module(draw, operators, capabilities)
     size = "" if operators is None else f" of {operators} operators"
     raise UsageError(f"the target takes too little to make a module{size}")
 
 
-def _draw_module(draw: Draw, operators: int | None, scope: Scope) -> tuple[Case, list[Tree]]:
+def _draw_module(
+    draw: Draw, operators: int | None, capabilities: Capabilities
+) -> tuple[Case, list[Tree]]:
     long_axes = (operators or 0) <= _MOST_LONG_OPERATORS and draw.chance(_LONG_SHARE)
-    features = draw_features(draw, scope, long_axes=long_axes)
+    features = draw_features(draw, capabilities, long_axes=long_axes)
     if not features.families:
         raise RejectedError
-    graph = Graph(draw, features, draw_sizes(draw, features), scope)
+    graph = Graph(draw, features, draw_sizes(draw, features), capabilities)
     if operators is None and long_axes:
         operators = draw.integer(1, _MOST_LONG_OPERATORS)
     elif operators is None and draw.chance(_DEEP_SHARE):

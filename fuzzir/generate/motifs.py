@@ -43,7 +43,7 @@ def add_motif(graph: Graph, room: int) -> None:
 
 def _draw_operator(graph: Graph, names: list[str], x: str | None) -> str:
     dtypes = graph.features.dtypes if x is None else [graph.tensor_type(x).dtype]
-    usable = [name for name in names if any((name, d) in graph.scope.calls for d in dtypes)]
+    usable = [name for name in names if any((name, d) in graph.capabilities.calls for d in dtypes)]
     if not usable:
         raise RejectedError
     return graph.draw.choice(usable)

@@ -7,9 +7,9 @@ they differ, or else any of them.
 import numpy as np
 
 from fuzzir.case import Case
+from fuzzir.generate.capabilities import Capabilities
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.nudges import Call, absurd, nudged
-from fuzzir.generate.scope import Scope
 from fuzzir.generate.single_calls import draw_single_call
 from fuzzir.generate.values import draw_tensors
 from fuzzir_compiler import ir
@@ -29,15 +29,15 @@ OPERATOR_WEIGHTS = {
 }
 
 
-def draw_near_miss(draw: Draw, scope: Scope) -> tuple[Case, Expectation] | None:
-    if (drawn := _draw_call(draw, scope)) is None:
+def draw_near_miss(draw: Draw, capabilities: Capabilities) -> tuple[Case, Expectation] | None:
+    if (drawn := _draw_call(draw, capabilities)) is None:
         return None
     call, usual = drawn
     for each in absurd(call):
         if (inferred := _inferred(each, usual)) or draw.chance(_ABSURD_SHARE):
             return _finished(draw, each, inferred or usual, is_absurd=True)
     agreed: dict[bool, list[tuple[Call, ir.Type]]] = {True: [], False: []}
-    for each in draw.shuffled(list(nudged(draw, call, scope)))[:_MOST_NUDGES]:
+    for each in draw.shuffled(list(nudged(draw, call, capabilities)))[:_MOST_NUDGES]:
         inferred = _inferred(each, usual)
         try:
             actual = _type_by_reference(each)
@@ -51,12 +51,12 @@ def draw_near_miss(draw: Draw, scope: Scope) -> tuple[Case, Expectation] | None:
     return _finished(draw, *draw.choice(chosen)) if chosen else None
 
 
-def _draw_call(draw: Draw, scope: Scope) -> tuple[Call, ir.Type] | None:
+def _draw_call(draw: Draw, capabilities: Capabilities) -> tuple[Call, ir.Type] | None:
     """A valid one, with its type."""
     operator = ir.OPERATORS[draw.evenly(OPERATOR_WEIGHTS)]
-    dtypes = [dtype for dtype in operator.dtypes if (operator.name, dtype) in scope.calls]
+    dtypes = [dtype for dtype in operator.dtypes if (operator.name, dtype) in capabilities.calls]
     if not dtypes or not (
-        case := draw_single_call(draw, operator.name, draw.choice(dtypes), scope)
+        case := draw_single_call(draw, operator.name, draw.choice(dtypes), capabilities)
     ):
         return None
     last, types = case.module.main.body[-1], case.module.main.types()

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from fuzzir.generate.capabilities import Capabilities
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.edits import with_item
-from fuzzir.generate.scope import Scope
 from fuzzir_compiler import ir
 from fuzzir_oracles.reference.arguments import WORDS
 from fuzzir_oracles.reference.defaults import DEFAULTS
@@ -42,9 +42,9 @@ def absurd(call: Call) -> Iterator[Call]:
             yield call.with_attr(key, wrong)
 
 
-def nudged(draw: Draw, call: Call, scope: Scope) -> Iterator[Call]:
+def nudged(draw: Draw, call: Call, capabilities: Capabilities) -> Iterator[Call]:
     """Some are valid, and some are not."""
-    operands, dtypes = call.operands, sorted(scope.dtypes)
+    operands, dtypes = call.operands, sorted(capabilities.dtypes)
     for key, old in {**DEFAULTS[call.op], **call.attrs}.items():
         others = draw.shuffled(dtypes)[:3] if key == "dtype" else WORDS.get(key, _other_values(old))
         yield from (call.with_attr(key, new) for new in others)

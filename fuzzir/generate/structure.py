@@ -17,7 +17,7 @@ def add_diamond(graph: Graph) -> None:
     """Two branches from one tensor, joined again."""
     draw, x = graph.draw, operand(graph, ir.NUMBERS)
     dtype = graph.tensor_type(x).dtype
-    fitting = [o for o in _ELEMENTWISE if (o.name, dtype) in graph.scope.calls]
+    fitting = [o for o in _ELEMENTWISE if (o.name, dtype) in graph.capabilities.calls]
     unary = [o.name for o in fitting if len(o.operands) == 1 and not o.attrs]
     binary = [o.name for o in fitting if len(o.operands) == 2]
     if not unary or not binary:

@@ -13,7 +13,7 @@ SIBLING = "sibling-"
 
 
 def finding_files(finding: Finding) -> Files:
-    note = f"{finding.failure.kind} in {finding.cause.blame}"
+    note = f"{finding.failure.kind} in {finding.bucket.blame}"
     files = {
         **case_files(replace(finding.case, note=note), "case"),
         **case_files(finding.original, "original"),

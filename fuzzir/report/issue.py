@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from fuzzir.case.writer import format_case
-from fuzzir.triage.cause import WRONG_NUMBERS
+from fuzzir.triage.bucket import WRONG_NUMBERS
 from fuzzir.triage.finding import Finding
 
 _LONGEST_SHOWN = 20_000
@@ -31,7 +31,7 @@ def without_controls(text: str) -> str:
 def issue_text(finding: Finding) -> str:
     case, failure = finding.case, finding.failure
     operators = ", ".join(f"`{name}`" for name in dict.fromkeys(case.module.operators()))
-    title = _plain(f"{case.target}: {failure.kind} in {finding.cause.blame}")
+    title = _plain(f"{case.target}: {failure.kind} in {finding.bucket.blame}")
     parts = [f"# {title}" + f", with {operators}" * bool(operators), *_caveats(finding)]
     parts += ["## What happens", fenced(failure.message)]
     if case.expect == "refuse":

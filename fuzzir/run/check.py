@@ -9,7 +9,7 @@ from typing import Self
 from fuzzir.case import Case
 from fuzzir.case.size import check_size
 from fuzzir.case.windows import is_deep, windows
-from fuzzir.run.relaxation import liberty_taken
+from fuzzir.run.relaxation import relaxation_taken
 from fuzzir.run.sandbox import Limits, Sandbox
 from fuzzir.targets import check_named_by_case, load_target
 from fuzzir.targets.external import External
@@ -127,7 +127,7 @@ class Checker:
         outcome: Outcome,
         strict: Expectation | None = None,
         *,
-        naming_liberty: bool = False,
+        naming_relaxation: bool = False,
     ) -> Verdict:
         """A result fails if both the strict contract and the target's own rule it out."""
 
@@ -147,10 +147,10 @@ class Checker:
         allowed = under(self.expectation(case))
         if allowed.failure or isinstance(outcome, Failure):
             return allowed
-        liberty = ""
-        if naming_liberty and isinstance(outcome, Returned):
-            liberty = liberty_taken(self.target.contract, case.module, strict, outcome)
-        return replace(allowed, difference=as_difference(failure, liberty))
+        relaxation = ""
+        if naming_relaxation and isinstance(outcome, Returned):
+            relaxation = relaxation_taken(self.target.contract, case.module, strict, outcome)
+        return replace(allowed, difference=as_difference(failure, relaxation))
 
     def judge_in_depth(
         self, case: Case, outcome: Outcome, strict: Expectation | None = None
@@ -160,7 +160,7 @@ class Checker:
         Windows that pass do not make up for a whole whose outputs are undecided.
         """
         strict = strict or self.expectation(case, STRICT)
-        whole = self.judge(case, outcome, strict, naming_liberty=True)
+        whole = self.judge(case, outcome, strict, naming_relaxation=True)
         is_by_baseline = whole.failure is not None and BY_BASELINE in whole.failure.message
         is_settled = whole.defect or (whole.failure and not is_by_baseline)
         needs_windows = is_deep(case) or isinstance(strict.problem, TooLargeError)
@@ -169,7 +169,7 @@ class Checker:
         failed: list[tuple[Case, Verdict]] = []
         passed, difference = 0, whole.difference
         for window in windows(case):
-            verdict = self.judge(window, self.run(window), naming_liberty=True)
+            verdict = self.judge(window, self.run(window), naming_relaxation=True)
             if verdict.failure:
                 failed.append((window, verdict))
             passed += verdict.status == Status.PASS

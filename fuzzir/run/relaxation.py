@@ -1,4 +1,4 @@
-"""Names the liberty by which a result keeps the target's contract, and breaks the strict one."""
+"""Names the relaxation by which a result keeps the target's contract, and breaks the strict one."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from fuzzir_oracles.judge import Expectation, expect, judge
 from fuzzir_oracles.outcome import Returned, Run, arrays_in
 
 
-def liberty_taken(
+def relaxation_taken(
     contract: Contract, module: ir.Module, strict: Expectation, outcome: Returned
 ) -> str:
     """The first that is enough alone, or "several".

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fuzzir.case import Case
+from fuzzir.generate.capabilities import Capabilities
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
-from fuzzir.generate.scope import Scope
 from fuzzir.generate.single_calls import draw_single_call
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
-from fuzzir.targets.probe import scope_of
+from fuzzir.targets.probe import capabilities_of
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status
 
@@ -27,11 +27,14 @@ def check_target(name: str) -> list[str]:
 
 def problems(name: str, on_run: Callable[[], object] = lambda: None) -> Iterator[str]:
     target = load_target(name)
-    scope = scope_of(target)
+    capabilities = capabilities_of(target)
     with Checker(target, on_run=on_run) as checker:
         sound = None
-        for operator, dtype in sorted(scope.calls):
-            calls = (draw_single_call(SeededDraw(n), operator, dtype, scope) for n in range(_TRIES))
+        for operator, dtype in sorted(capabilities.calls):
+            calls = (
+                draw_single_call(SeededDraw(n), operator, dtype, capabilities)
+                for n in range(_TRIES)
+            )
             for case in filter(None, calls):
                 verdict = checker.check(case)
                 if failure := verdict.failure:
@@ -42,7 +45,7 @@ def problems(name: str, on_run: Callable[[], object] = lambda: None) -> Iterator
         for label, case in _arrangements(sound) if sound else ():
             if failure := checker.check(case).failure:
                 yield f"{label}: {failure.kind}: {failure.message}"
-        yield from _declines_too_much(checker, scope)
+        yield from _declines_too_much(checker, capabilities)
 
 
 def _arrangements(case: Case) -> Iterator[tuple[str, Case]]:
@@ -64,8 +67,8 @@ def _arrangements(case: Case) -> Iterator[tuple[str, Case]]:
     yield "a constant operand", replace(case, module=module, inputs=(case.inputs[0][1:],))
 
 
-def _declines_too_much(checker: Checker, scope: Scope) -> Iterator[str]:
-    cases = (draw_case(SeededDraw(seed), scope=scope) for seed in range(_CASES))
+def _declines_too_much(checker: Checker, capabilities: Capabilities) -> Iterator[str]:
+    cases = (draw_case(SeededDraw(seed), capabilities=capabilities) for seed in range(_CASES))
     verdicts = (checker.check(*each) for each in cases)
     reasons = Counter(v.reason for v in verdicts if v.status == Status.UNSUPPORTED)
     if reasons.total() > _MOST_UNSUPPORTED * _CASES:

@@ -10,7 +10,7 @@ from typing import Protocol, runtime_checkable
 
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
-from fuzzir.export.literals import spell_array
+from fuzzir.export.literals import emit_array
 from fuzzir.export.program import Program, Tensor, flatten, sizes_in
 from fuzzir.run import thread_pools
 from fuzzir.targets.scripted import Scripted
@@ -93,7 +93,7 @@ def load_custom(name: str, home: str) -> Custom:
         if not isinstance(getattr(target, "contract", STRICT), Contract):
             raise TypeError("its contract is not a fuzzir_oracles.Contract")
         adapter = Custom(name, module, class_name, target)
-        if not adapter.scope.calls:
+        if not adapter.capabilities.calls:
             raise ValueError("its supports(operator, dtype) is never true")
     except (Exception, SystemExit) as error:
         cause = str(error).partition("\n")[0]
@@ -104,19 +104,19 @@ def load_custom(name: str, home: str) -> Custom:
 
 
 def _program_lines(program: Program) -> list[str]:
-    def spell(value: object) -> str:
+    def emit(value: object) -> str:
         if isinstance(value, tuple):
-            return f"({', '.join(map(spell, value))}{',' * (len(value) == 1)})"
+            return f"({', '.join(map(emit, value))}{',' * (len(value) == 1)})"
         return value.name if isinstance(value, Tensor) else repr(value)
 
     made = (result for step in program.steps for result in step.results)
     tensors = *program.inputs, *program.constants, *made
     lines = [f'{x.name} = Tensor("{x.name}", {x.shape}, "{x.dtype}")' for x in tensors]
-    constants = (f"{x.name}: {spell_array(array)}" for x, array in program.constants.items())
+    constants = (f"{x.name}: {emit_array(array)}" for x, array in program.constants.items())
     lines += [f"constants = {{{', '.join(constants)}}}", "steps = ("]
     for step in program.steps:
-        attributes = ", ".join(f'"{key}": {spell(value)}' for key, value in step.attributes.items())
-        call = f'"{step.operator}", {spell(step.operands)}, {{{attributes}}}, {spell(step.results)}'
+        attributes = ", ".join(f'"{key}": {emit(value)}' for key, value in step.attributes.items())
+        call = f'"{step.operator}", {emit(step.operands)}, {{{attributes}}}, {emit(step.results)}'
         lines.append(f'    Step({call}, "{step.dtype}"),')
-    ends = spell(program.inputs), spell(program.outputs)
+    ends = emit(program.inputs), emit(program.outputs)
     return [*lines, ")", f"program = Program({ends[0]}, constants, steps, {ends[1]})"]

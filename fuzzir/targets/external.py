@@ -12,8 +12,8 @@ from fuzzir.case import Case, OptionValue
 from fuzzir.errors import UnsupportedError, UsageError
 from fuzzir.export.program import Program, Step, flatten
 from fuzzir.export.steps import steps_of_functions, steps_of_program
+from fuzzir.generate.capabilities import ALL_CALLS, Capabilities
 from fuzzir.generate.draw import Draw
-from fuzzir.generate.scope import ALL_CALLS, Scope
 from fuzzir.targets.protocol import Bench, Progress
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.source import unknown
@@ -46,8 +46,8 @@ class External(abc.ABC):
     is_probed = False
     # Whether `objection` costs much beside a run, so that generated cases that pass go without.
     is_quick = False
-    # Hints for the generator, which `Scope` explains.
-    neighbourhoods: tuple[tuple[str, ...], ...] = ()
+    # Hints for the generator, which `Capabilities` explains.
+    rewrite_patterns: tuple[tuple[str, ...], ...] = ()
     more_input_sets = 0
     cases_per_worker = 1000
     cases_together = 1
@@ -74,7 +74,7 @@ class External(abc.ABC):
     def supports(self, operator: str, dtype: str) -> bool:
         return True
 
-    def declines(self, step: Step) -> str:
+    def why_unsupported(self, step: Step) -> str:
         """Why the compiler does not take these shapes or attributes, or "".
 
         It is asked about each call with its symbolic sizes, and with those of each input set.
@@ -137,11 +137,11 @@ class External(abc.ABC):
         return Unsupported(f"the IR of {self.name} cannot be read back")
 
     @cached_property
-    def scope(self) -> Scope:
+    def capabilities(self) -> Capabilities:
         """As declared. `fuzzir.targets.probe` narrows it."""
         calls = frozenset(call for call in ALL_CALLS if self.supports(*call))
-        hints = self.neighbourhoods, self.more_input_sets
-        return Scope(calls, self.features, self.declines, self.with_settings, *hints)
+        hints = self.rewrite_patterns, self.more_input_sets
+        return Capabilities(calls, self.features, self.why_unsupported, self.with_settings, *hints)
 
     def run(self, case: Case, progress: Progress) -> Outcome:
         return self.objection(case) or self.execute(case, progress)
@@ -182,7 +182,7 @@ class External(abc.ABC):
         for step in self._steps(case):
             if not self.supports(step.operator, step.dtype):
                 raise UnsupportedError(f"it takes no {step.operator} on {step.dtype}")
-            if reason := self.declines(step):
+            if reason := self.why_unsupported(step):
                 raise UnsupportedError(f"{step.operator}: {reason}")
 
     def program(self, case: Case) -> Program:

@@ -14,8 +14,8 @@ from fuzzir import export
 from fuzzir.case import Case
 from fuzzir.errors import UsageError, template
 from fuzzir.files import write_whole
+from fuzzir.generate.capabilities import Capabilities
 from fuzzir.generate.draw import SeededDraw
-from fuzzir.generate.scope import Scope
 from fuzzir.generate.single_calls import draw_single_call
 from fuzzir.run.check import Checker
 from fuzzir.targets.protocol import Adapter
@@ -28,10 +28,10 @@ _FORMAT = 2
 _TRIES = 4
 
 
-def scope_of(target: Adapter) -> Scope:
+def capabilities_of(target: Adapter) -> Capabilities:
     """Raises `UsageError`, and keeps nothing, if the target turns out to be out of service."""
     if not target.is_probed:
-        return target.scope
+        return target.capabilities
     path = _cache_path(target)
     try:
         declined = {(name, dtype) for name, dtype in json.loads(path.read_bytes())["declined"]}
@@ -45,7 +45,7 @@ def scope_of(target: Adapter) -> Scope:
             with contextlib.suppress(OSError):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_whole(path, json.dumps({"declined": sorted(declined)}))
-    return replace(target.scope, calls=target.scope.calls - declined)
+    return replace(target.capabilities, calls=target.capabilities.calls - declined)
 
 
 class _Probe:
@@ -60,7 +60,7 @@ class _Probe:
 
     def declined(self) -> set[_Call]:
         """Only a refusal counts. What crashes or is wrong stays in, for a campaign to find."""
-        calls = self._checker.target.scope.calls
+        calls = self._checker.target.capabilities.calls
         refusals = self._refusals(calls)
         if refusals.keys() == calls:
             ((reason, _),) = Counter(refusals.values()).most_common(1)
@@ -76,7 +76,7 @@ class _Probe:
     def _why_refused(self, call: _Call) -> str | None:
         reason = "it takes none of the shapes that were drawn"
         for seed in range(_TRIES):
-            if case := draw_single_call(SeededDraw(seed), *call, self._checker.target.scope):
+            if case := draw_single_call(SeededDraw(seed), *call, self._checker.target.capabilities):
                 outcome = self._checker.run(case)
                 if isinstance(outcome, Returned):
                     self.control = case
@@ -95,7 +95,7 @@ class _Probe:
 def _cache_path(target: Adapter) -> Path:
     """A new version of the compiler, or of the code that drives it, is probed anew."""
     digest = hashlib.sha256(repr((_FORMAT, target.name, target.version)).encode())
-    digest.update(repr(sorted(target.scope.calls)).encode())
+    digest.update(repr(sorted(target.capabilities.calls)).encode())
     folder = Path(inspect.getfile(type(target))).parent
     sources = sorted([*folder.glob("*.py"), *Path(export.__file__).parent.rglob("*.py")])
     for source in sources:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Protocol, runtime_checkable
 
 from fuzzir.case import Case
-from fuzzir.generate.scope import Scope
+from fuzzir.generate.capabilities import Capabilities
 from fuzzir_compiler import ir
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.judge import Expectation, Verdict
@@ -47,7 +47,7 @@ class Adapter(Protocol):
     name: str
     contract: Contract
     faults: tuple[str, ...]
-    # A compiler whose runs are dear, and whose bugs stay all night.
+    # A compiler whose runs are expensive, and whose bugs stay all night.
     is_external: bool
     is_probed: bool
     # Compiled code and caches grow by the case, so workers are replaced.
@@ -63,7 +63,7 @@ class Adapter(Protocol):
     def version(self) -> str: ...
 
     @property
-    def scope(self) -> Scope: ...
+    def capabilities(self) -> Capabilities: ...
 
     def load(self) -> None:
         """Do the slow imports, so that no case's time limit pays for them."""

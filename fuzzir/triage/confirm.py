@@ -7,7 +7,7 @@ import numpy as np
 from fuzzir.case import Case
 from fuzzir.run.check import Checker
 from fuzzir.targets import is_installed
-from fuzzir.triage.cause import WRONG_NUMBERS
+from fuzzir.triage.bucket import WRONG_NUMBERS
 from fuzzir.triage.evidence import gather_evidence
 from fuzzir.triage.finding import Finding
 from fuzzir.triage.record import take_record, with_record
@@ -26,7 +26,7 @@ def second_opinion() -> Checker | None:
     return Checker(TorchFloat64())
 
 
-def vetted(finding: Finding, checker: Checker, torch: Checker | None) -> Finding:
+def confirmed(finding: Finding, checker: Checker, torch: Checker | None) -> Finding:
     """The finding with its evidence, the record of its failure, and what repro.py gave.
 
     It is doubted only if torch sides with the target. A seeded finding needs no second opinion.
@@ -40,7 +40,9 @@ def vetted(finding: Finding, checker: Checker, torch: Checker | None) -> Finding
             sides_with_target = agrees or not other_words
         doubt = "torch in float64 sides with the target" if sides_with_target else ""
         finding = replace(finding, cross_check=words, doubt=doubt)
-    evidence = gather_evidence(checker, case, finding.cause.blame, has_values=kind in WRONG_NUMBERS)
+    evidence = gather_evidence(
+        checker, case, finding.bucket.blame, has_values=kind in WRONG_NUMBERS
+    )
     case = with_record(case, take_record(checker, case, finding.failure))
     status, output = checker.sandbox.run_script(finding.reproducer, hangs=kind == Kind.TIMEOUT)
     return replace(finding, case=case, repro_status=status, repro_output=output, evidence=evidence)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from fuzzir.case import Case
 from fuzzir.run.check import Checker
-from fuzzir.triage.cause import (
-    Cause,
-    cause_of,
+from fuzzir.triage.bucket import (
+    Bucket,
+    bucket_of,
     depends_on_operators,
-    gravity,
     is_hang,
     is_same_failure,
+    severity,
     unreduced,
 )
 from fuzzir.triage.reducer import Reducer
@@ -22,9 +22,9 @@ from fuzzir_oracles.outcome import Failure, Kind
 
 @dataclass(frozen=True)
 class Finding:
-    cause: Cause
+    bucket: Bucket
     # The cause as it looked half-way through reduction, by which repeats are recognised.
-    early_cause: Cause
+    early_bucket: Bucket
     case: Case
     original: Case
     failure: Failure
@@ -54,10 +54,10 @@ def triage(
     faultless: Checker,
     case: Case,
     verdict: Verdict,
-    known: Mapping[Cause, int],
+    known: Mapping[Bucket, int],
     must_stop: Callable[[], bool] = lambda: False,
-) -> Finding | Cause:
-    """Gives only the cause if it is `known`, at this gravity or more.
+) -> Finding | Bucket:
+    """Gives only the cause if it is `known`, at this severity or more.
 
     `faultless` runs the same target with no seeded fault. What fails there too is a real bug.
     """
@@ -67,8 +67,8 @@ def triage(
     assert verdict.failure
     reducer = Reducer(checker, case, verdict, must_stop)
 
-    def current_cause() -> Cause:
-        return cause_of(
+    def current_bucket() -> Bucket:
+        return bucket_of(
             target, reducer.case, reducer.verdict, reducer.blame, seeded=bool(target.faults)
         )
 
@@ -76,16 +76,16 @@ def triage(
     if depends_on_operators(target, verdict, reducer.blame):
         reducer.reduce_graph()
         is_cut_short = must_stop() and len(reducer.case.module.operators()) > 1
-    early_cause = unreduced(current_cause(), known) if is_cut_short else current_cause()
-    if known.get(early_cause, -1) >= gravity(verdict.failure.kind):
-        return early_cause
+    early_bucket = unreduced(current_bucket(), known) if is_cut_short else current_bucket()
+    if known.get(early_bucket, -1) >= severity(verdict.failure.kind):
+        return early_bucket
 
     if flaky := is_flaky(checker, case, verdict):
-        early_cause = Cause("flaky", "unknown", verdict.failure.kind.value, bool(target.faults))
+        early_bucket = Bucket("flaky", "unknown", verdict.failure.kind.value, bool(target.faults))
     else:
         reducer.reduce_fully()
-    cause = early_cause if flaky or is_cut_short else current_cause()
-    return make_finding(checker, reducer, original, cause, early_cause, flaky=flaky)
+    bucket = early_bucket if flaky or is_cut_short else current_bucket()
+    return make_finding(checker, reducer, original, bucket, early_bucket, flaky=flaky)
 
 
 def plainest_form(
@@ -111,8 +111,8 @@ def make_finding(
     checker: Checker,
     reducer: Reducer,
     original: Case,
-    cause: Cause,
-    early_cause: Cause,
+    bucket: Bucket,
+    early_bucket: Bucket,
     *,
     flaky: bool,
 ) -> Finding:
@@ -121,8 +121,8 @@ def make_finding(
     if failure.kind == Kind.VALID_REFUSED:
         original, case = (replace(each, expect="accept") for each in (original, case))
     return Finding(
-        cause=cause,
-        early_cause=early_cause,
+        bucket=bucket,
+        early_bucket=early_bucket,
         case=case,
         original=original,
         failure=failure,

@@ -7,7 +7,7 @@ from fuzzir.case import Case
 from fuzzir.case.writer import format_case
 from fuzzir.errors import template
 from fuzzir.run.check import Checker
-from fuzzir.triage.cause import Cause, is_same_failure, symptom_of
+from fuzzir.triage.bucket import Bucket, is_same_failure, signature_of
 from fuzzir.triage.finding import Finding, make_finding
 from fuzzir.triage.known import KnownBug, holds_operators_of
 from fuzzir.triage.laws import Law, laws_linking
@@ -29,10 +29,10 @@ def always_fails(checker: Checker, case: Case, verdict: Verdict) -> bool:
     return all(is_same_failure(verdict, fresh.check(case)) for _ in range(_CONFIRMATIONS))
 
 
-def flaky_cause(checker: Checker, verdict: Verdict) -> Cause:
+def flaky_bucket(checker: Checker, verdict: Verdict) -> Bucket:
     assert verdict.failure
     failure, is_seeded = verdict.failure, bool(checker.target.faults)
-    return Cause("flaky", failure.stage or "unknown", " ".join(symptom_of(failure)), is_seeded)
+    return Bucket("flaky", failure.stage or "unknown", " ".join(signature_of(failure)), is_seeded)
 
 
 def known_flaky_error(
@@ -89,7 +89,7 @@ def flaky_finding(
 
     `earlier(n)` gives the last n cases, or fewer, that its worker had run.
     """
-    cause, reducer = flaky_cause(checker, verdict), None
+    bucket, reducer = flaky_bucket(checker, verdict), None
     if sequence := _shortest_past(checker, case, verdict, earlier, must_stop):
         reducer = Reducer(checker, sequence, verdict, must_stop)
         reducer.reduce_fully()
@@ -97,7 +97,7 @@ def flaky_finding(
         if not (is_readable and always_fails(checker, reducer.case, verdict)):
             reducer = None
     reducer = reducer or Reducer(checker, case, verdict)
-    return make_finding(checker, reducer, case, cause, cause, flaky=True)
+    return make_finding(checker, reducer, case, bucket, bucket, flaky=True)
 
 
 def _shortest_past(

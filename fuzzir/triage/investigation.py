@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 from fuzzir.case import Case
 from fuzzir.run.check import Checker
-from fuzzir.triage.cause import WRONG_NUMBERS, Cause, is_hang, is_same_failure, symptom_of
+from fuzzir.triage.bucket import WRONG_NUMBERS, Bucket, is_hang, is_same_failure, signature_of
 from fuzzir.triage.finding import Finding, is_flaky, make_finding, plainest_form, triage
 from fuzzir.triage.flaky import (
     always_fails,
-    flaky_cause,
+    flaky_bucket,
     flaky_finding,
     known_flaky_error,
     known_flaky_result,
 )
-from fuzzir.triage.grouping import Sighting, triage_grouped
+from fuzzir.triage.grouping import Occurrence, triage_grouped
 from fuzzir.triage.known import KnownBug, Recogniser
+from fuzzir.triage.pattern import Survey
 from fuzzir.triage.reducer import Reducer
-from fuzzir.triage.trigger import Survey
 from fuzzir_oracles.judge import Verdict
 from fuzzir_oracles.outcome import Kind
 
@@ -29,16 +29,16 @@ class Knowledge:
 
     # From `--known`. These do not fail the campaign, so a failure joins one only on evidence.
     bugs: tuple[KnownBug, ...]
-    # Of its own findings: each cause with the gravity of its example, and how they showed.
-    causes: Mapping[Cause, int]
-    sightings: tuple[Sighting, ...]
+    # Of its own findings: each cause with the severity of its example, and how they showed.
+    buckets: Mapping[Bucket, int]
+    occurrences: tuple[Occurrence, ...]
 
 
 class Conclusion(NamedTuple):
     """All is empty if time ran out first."""
 
-    triaged: Finding | Cause | None = None
-    sighting: Sighting | None = None
+    triaged: Finding | Bucket | None = None
+    occurrence: Occurrence | None = None
     known_id: str = ""
 
 
@@ -90,8 +90,8 @@ class Investigator:
         recognise = known_flaky_result if is_result else known_flaky_error
         if bug := recognise(self._checker, case, verdict, knowledge.bugs):
             return self._as_known(bug, case, verdict, must_stop)
-        if (cause := flaky_cause(self._checker, verdict)) in knowledge.causes:
-            return Conclusion(cause)
+        if (bucket := flaky_bucket(self._checker, verdict)) in knowledge.buckets:
+            return Conclusion(bucket)
         return Conclusion(flaky_finding(self._checker, case, verdict, earlier, must_stop))
 
     def _as_known(
@@ -103,7 +103,7 @@ class Investigator:
         found = flaky_finding(self._checker, case, verdict, lambda _: (), must_stop)
         return Conclusion(found, known_id=bug.id)
 
-    def _holds(self, triaged: Finding | Cause | None) -> bool:
+    def _holds(self, triaged: Finding | Bucket | None) -> bool:
         """Whether a finding's reduced case fails in a fresh worker too."""
         if not isinstance(triaged, Finding):
             return True
@@ -130,7 +130,7 @@ class Investigator:
         if must_stop():
             return Conclusion()
         if bug is not None:
-            return Conclusion(sighting=_to_avoid(checker, bug, small), known_id=bug.id)
+            return Conclusion(occurrence=_to_avoid(checker, bug, small), known_id=bug.id)
         if not is_hang(small_verdict):  # A smaller hang has met only a shorter limit.
             case, verdict = small, small_verdict
         conclusion = _triaged(checker, faultless, case, verdict, knowledge, must_stop)
@@ -141,18 +141,20 @@ class Investigator:
             reducer = Reducer(checker, case, verdict)
             reducer.finished = found.reduced
             found = make_finding(
-                checker, reducer, case, found.cause, found.early_cause, flaky=False
+                checker, reducer, case, found.bucket, found.early_bucket, flaky=False
             )
         return conclusion._replace(triaged=replace(found, original=original))
 
 
-def _to_avoid(checker: Checker, bug: KnownBug, case: Case) -> Sighting | None:
+def _to_avoid(checker: Checker, bug: KnownBug, case: Case) -> Occurrence | None:
     """One more way in which a known bug shows, if the case has no idle operators."""
     is_reduced = len(case.module.operators()) <= len(bug.case.module.operators())
     if not (checker.target.is_external and is_reduced):
         return None
-    cause = Cause("known", bug.blame, bug.id, seeded=False)
-    return Sighting(cause, symptom_of(bug.failure), Survey(case).trigger, is_per_operator=False)
+    bucket = Bucket("known", bug.blame, bug.id, seeded=False)
+    return Occurrence(
+        bucket, signature_of(bug.failure), Survey(case).pattern, is_per_operator=False
+    )
 
 
 def _triaged(
@@ -164,8 +166,8 @@ def _triaged(
     must_stop: Callable[[], bool],
 ) -> Conclusion:
     if not checker.target.is_external:
-        return Conclusion(triage(checker, faultless, case, verdict, knowledge.causes, must_stop))
-    if grouped := triage_grouped(checker, case, verdict, knowledge.sightings, must_stop):
-        sighting, finding = grouped
-        return Conclusion(finding or sighting.cause, sighting)
+        return Conclusion(triage(checker, faultless, case, verdict, knowledge.buckets, must_stop))
+    if grouped := triage_grouped(checker, case, verdict, knowledge.occurrences, must_stop):
+        occurrence, finding = grouped
+        return Conclusion(finding or occurrence.bucket, occurrence)
     return Conclusion()

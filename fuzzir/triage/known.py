@@ -9,14 +9,14 @@ from fuzzir.case import Case
 from fuzzir.case.excerpts import excerpt, is_call, traces_of
 from fuzzir.errors import template
 from fuzzir.run.check import Checker
-from fuzzir.triage.cause import WRONG_NUMBERS, is_same_failure, is_stated, symptom_of
+from fuzzir.triage.bucket import WRONG_NUMBERS, is_same_failure, is_stated, signature_of
 from fuzzir.triage.laws import Law
 from fuzzir.triage.needs import Needs, attributes_of, layouts_of, with_dtype, with_own_operands
+from fuzzir.triage.pattern import Site, Survey, sites_in
 from fuzzir.triage.record import varies
 from fuzzir.triage.reducer import Reducer
 from fuzzir.triage.shrink import GRAPH, SHAPES, input_elements
 from fuzzir.triage.shrink.graph import drop_attribute, keep_one_input_set
-from fuzzir.triage.trigger import Site, Survey, sites_in
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Verdict
 from fuzzir_oracles.outcome import Failure, Kind
@@ -49,7 +49,7 @@ class KnownBug:
 
 def error_of(failure: Failure) -> tuple[str, ...]:
     """Equal for two errors that differ only in numbers, shapes and names."""
-    return *symptom_of(failure), template(failure.message)
+    return *signature_of(failure), template(failure.message)
 
 
 def is_known_error(bug: KnownBug, case: Case, failure: Failure) -> bool:
@@ -113,7 +113,7 @@ class Recogniser:
             bug
             for bug in bugs
             if not bug.flaky and bug.seeded == is_seeded and bug.verdict.defect == verdict.defect
-            if symptom_of(bug.failure) == symptom_of(verdict.failure)
+            if signature_of(bug.failure) == signature_of(verdict.failure)
             or (verdict.defect and bug.failure.stage == verdict.failure.stage)
         ]
 
@@ -121,7 +121,7 @@ class Recogniser:
         """A suspect's operators are tried alone first, which saves most of the runs."""
         reducer.take_first(keep_one_input_set(reducer.case))
         survey = Survey(reducer.case)
-        sites = (survey.matches(Survey(bug.case).trigger, any_width=True) for bug in suspects)
+        sites = (survey.matches(Survey(bug.case).pattern, any_width=True) for bug in suspects)
         reducer.take_first(
             map(survey.excerpt, itertools.islice(filter(None, sites), _MOST_EXCERPTS))
         )
@@ -266,7 +266,7 @@ def _operators(sites: Sequence[Site]) -> set[str]:
 
 def _traits(case: Case) -> frozenset[str]:
     """Whether it has empty, symbolic or constant operands."""
-    return Survey(case).trigger.traits - {"non-finite"}
+    return Survey(case).pattern.traits - {"non-finite"}
 
 
 def _sizes(case: Case) -> list[int]:

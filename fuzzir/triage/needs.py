@@ -9,14 +9,14 @@ import numpy as np
 
 from fuzzir.case import Case, Input
 from fuzzir.run.check import Checker
-from fuzzir.triage.cause import WRONG_NUMBERS, is_same_failure
+from fuzzir.triage.bucket import WRONG_NUMBERS, is_same_failure
 from fuzzir.triage.laws import Law, laws_linking
-from fuzzir.triage.neighbours import with_operator
+from fuzzir.triage.pattern import Site, sites_in
 from fuzzir.triage.record import varies
 from fuzzir.triage.shrink.edits import with_function
 from fuzzir.triage.shrink.retype import retyped
 from fuzzir.triage.shrink.values import map_tensors
-from fuzzir.triage.trigger import Site, sites_in
+from fuzzir.triage.variants import with_operator
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import leaves
 from fuzzir_oracles.judge import Status, Verdict
@@ -200,7 +200,7 @@ class Needs:
     def _fails_with_any_operator(self, site: Site) -> bool:
         if site.function.name != ir.ENTRY or site.call.operator not in ir.OPERATORS:
             return False
-        taken = self._checker.target.scope.calls
+        taken = self._checker.target.capabilities.calls
         variants = [
             variant
             for name in _STAND_INS

@@ -10,7 +10,7 @@ from dataclasses import replace
 from fuzzir.case import Case
 from fuzzir.errors import template
 from fuzzir.run.check import Checker
-from fuzzir.triage.cause import WRONG_NUMBERS, is_same_kind
+from fuzzir.triage.bucket import WRONG_NUMBERS, is_same_kind
 from fuzzir_oracles.outcome import Failure, Kind, Mistake
 
 # The key in a case's `origin`.

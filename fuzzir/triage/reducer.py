@@ -9,7 +9,7 @@ from fuzzir.case import Case
 from fuzzir.case.excerpts import halves
 from fuzzir.case.windows import is_deep, windows
 from fuzzir.run.check import Checker
-from fuzzir.triage.cause import is_hang, is_same_failure
+from fuzzir.triage.bucket import is_hang, is_same_failure
 from fuzzir.triage.shrink import GRAPH, SHAPES, VALUES, Shrinker, cost, input_elements
 from fuzzir.triage.shrink.graph import return_earlier_value
 from fuzzir.triage.shrink.names import with_plain_names

@@ -68,17 +68,17 @@ class Contract:
         is_widened = dtype in ir.HALVES and self.half_accumulator != "own"
         return self.half_accumulator if is_widened else dtype
 
-    def liberties(self) -> dict[str, Any]:
+    def relaxations(self) -> dict[str, Any]:
         """The fields that differ from the strict contract."""
         compared = (each for each in dataclasses.fields(self) if each.compare)
         values = ((each.name, getattr(self, each.name), each.default) for each in compared)
         return {name: value for name, value, strict in values if value != strict}
 
     def one_by_one(self, module: ir.Module) -> dict[str, "Contract"]:
-        """A contract for each liberty alone, but for those that cannot bear on the module."""
+        """A contract for each relaxation alone, but for those that cannot bear on the module."""
         made = _made_in(module)
-        liberties = self.liberties().items()
-        return {name: Contract(**{name: v}) for name, v in liberties if _may_bear(name, v, made)}
+        relaxations = self.relaxations().items()
+        return {name: Contract(**{name: v}) for name, v in relaxations if _may_bear(name, v, made)}
 
 
 def _made_in(module: ir.Module) -> set[tuple[str, str]]:
@@ -94,9 +94,9 @@ def _made_in(module: ir.Module) -> set[tuple[str, str]]:
     }
 
 
-def _may_bear(liberty: str, value: Any, made: Set[tuple[str, str]]) -> bool:
+def _may_bear(relaxation: str, value: Any, made: Set[tuple[str, str]]) -> bool:
     on_floats = {op for op, dtype in made if ir.is_float(dtype)}
-    match liberty:
+    match relaxation:
         case "excess_precision":
             return any(dtype in ir.HALVES for _, dtype in made)
         case "half_partials":

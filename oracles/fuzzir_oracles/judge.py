@@ -154,11 +154,11 @@ def share_decided(decided: int, elements: int) -> str:
     return f"{decided:,} of {elements:,} output elements are decided"
 
 
-def as_difference(failure: Failure, liberty: str) -> Failure:
+def as_difference(failure: Failure, relaxation: str) -> Failure:
     """A failure under the strict contract, reworded for a result that the target's own allows."""
     message = failure.message.replace(" are wrong;", " are outside the strict contract;")
     message = message.replace(" results fail", " results differ")
-    return replace(failure, kind=Kind.CONTRACT, message=message, signature=liberty)
+    return replace(failure, kind=Kind.CONTRACT, message=message, signature=relaxation)
 
 
 @quietly

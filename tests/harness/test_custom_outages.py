@@ -10,7 +10,7 @@ import pytest
 from fuzzir import UnsupportedError, UsageError
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
-from fuzzir.targets.probe import scope_of
+from fuzzir.targets.probe import capabilities_of
 from support import case_of, fuzzir, ramp
 
 HERE = Path(__file__).parent
@@ -50,7 +50,7 @@ def probe(tmp_path, monkeypatch):
 
     def calls_taken(outage):
         monkeypatch.setenv("OUTAGE", outage)
-        return scope_of(load_target(f"{NAME}:Licensed")).calls
+        return capabilities_of(load_target(f"{NAME}:Licensed")).calls
 
     return calls_taken
 

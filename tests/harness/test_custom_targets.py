@@ -142,7 +142,7 @@ def test_where_torch_sides_with_the_target_it_is_the_harness_that_is_doubted(tmp
 @pytest.mark.slow
 def test_triage_keeps_to_its_share_and_saves_what_it_leaves(tmp_path):
     # Without the head start that short campaigns get.
-    code = "import fuzzir.campaign.backlog as d, fuzzir.cli as c; d._LEAST_BUDGETED = 0; c.main()"
+    code = "import fuzzir.campaign.queue as d, fuzzir.cli as c; d._LEAST_BUDGETED = 0; c.main()"
     flags = "--target", "planted_targets:ThreeBugs", "--cases", "60", "--seed", "1", "--jobs", "1"
     command = [sys.executable, "-c", code, "run", *flags, "--out", tmp_path]
     assert subprocess.run(command, cwd=TESTS, capture_output=True).returncode == 1
@@ -235,10 +235,10 @@ def test_reports_name_no_folder_of_the_machine():
     assert without_folders(text) == 'File "tvm/relax/op.py", src/a.cc:3 and x/y/z'
 
 
-def test_an_empty_axis_that_the_bug_does_not_need_makes_no_second_cause(monkeypatch):
+def test_an_empty_axis_that_the_bug_does_not_need_makes_no_second_bucket(monkeypatch):
     monkeypatch.chdir(TESTS)
     text = RELU.replace("relu", "exp")
     cases = [case_of(text.replace("4", str(size)), ramp(size)) for size in (0, 4)]
     with Checker(load_target("planted_targets:ThreeBugs")) as checker:
         found = [triage_grouped(checker, case, checker.check(case), []) for case in cases]
-    assert found[0][0].cause == found[1][0].cause
+    assert found[0][0].bucket == found[1][0].bucket

@@ -120,7 +120,7 @@ def test_a_deep_result_that_the_contract_allows_is_named_and_not_called_wrong(mo
     for _ in range(12):
         result = np.tanh(result @ weight) + np.float32(1e-4)
     with Checker(target) as checker:
-        verdict = checker.judge(case, Returned((Run(result, (x, weight)),)), naming_liberty=True)
+        verdict = checker.judge(case, Returned((Run(result, (x, weight)),)), naming_relaxation=True)
     assert (verdict.status, verdict.difference.signature) == ("pass", "tolerances")
     assert "wrong" not in verdict.difference.message
 

@@ -14,6 +14,7 @@ from hypothesis import Phase, find, given, settings
 import fuzzir_compiler as compiler
 from fuzzir import format_case, generate_case, parse_case, strategies
 from fuzzir.generate import near_misses
+from fuzzir.generate.capabilities import EVERYTHING, Capabilities
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.drills import draw_drill
@@ -21,7 +22,6 @@ from fuzzir.generate.features import draw_features
 from fuzzir.generate.formulas import add_formula
 from fuzzir.generate.graph import Graph
 from fuzzir.generate.near_misses import draw_near_miss
-from fuzzir.generate.scope import EVERYTHING, Scope
 from fuzzir.generate.structure import add_selector
 from fuzzir.generate.walks import walk
 from fuzzir.targets.mini.adapter import MiniTarget
@@ -37,8 +37,8 @@ from fuzzir_oracles.reference.defaults import DEFAULTS
 
 @functools.cache
 def sample():
-    modules_only = Scope(features=EVERYTHING.features - {"invalid"})
-    modules = [draw_case(SeededDraw(seed), scope=modules_only)[0] for seed in range(400)]
+    modules_only = Capabilities(features=EVERYTHING.features - {"invalid"})
+    modules = [draw_case(SeededDraw(seed), capabilities=modules_only)[0] for seed in range(400)]
     return [*modules, *map(generate_case, range(100))]
 
 
@@ -147,8 +147,10 @@ def test_every_motif_turns_up():
 
 
 def test_a_scope_gathers_the_operators_of_a_rewrite_and_adds_defined_values():
-    scope = Scope(features=frozenset(), neighbourhoods=(("matmul", "add"),), more_input_sets=5)
-    drawn = [draw_case(SeededDraw(seed), ops=4, scope=scope) for seed in range(30)]
+    capabilities = Capabilities(
+        features=frozenset(), rewrite_patterns=(("matmul", "add"),), more_input_sets=5
+    )
+    drawn = [draw_case(SeededDraw(seed), ops=4, capabilities=capabilities) for seed in range(30)]
     assert sum(set(case.module.operators()) == {"matmul", "add"} for case, _ in drawn) >= 4
     assert sum(len(case.inputs) for case, _ in drawn) > 5 * len(drawn)
     for case, expectation in drawn:
@@ -158,10 +160,10 @@ def test_a_scope_gathers_the_operators_of_a_rewrite_and_adds_defined_values():
 
 def test_formulas_keep_within_the_scope_and_bring_inverses_together():
     calls = frozenset((name, "float32") for name in ("sinh", "asinh", "add"))
-    scope, made = Scope(calls, frozenset()), set()
+    capabilities, made = Capabilities(calls, frozenset()), set()
     for seed in range(1000):
         draw = SeededDraw(seed)
-        graph = Graph(draw, draw_features(draw, scope), [{}], scope)
+        graph = Graph(draw, draw_features(draw, capabilities), [{}], capabilities)
         with graph.attempt():
             add_formula(graph, 2)
             made.add(tuple(b.value.op for b in graph.state.body if isinstance(b.value, ir.OpCall)))
@@ -273,6 +275,6 @@ def test_a_call_that_only_inference_refuses_is_still_generated(monkeypatch):
         raise compiler.DiagnosticError("too strict")
 
     monkeypatch.setitem(ir.OPERATORS, "flip", replace(ir.OPERATORS["flip"], infer=refuse))
-    scope = Scope(frozenset({("flip", "float32")}), frozenset({"invalid"}))
-    case, expectation = draw_case(SeededDraw(1), ops=1, broken_share=0, scope=scope)
+    capabilities = Capabilities(frozenset({("flip", "float32")}), frozenset({"invalid"}))
+    case, expectation = draw_case(SeededDraw(1), ops=1, broken_share=0, capabilities=capabilities)
     assert (case.module.operators(), expectation.problem) == (["flip"], None)

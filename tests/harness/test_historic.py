@@ -8,7 +8,7 @@ from fuzzir import load_case
 from fuzzir.run.check import Checker
 from fuzzir.run.sandbox import Limits
 from fuzzir.targets import load_target
-from fuzzir.triage.cause import is_same_failure
+from fuzzir.triage.bucket import is_same_failure
 from fuzzir_compiler.faults import FAULTS
 from fuzzir_compiler.pipeline import RULES
 from support import ROOT

@@ -14,13 +14,13 @@ import fuzzir_compiler as compiler
 from fuzzir import format_case, parse_case
 from fuzzir.campaign.settings import Settings
 from fuzzir.generate import drills
+from fuzzir.generate.capabilities import EVERYTHING, Capabilities
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.hazards import add_hazard_kernel
 from fuzzir.generate.idioms import IDIOMS, INNER, Fit
 from fuzzir.generate.limits import draw_limit
 from fuzzir.generate.margins import draw_margin
-from fuzzir.generate.scope import EVERYTHING, Scope
 from fuzzir.targets.mini.adapter import MiniTarget
 from fuzzir.targets.mini_misuse import check_layout, check_misuse
 from fuzzir.targets.mini_text.arithmetic import check_arithmetic
@@ -139,8 +139,8 @@ def test_hazards_show_a_schedule_that_ignores_dependences(monkeypatch):
 def test_a_type_that_inference_gets_wrong_becomes_a_case(monkeypatch):
     wrong = replace(ir.OPERATORS["flip"], infer=lambda x, axes: ir.TensorType((), x.dtype))
     monkeypatch.setitem(ir.OPERATORS, "flip", wrong)
-    scope = Scope(frozenset({("flip", "float32")}), frozenset({"invalid"}))
-    case, expectation = draw_case(SeededDraw(1), ops=1, broken_share=0, scope=scope)
+    capabilities = Capabilities(frozenset({("flip", "float32")}), frozenset({"invalid"}))
+    case, expectation = draw_case(SeededDraw(1), ops=1, broken_share=0, capabilities=capabilities)
     assert failure_of(case, expectation).kind == Kind.VALID_REFUSED
     monkeypatch.undo()
     assert failure_of(case, expectation) is None

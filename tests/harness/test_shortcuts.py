@@ -50,7 +50,7 @@ def test_padding_is_numpys(shape):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_liberty_that_is_passed_over_changes_no_bound(seed):
+def test_a_relaxation_that_is_passed_over_changes_no_bound(seed):
     case = generate_case(seed, ops=6)
     contract = replace(CONTRACT, half_partials=frozenset({"sum", "matmul"}), division_ulps=2)
 
@@ -59,5 +59,5 @@ def test_a_liberty_that_is_passed_over_changes_no_bound(seed):
         return [(x.lo.tobytes(), x.hi.tobytes()) for x in results]
 
     strict, tried = bounds(STRICT), contract.one_by_one(case.module)
-    for name, value in contract.liberties().items():
+    for name, value in contract.relaxations().items():
         assert name in tried or bounds(Contract(**{name: value})) == strict, name

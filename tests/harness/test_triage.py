@@ -44,7 +44,7 @@ def reduced(checker, case):
 @pytest.mark.slow
 def test_random_cases_come_down_to_the_guilty_operator():
     with planted({"legalize.min": pipeline.RULES["legalize.max"]}) as checker:
-        causes = set()
+        buckets = set()
         for case, verdict in failing(checker, 5):
             finding = triage(checker, checker, case, verdict, {})
             assert finding.case.module.operators() == ["min"]
@@ -53,9 +53,9 @@ def test_random_cases_come_down_to_the_guilty_operator():
                 ("LegalizeOps",),
             )
             assert sum(math.prod(tensor.shape) for tensor in finding.case.inputs[0]) <= 2
-            causes.add(finding.cause)
-        assert [cause.blame for cause in causes] == ["LegalizeOps"]
-        assert triage(checker, checker, case, verdict, {finding.cause: 1}) == finding.cause
+            buckets.add(finding.bucket)
+        assert [bucket.blame for bucket in buckets] == ["LegalizeOps"]
+        assert triage(checker, checker, case, verdict, {finding.bucket: 1}) == finding.bucket
 
 
 TWO_OPERATORS = """
@@ -65,7 +65,7 @@ TWO_OPERATORS = """
 """
 
 
-def test_two_operators_are_two_causes():
+def test_two_operators_are_two_buckets():
     rules = {
         "legalize.exp": pipeline.RULES["legalize.abs"],
         "legalize.sin": pipeline.RULES["legalize.abs"],
@@ -73,7 +73,7 @@ def test_two_operators_are_two_causes():
     with planted(rules) as checker:
         cases = [case_of(TWO_OPERATORS.replace("exp", op), ramp(3, 4)) for op in ("exp", "sin")]
         found = [triage(checker, checker, case, checker.check(case), {}) for case in cases]
-    assert [finding.cause.detail for finding in found] == ["exp", "sin"]
+    assert [finding.bucket.detail for finding in found] == ["exp", "sin"]
 
 
 def swap_subtractions(module, context):
@@ -148,7 +148,7 @@ def test_a_real_bug_is_not_counted_as_seeded():
         seeded.target.faults = ("layernorm-has-no-lowering",)
         case = case_of(TWO_OPERATORS, ramp(3, 4))
         finding = triage(seeded, faultless, case, seeded.check(case), {})
-    assert (finding.cause.seeded, finding.faults) == (False, ())
+    assert (finding.bucket.seeded, finding.faults) == (False, ())
 
 
 def test_a_failure_that_does_not_repeat_is_marked():
@@ -163,15 +163,15 @@ def test_a_message_cannot_end_its_code_block():
     assert fenced("a ``` b") == "````text\na ``` b\n````"
 
 
-def test_a_reduction_cut_short_keeps_its_failure_and_invents_no_cause():
+def test_a_reduction_cut_short_keeps_its_failure_and_invents_no_bucket():
     case = case_of(TWO_OPERATORS, ramp(3, 4))
     with planted({"legalize.exp": pipeline.RULES["legalize.abs"]}) as checker:
         verdict = checker.check(case)
         whole = triage(checker, checker, case, verdict, {})
         hurried = triage(checker, checker, case, verdict, {}, lambda: True)
-        assert (hurried.reduced, hurried.case, hurried.cause.detail) == (False, case, "unreduced")
+        assert (hurried.reduced, hurried.case, hurried.bucket.detail) == (False, case, "unreduced")
         assert (
-            triage(checker, checker, case, verdict, {whole.cause: 1}, lambda: True) == whole.cause
+            triage(checker, checker, case, verdict, {whole.bucket: 1}, lambda: True) == whole.bucket
         )
 
 

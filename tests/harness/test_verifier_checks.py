@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from fuzzir.generate import drills, lemmas, tables
+from fuzzir.generate.capabilities import EVERYTHING
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.intervals import interval_of
 from fuzzir.generate.oddities import add_odd_kernel
 from fuzzir.generate.plans import add_tenants
-from fuzzir.generate.scope import EVERYTHING
 from fuzzir.generate.screens import screened
 from fuzzir.generate.terms import as_index, draw_term, value_of
 from fuzzir.generate.values import draw_tensors

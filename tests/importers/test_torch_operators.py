@@ -1,4 +1,4 @@
-"""Each rule against torch eager. Exporting is dear, so one module holds many operators."""
+"""Each rule against torch eager. Exporting is expensive, so one module holds many operators."""
 
 import functools
 import math

@@ -15,10 +15,10 @@ from fuzzir.errors import HarnessError, UsageError
 from fuzzir.run import wire
 from fuzzir.run.pool import End
 from fuzzir.run.remote import Raised
-from fuzzir.triage.cause import Cause
+from fuzzir.triage.bucket import Bucket
 from fuzzir.triage.finding import Finding
-from fuzzir.triage.grouping import Sighting
-from fuzzir.triage.trigger import Survey
+from fuzzir.triage.grouping import Occurrence
+from fuzzir.triage.pattern import Survey
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status, Verdict
 from fuzzir_oracles.outcome import Failure, Kind, Mistake
@@ -32,11 +32,11 @@ def main(x: R.Tensor((2,), "float32")):
     return y
 """
 CASE = case_of(RELU, np.float32([math.nan, -0.0]))
-CAUSE = Cause("miscompile", "fold", "relu", seeded=False)
+BUCKET = Bucket("miscompile", "fold", "relu", seeded=False)
 FAILURE = Failure(Kind.WRONG_VALUE, "a\n\x1b\udcff", mistakes=(Mistake(math.nan, -0.0, 2**70, 0),))
 FINDING = Finding(
-    cause=CAUSE,
-    early_cause=CAUSE,
+    bucket=BUCKET,
+    early_bucket=BUCKET,
     case=replace(CASE, before=(CASE,)),
     original=CASE,
     failure=FAILURE,
@@ -53,9 +53,9 @@ def lines(*answers):
 
 
 def test_a_report_arrives_as_it_left():
-    sighting = Sighting(CAUSE, ("miscompile",), Survey(CASE).trigger, is_per_operator=True)
+    occurrence = Occurrence(BUCKET, ("miscompile",), Survey(CASE).pattern, is_per_operator=True)
     verdict = Verdict(Status.FAIL, FAILURE)
-    report = Report(7, verdict, calls=[("relu", "float32")], triaged=FINDING, sighting=sighting)
+    report = Report(7, verdict, calls=[("relu", "float32")], triaged=FINDING, occurrence=occurrence)
     arrived, end = read_answers(JOB, lines(report, End.DONE))
     assert (arrived, end) == (report, End.DONE)
     assert repr(arrived.verdict) == repr(verdict)
@@ -114,12 +114,12 @@ MALFORMED = {
         for name, report in {
             "an index that is text": Report("../7"),
             "a status that is text": Report(7, Verdict("pass")),
-            "a class out of place": Report(7, verdict=CAUSE),
+            "a class out of place": Report(7, verdict=BUCKET),
             "a short pair": Report(7, calls=[("relu",)]),
             "no time": Report(7, cpu_seconds={"total": math.nan}),
             "no such expectation": Report(7, case=replace(CASE, expect="luck")),
             "no main": Report(7, case=Case(ir.Module(), ((),))),
-            "evidence that is no JSON": Report(7, triaged=replace(FINDING, evidence={"a": CAUSE})),
+            "evidence that is no JSON": Report(7, triaged=replace(FINDING, evidence={"a": BUCKET})),
         }.items()
     },
 }

@@ -9,8 +9,8 @@ from fuzzir.campaign.coordinator import Coordinator
 from fuzzir.campaign.driver import Driver
 from fuzzir.campaign.jobs import Fuzz, Report
 from fuzzir.campaign.settings import Settings
+from fuzzir.campaign.statistics import Statistics
 from fuzzir.campaign.store import Store
-from fuzzir.campaign.tally import Tally
 from fuzzir.run.pool import End
 from fuzzir.targets import load_target
 from fuzzir.targets.mini.adapter import MiniTarget
@@ -61,9 +61,9 @@ class DyingPool:
 
 def test_a_death_in_a_group_is_charged_to_the_case_that_caused_it(tmp_path):
     with Store(tmp_path, resume=False) as store:
-        tally = Tally(Settings(tmp_path, 1, cases=30), store)
-        tally.cases_together = 4
+        statistics = Statistics(Settings(tmp_path, 1, cases=30), store)
+        statistics.cases_together = 4
         pool = contextlib.nullcontext(DyingPool())
-        summary = Coordinator(tally, Mock(), time.monotonic()).run(pool)
+        summary = Coordinator(statistics, Mock(), time.monotonic()).run(pool)
     assert summary["cases"] == 29
     assert [error["case"] for error in summary["harness_errors"]] == [-1, 10]

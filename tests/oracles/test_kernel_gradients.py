@@ -8,8 +8,8 @@ import pytest
 
 import fuzzir_compiler as compiler
 from fuzzir.generate import drills
+from fuzzir.generate.capabilities import EVERYTHING
 from fuzzir.generate.draw import SeededDraw
-from fuzzir.generate.scope import EVERYTHING
 from fuzzir.targets.mini.adapter import MiniTarget
 from fuzzir_compiler import ir
 from fuzzir_compiler.kernel import adjoint

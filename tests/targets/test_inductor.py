@@ -15,7 +15,7 @@ from fuzzir.generate.draw import SeededDraw
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir.targets.inductor.cache import prune
-from fuzzir.triage.cause import is_same_failure
+from fuzzir.triage.bucket import is_same_failure
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status
 from support import case_of, ramp
@@ -185,7 +185,7 @@ def test_an_unknown_backend_is_refused():
         load_target("inductor").check_settings(SMALL_EXPM1.with_options({"backend": 'x")'}))
 
 
-def test_pruning_keeps_the_newest_kernels_and_what_is_dear(tmp_path):
+def test_pruning_keeps_the_newest_kernels_and_what_is_expensive(tmp_path):
     names = ["precompiled_headers/a.h.gch", "ab/probe.so", "ab/old.main.so", "cd/new.main.so"]
     for age, name in enumerate(names):
         (tmp_path / name).parent.mkdir(exist_ok=True)

@@ -13,7 +13,7 @@ from fuzzir.case.reader import load_case
 from fuzzir.export.program import flatten
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
-from fuzzir.triage.cause import is_same_failure
+from fuzzir.triage.bucket import is_same_failure
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import judge
 from single_calls import single_call
@@ -74,7 +74,7 @@ def _meets_open_bug(step):
 def _taken_call(name, dtype):
     for seed in itertools.count():
         module, inputs = single_call(name, dtype, seed, empty_axes=False)
-        if not any(_meets_open_bug(s) or IREE.declines(s) for s in flatten(module).steps):
+        if not any(_meets_open_bug(s) or IREE.why_unsupported(s) for s in flatten(module).steps):
             return module.main, inputs
     raise AssertionError
 

@@ -15,9 +15,9 @@ from fuzzir.generate.draw import SeededDraw
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir.targets.onnxruntime.errors import signature
-from fuzzir.targets.onnxruntime.optimisers import LEVELS, NEIGHBOURHOODS
+from fuzzir.targets.onnxruntime.optimisers import LEVELS, REWRITE_PATTERNS
 from fuzzir.targets.onnxruntime.weights import with_weights
-from fuzzir.targets.probe import scope_of
+from fuzzir.targets.probe import capabilities_of
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status
 from fuzzir_oracles.outcome import Kind
@@ -94,16 +94,19 @@ def test_the_runtime_takes_each_opset(checker, opset):
 
 def test_generated_cases_are_nearly_all_taken(checker, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    scope = scope_of(checker.target)
-    assert {name for name, _ in scope.calls} == set(ir.OPERATORS) - {"expm1", "log1p"}
-    assert ("conv2d", "float64") not in scope.calls and ("negative", "uint8") not in scope.calls
-    cases = (draw_case(SeededDraw(seed), scope=scope)[0] for seed in range(100))
+    capabilities = capabilities_of(checker.target)
+    assert {name for name, _ in capabilities.calls} == set(ir.OPERATORS) - {"expm1", "log1p"}
+    assert ("conv2d", "float64") not in capabilities.calls and (
+        "negative",
+        "uint8",
+    ) not in capabilities.calls
+    cases = (draw_case(SeededDraw(seed), capabilities=capabilities)[0] for seed in range(100))
     statuses = [checker.check(case).status for case in cases]
     assert statuses.count(Status.UNSUPPORTED) <= 5 and statuses.count(Status.PASS) >= 85
 
 
-def test_the_neighbourhoods_name_operators():
-    assert {name for each in NEIGHBOURHOODS for name in each} <= set(ir.OPERATORS)
+def test_the_rewrite_patterns_name_operators():
+    assert {name for each in REWRITE_PATTERNS for name in each} <= set(ir.OPERATORS)
 
 
 def test_weights_leave_one_input_and_the_same_result(checker):
@@ -144,7 +147,7 @@ def test_what_it_does_not_take_is_unsupported(checker, expression, array, reason
         ('R.matmul(R.multiply(x, R.const((), "float32", [1e-10])), x)', np.float32([1e20])),
     ],
 )
-def test_its_liberties_are_within_its_contract(checker, expression, array):
+def test_its_relaxations_are_within_its_contract(checker, expression, array):
     assert checker.check(returning(expression, array)).status in (Status.PASS, Status.INCONCLUSIVE)
 
 

@@ -64,8 +64,8 @@ class MaxPool(OpRun):
 def evaluate(module, inputs, opset):
     model = onnx.parser.parse_model(write_model(flatten(module), opset))
     onnx.checker.check_model(model, full_check=True)
-    mended = [Erf, GroupNormalization, ReduceLogSumExp, MaxPool]
-    evaluator = reference.ReferenceEvaluator(model, new_ops=mended)
+    fixed = [Erf, GroupNormalization, ReduceLogSumExp, MaxPool]
+    evaluator = reference.ReferenceEvaluator(model, new_ops=fixed)
     names = [x.name for x in model.graph.input]
 
     def run(*arrays):

@@ -10,7 +10,7 @@ pytest.importorskip("torch")
 from fuzzir.case import Case
 from fuzzir.export.literals import IMPORTS
 from fuzzir.export.program import flatten
-from fuzzir.export.torch.model import declines, model_source, supports
+from fuzzir.export.torch.model import model_source, supports, why_unsupported
 from fuzzir.export.torch.operators import RULES
 from fuzzir.run.check import Checker
 from fuzzir.targets.scripted import define, with_bfloat16_as_bits
@@ -70,7 +70,7 @@ def test_operator(name, dtype):
     checked = 0
     for seed in range(6):
         module, inputs = single_call(name, dtype, seed + 10 * ir.DTYPES.index(dtype))
-        if any(declines(step) or meets_open_bug(step) for step in flatten(module).steps):
+        if any(why_unsupported(step) or meets_open_bug(step) for step in flatten(module).steps):
             continue
         outputs, checked = run(module, inputs), checked + 1
         assert_within_bounds(module, inputs, outputs, IN_HALVES if name in ROUNDS_INSIDE else EAGER)
@@ -129,7 +129,7 @@ def test_where_torch_means_something_else(call, inputs):
 )
 def test_what_is_declined_eager_rejects_and_float64_takes(call, inputs):
     module = call_of(call, *inputs)
-    assert declines(flatten(module).steps[0])
+    assert why_unsupported(flatten(module).steps[0])
     with pytest.raises((RuntimeError, IndexError, ValueError)):
         run(module, inputs)
     (actual,) = run(module, inputs, in_float64=True)

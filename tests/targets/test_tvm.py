@@ -13,7 +13,7 @@ from fuzzir.generate.draw import SeededDraw
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir.targets.tvm.pipeline import FUSED
-from fuzzir.triage.cause import is_same_failure
+from fuzzir.triage.bucket import is_same_failure
 from fuzzir_oracles.judge import judge
 from fuzzir_oracles.outcome import Failure, Unsupported
 from support import FOUNDING, ROOT, case_of, fuzzir, ramp
@@ -54,7 +54,7 @@ def test_the_first_founding_report_is_a_crash():
 
 @pytest.mark.parametrize("path", sorted(FOUNDING.glob("[25]-*.fzr")), ids=lambda path: path.stem)
 @pytest.mark.parametrize("passes", [None, FUSED], ids=["default", "fused"])
-def test_the_mended_founding_reports_pass(checker, path, passes):
+def test_the_fixed_founding_reports_pass(checker, path, passes):
     """Report 5 was about an error. Its float16 sums still meet another bug, which is known."""
     case = replace(load_case(path), passes=passes, **CHEAP)
     in_halves = replace(checker.target.contract, half_accumulator="own")

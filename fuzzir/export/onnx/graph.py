@@ -46,13 +46,13 @@ class Node(NamedTuple):
     inputs: list[str]
 
 
-def spell_type(shape: ir.Shape, dtype: str) -> str:
+def emit_type(shape: ir.Shape, dtype: str) -> str:
     """ONNX has no arithmetic in types, so a size that is a formula is left open."""
     sizes = [str(size) if isinstance(size, int) else size.name or "?" for size in shape]
     return ELEMENTS[dtype].name + (f"[{', '.join(sizes)}]" if sizes else "")
 
 
-def spell_values(array: ir.Array) -> str:
+def emit_values(array: ir.Array) -> str:
     """The syntax takes 16-bit floats only as their bits."""
     dtype = ir.dtype_name(array.dtype)
     if dtype in ir.HALVES or dtype == "bool":
@@ -65,7 +65,7 @@ def fits_attribute(value: float, dtype: str) -> bool:
     return dtype != "float64" or float(np.float32(value)) == value
 
 
-def _spell_attribute(name: str, value: Attribute) -> str:
+def _emit_attribute(name: str, value: Attribute) -> str:
     match value:
         case str():
             return f'{name} = "{value}"'
@@ -74,7 +74,7 @@ def _spell_attribute(name: str, value: Attribute) -> str:
         case float():
             return f"{name} = {value!r}"
         case np.ndarray():
-            return f"{name} = {spell_type(value.shape, value.dtype.name)} {spell_values(value)}"
+            return f"{name} = {emit_type(value.shape, value.dtype.name)} {emit_values(value)}"
     return f"{name} = {list(value)}"
 
 
@@ -97,7 +97,7 @@ class Graph:
     def multiple(self, count: int, op: str, *inputs: Value, **attributes: Attribute) -> list[str]:
         name = f"v{len(self.nodes)}"
         outputs = [name] if count == 1 else [f"{name}_{number}" for number in range(count)]
-        spelled = ", ".join(_spell_attribute(*each) for each in attributes.items())
+        spelled = ", ".join(_emit_attribute(*each) for each in attributes.items())
         call = f"{op} <{spelled}> " if spelled else op
         self.nodes.append(Node(outputs, call, list(map(self.name_of, inputs))))
         return outputs

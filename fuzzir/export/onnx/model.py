@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fuzzir.export.onnx import elementwise, image, network, reduction, shape
-from fuzzir.export.onnx.graph import ELEMENTS, Graph, Rule, spell_type, spell_values
+from fuzzir.export.onnx.graph import ELEMENTS, Graph, Rule, emit_type, emit_values
 from fuzzir.export.program import Program, Tensor
 from fuzzir_compiler import ir
 
@@ -65,7 +65,7 @@ def opset_for(program: Program, wanted: int) -> int:
 
 def _declared(tensors: Mapping[str, Tensor]) -> str:
     return ", ".join(
-        f"{spell_type(x.shape, 'uint16' if x.dtype == 'bfloat16' else x.dtype)} {name}"
+        f"{emit_type(x.shape, 'uint16' if x.dtype == 'bfloat16' else x.dtype)} {name}"
         for name, x in tensors.items()
     )
 
@@ -74,7 +74,7 @@ def _initialisers(arrays: Mapping[str, ir.Array]) -> list[str]:
     lines = []
     for number, (name, array) in enumerate(arrays.items(), 1):
         dtype = ir.dtype_name(array.dtype)
-        line = f"  {spell_type(array.shape, dtype)} {name} = {spell_values(array)}"
+        line = f"  {emit_type(array.shape, dtype)} {name} = {emit_values(array)}"
         line += "," * (number < len(arrays))
         if dtype in ir.HALVES and 0 < array.size <= _LONGEST_COMMENT:
             line += f"  # the bits of {', '.join(ir.spell(x, dtype) for x in array.ravel())}"

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fuzzir.errors import UnsupportedError
-from fuzzir.export.literals import spell_array
+from fuzzir.export.literals import emit_array
 from fuzzir.export.program import step_of
 from fuzzir.export.relax.kernels import write_kernel
 from fuzzir.export.relax.operators import RULES, Call, is_plain_call
-from fuzzir.export.relax.text import indented, numbered, spell_index, spell_shape, spell_type
+from fuzzir.export.relax.text import emit_index, emit_shape, emit_type, indented, numbered
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.module import callees
 
@@ -101,7 +101,7 @@ class _FunctionWriter:
     def lines(self) -> list[str]:
         function, name = self._function, self._callees[self._function.name]
         lines = [f'{size} = T.Var("{size}", "int64")' for size in self._sizes.values()]
-        params = {self._names[p.name]: spell_type(p.type) for p in function.params}
+        params = {self._names[p.name]: emit_type(p.type) for p in function.params}
         if function.size_params:
             sizes = ", ".join(self._sizes[size] for size in function.size_params)
             params["sizes"] = f"relax.ShapeType([{sizes}])"
@@ -120,9 +120,9 @@ class _FunctionWriter:
     def _binding(self, binding: ir.Binding) -> str:
         if isinstance(binding.value, ir.Constant):
             array = self._constants[self._names[binding.name]] = binding.value.data.array()
-            return f'relax.const({spell_array(array)}, "{array.dtype}")'
+            return f'relax.const({emit_array(array)}, "{array.dtype}")'
         if _needs_match_cast(binding):
-            return f"bb.match_cast({self._value(binding)}, {spell_type(binding.type)})"
+            return f"bb.match_cast({self._value(binding)}, {emit_type(binding.type)})"
         return f"bb.emit({self._value(binding)})"
 
     def _value(self, binding: ir.Binding) -> str:
@@ -137,9 +137,9 @@ class _FunctionWriter:
             case ir.GetItem(index=index):
                 return f"{args[0]}[{index}]"
             case ir.View(shape=shape):
-                return f"R.reshape({args[0]}, {spell_shape(shape)})"
+                return f"R.reshape({args[0]}, {emit_shape(shape)})"
             case ir.Call(callee=callee, sizes=sizes, gradient=False):
-                args += [f"relax.ShapeExpr({spell_shape(sizes)})"] * bool(sizes)
+                args += [f"relax.ShapeExpr({emit_shape(sizes)})"] * bool(sizes)
                 return f"{self._callees[callee]}({', '.join(args)})"
             case ir.CallTIR() as call:
                 return self._call_tir(call, args)
@@ -159,10 +159,10 @@ class _FunctionWriter:
         buffers = self._module.kernel[call.callee].params[len(args) :]
         # Relax refuses an output with no dtype before it looks at the kernel, so that is filled in.
         outputs = [
-            spell_type(ir.TensorType(out.shape, out.dtype or buffer.dtype))
+            emit_type(ir.TensorType(out.shape, out.dtype or buffer.dtype))
             for out, buffer in zip(ir.tensors_in(call.out), buffers, strict=True)
         ]
-        args += [f"T.int64({s})" if isinstance(s, int) else spell_index(s) for s in call.sizes]
+        args += [f"T.int64({s})" if isinstance(s, int) else emit_index(s) for s in call.sizes]
         out = outputs[0] if len(outputs) == 1 else f"[{', '.join(outputs)}]"
         text = f"R.call_tir({self._callees[call.callee]}_gv, [{', '.join(args)}], {out})"
         is_lone_field = isinstance(call.out, ir.TupleType) and len(outputs) == 1

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fuzzir.errors import UnsupportedError
-from fuzzir.export.relax.text import indented, numbered, spell_dtype, spell_index, spell_number
+from fuzzir.export.relax.text import emit_dtype, emit_index, emit_number, indented, numbered
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.kernel import loop_variables, map_accesses, substitute_body
 from fuzzir_compiler.ir.text.printer import INFIX
@@ -38,7 +38,7 @@ def write_kernel(kernel: ir.Kernel, name: str, inputs: int, size_dtype: str) -> 
 
     def declare(buffer: ir.Buffer) -> str:
         shape = ", ".join(map(writer.size, ir.substitute_all(buffer.shape, variables)))
-        return f"[{shape}], {spell_dtype(buffer.dtype)}"
+        return f"[{shape}], {emit_dtype(buffer.dtype)}"
 
     params, head = [], []
     if free := [new for old, new in sizes.items() if old not in kernel.size_params]:
@@ -65,7 +65,7 @@ class _Writer:
 
     def size(self, size: ir.Index) -> str:
         is_typed = isinstance(size, int) and self._size_dtype == "int64"
-        return f"T.int64({size})" if is_typed else spell_index(size)
+        return f"T.int64({size})" if is_typed else emit_index(size)
 
     def body(self, body: Sequence[ir.Stmt], loops: ir.Loops) -> list[str]:
         lines = []
@@ -93,7 +93,7 @@ class _Writer:
             targets = ", ".join(f"v{axis}" for axis in axes)
             lines.append(f'{targets} = T.axis.remap("{kinds}", [{", ".join(axes)}])')
         if block.guards:
-            guards = " and ".join(f"{spell_index(guard)} >= 0" for guard in block.guards)
+            guards = " and ".join(f"{emit_index(guard)} >= 0" for guard in block.guards)
             lines.append(f"T.where({guards})")
         [inner] = substitute_body([block], {axis: ir.var(f"v{axis}") for axis in axes})
         assert isinstance(inner, ir.Block)
@@ -131,21 +131,21 @@ def _store(store: ir.Store) -> str:
 
 
 def _access(buffer: str, indices: ir.Shape) -> str:
-    return f"{buffer}[{', '.join(map(spell_index, indices)) or '()'}]"
+    return f"{buffer}[{', '.join(map(emit_index, indices)) or '()'}]"
 
 
 def _expression(expr: ir.Expr, *, is_operand: bool = False) -> str:
     match expr:
         case ir.Literal(value=value, dtype=dtype):
-            return spell_number(value, dtype)
+            return emit_number(value, dtype)
         case ir.IndexValue(index=int(index)):
             return f"T.int64({index})"
         case ir.IndexValue(index=index):
-            return f'T.Cast("int64", {spell_index(index)})'
+            return f'T.Cast("int64", {emit_index(index)})'
         case ir.Load(buffer=buffer, indices=indices):
             return _access(buffer, indices)
         case ir.Cast(value=value, dtype=dtype):
-            return f"T.Cast({spell_dtype(dtype)}, {_expression(value)})"
+            return f"T.Cast({emit_dtype(dtype)}, {_expression(value)})"
         case ir.Select(condition=condition, then=then, otherwise=otherwise):
             return f"T.if_then_else({', '.join(map(_expression, (condition, then, otherwise)))})"
         case ir.Prim(op="expm1"):

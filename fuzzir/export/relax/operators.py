@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fuzzir.export.program import Step, Tensor
-from fuzzir.export.relax.text import spell_number, spell_shape
+from fuzzir.export.relax.text import emit_number, emit_shape
 from fuzzir_compiler import ir
 
 
@@ -34,10 +34,10 @@ class Call:
 
 
 def _call(function: str, *args: object, **named: object) -> str:
-    def spell(value: object) -> str:
-        return spell_shape(value) if isinstance(value, tuple | list) else str(value)
+    def emit(value: object) -> str:
+        return emit_shape(value) if isinstance(value, tuple | list) else str(value)
 
-    parts = [*map(spell, args), *(f"{key}={spell(value)}" for key, value in named.items())]
+    parts = [*map(emit, args), *(f"{key}={emit(value)}" for key, value in named.items())]
     return f"R.{function}({', '.join(parts)})"
 
 
@@ -48,7 +48,7 @@ def _clip(c: Call) -> str:
     # Relax's own takes its bounds only as numbers.
     if len(numbers) < 2:
         return f"R.minimum(R.maximum({x}, {low}), {high})"
-    return _call("clip", x, *(spell_number(number, c.step.dtype) for number in numbers))
+    return _call("clip", x, *(emit_number(number, c.step.dtype) for number in numbers))
 
 
 def _prelu(c: Call) -> str:

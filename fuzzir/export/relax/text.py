@@ -12,29 +12,29 @@ def numbered(prefix: str, names: Iterable[str]) -> dict[str, str]:
     return {name: f"{prefix}{number}" for number, name in enumerate(dict.fromkeys(names))}
 
 
-def spell_index(index: ir.Index) -> str:
+def emit_index(index: ir.Index) -> str:
     """Its variables must have been renamed already."""
     return re.sub(r"\b(min|max)\(", r"T.\1(", str(index))
 
 
-def spell_shape(shape: Iterable[ir.Index]) -> str:
-    return f"[{', '.join(map(spell_index, shape))}]"
+def emit_shape(shape: Iterable[ir.Index]) -> str:
+    return f"[{', '.join(map(emit_index, shape))}]"
 
 
-def spell_number(value: float, dtype: str) -> str:
+def emit_number(value: float, dtype: str) -> str:
     return f"T.{dtype}({value})" if math.isfinite(value) else f'T.{dtype}("{value}")'
 
 
-def spell_dtype(dtype: str) -> str:
+def emit_dtype(dtype: str) -> str:
     if dtype not in ir.DTYPES:
         raise UnsupportedError("a dtype is missing")
     return f'"{dtype}"'
 
 
-def spell_type(type_: ir.Type) -> str:
+def emit_type(type_: ir.Type) -> str:
     if isinstance(type_, ir.TupleType):
-        return f"relax.TupleType([{', '.join(map(spell_type, type_.fields))}])"
-    return f"relax.TensorType({spell_shape(type_.shape)}, {spell_dtype(type_.dtype)})"
+        return f"relax.TupleType([{', '.join(map(emit_type, type_.fields))}])"
+    return f"relax.TensorType({emit_shape(type_.shape)}, {emit_dtype(type_.dtype)})"
 
 
 def indented(lines: Iterable[str]) -> list[str]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fuzzir.export.literals import spell_array
+from fuzzir.export.literals import emit_array
 from fuzzir.export.program import Program, Step, Tensor
 from fuzzir.export.torch.operators import expression, full
 from fuzzir_compiler import ir
@@ -22,7 +22,7 @@ def supports(operator: str, dtype: str) -> bool:
     return dtype in ir.OPERATORS[operator].dtypes
 
 
-def declines(step: Step) -> str:
+def why_unsupported(step: Step) -> str:
     """Why eager rejects these shapes, or "". A model in float64 with fixed sizes takes them all."""
     shape = step.operands[0].shape if step.operands else ()
     match step.operator:
@@ -106,9 +106,9 @@ def _sizes(program: Program, body: str) -> Iterator[str]:
 
 def _constant(array: ir.Array, in_float64: bool) -> str:
     if array.dtype == "bfloat16":
-        tensor = f"torch.from_numpy({spell_array(array.astype('float32'))}).bfloat16()"
+        tensor = f"torch.from_numpy({emit_array(array.astype('float32'))}).bfloat16()"
     else:
-        tensor = f"torch.from_numpy({spell_array(array)})"
+        tensor = f"torch.from_numpy({emit_array(array)})"
     return tensor + ".double()" * (in_float64 and ir.is_float(ir.dtype_name(array.dtype)))
 
 
@@ -125,7 +125,7 @@ def _statement(step: Step, in_float64: bool) -> str:
 def _in_float64(step: Step) -> str:
     """A second opinion must be right, so this goes round the gaps and the bugs of eager."""
     is_float = ir.is_float(step.result.dtype)
-    if declines(step):
+    if why_unsupported(step):
         if step.operator == "instance_norm" and 0 not in step.result.shape:
             groups = {**step.attributes, "groups": step.result.shape[1]}
             return expression(replace(step, operator="group_norm", attributes=groups))

@@ -22,11 +22,11 @@ def expression(step: Step) -> str:
     return RULES[step.operator](step, *(x.name for x in step.operands), **named)
 
 
-def spell_sizes(sizes: Iterable[ir.Index]) -> str:
+def emit_sizes(sizes: Iterable[ir.Index]) -> str:
     return str(list(sizes)).replace("min(", "torch.sym_min(").replace("max(", "torch.sym_max(")
 
 
-def spell_scalar(value: float, dtype: str) -> str:
+def emit_scalar(value: float, dtype: str) -> str:
     """Rounded first, since torch refuses a number that overflows the dtype."""
     with np.errstate(over="ignore"):
         return repr(np.array(float(value) if ir.is_float(dtype) else value).astype(dtype).item())
@@ -79,13 +79,13 @@ def _reduction(method: str, step: Step, x: str, *, axes: _Ints | None, keepdims:
         return _call(f"{x}.{method}", dim, keepdim=keepdims or None, **extra)
     last = list(range(-len(axes), 0))
     product = _call(f"{x}.movedim({axes}, {last}).flatten({last[0]}).prod", -1, **extra)
-    return f"{product}.reshape({spell_sizes(step.result.shape)})" if keepdims else product
+    return f"{product}.reshape({emit_sizes(step.result.shape)})" if keepdims else product
 
 
 def _trailing_norm(step: Step, x: str, *, axes: _Ints, epsilon: float, **affine: str | None) -> str:
     data, last = step.operands[0], list(range(-len(axes), 0))
     norm = partial(_call, f"F.{step.operator}", **affine, eps=float(epsilon))
-    sizes = spell_sizes(data.shape[axis] for axis in axes)
+    sizes = emit_sizes(data.shape[axis] for axis in axes)
     if [axis % data.rank - data.rank for axis in axes] == last:
         return norm(x, sizes)
     return f"{norm(f'{x}.movedim({list(axes)}, {last})', sizes)}.movedim({last}, {list(axes)})"
@@ -163,7 +163,7 @@ def _split(step: Step, x: str, *, sections: int | _Ints, axis: int) -> str:
     if isinstance(sections, int):
         return f"{x}.chunk({sections}, {axis})"
     points = [0, *sections, step.operands[0].shape[axis]]
-    return f"{x}.split({spell_sizes(end - start for start, end in pairwise(points))}, {axis})"
+    return f"{x}.split({emit_sizes(end - start for start, end in pairwise(points))}, {axis})"
 
 
 def _pad(step: Step, x: str, *, widths: _Ints, mode: str, value: float) -> str:
@@ -175,7 +175,7 @@ def _pad(step: Step, x: str, *, widths: _Ints, mode: str, value: float) -> str:
         return [width for pair in ends[::-1][:count] for width in pair]
 
     if mode == "constant" or not padded:
-        fill = spell_scalar(value, step.dtype)
+        fill = emit_scalar(value, step.dtype)
         if float(value) != value:  # F.pad takes the value as a float.
             return f"torch.constant_pad_nd({x}, {last(count)}, {fill})"
         return f"F.pad({x}, {last(count)}, value={fill})"
@@ -199,7 +199,7 @@ def _take(step: Step, x: str, indices: str, *, axis: int) -> str:
 
 
 def full(shape: ir.Shape, value: float, dtype: str) -> str:
-    return f"torch.full({spell_sizes(shape)}, {spell_scalar(value, dtype)}, dtype=torch.{dtype})"
+    return f"torch.full({emit_sizes(shape)}, {emit_scalar(value, dtype)}, dtype=torch.{dtype})"
 
 
 def _arange(call: Step, *, start: int, stop: int, step: int, dtype: str) -> str:
@@ -280,8 +280,8 @@ RULES: Mapping[str, _Rule] = {
     **dict.fromkeys(("max_pool1d", "max_pool2d"), _max_pool),
     **dict.fromkeys(("avg_pool1d", "avg_pool2d"), _avg_pool),
     "resize2d": _resize,
-    "reshape": lambda step, x, shape: f"{x}.reshape({spell_sizes(step.result.shape)})",
-    "broadcast_to": lambda step, x, shape: f"{x}.expand({spell_sizes(shape)})",
+    "reshape": lambda step, x, shape: f"{x}.reshape({emit_sizes(step.result.shape)})",
+    "broadcast_to": lambda step, x, shape: f"{x}.expand({emit_sizes(shape)})",
     "expand_dims": _expand_dims,
     "strided_slice": _strided_slice,
     "split": _split,

@@ -17,7 +17,7 @@ RULES: Mapping[str, Callable[[Graph, ir.Operator], str]] = {
 
 
 def add_operator(graph: Graph, operator: ir.Operator) -> str:
-    return RULES[operator.name](graph, graph.scope.operators[operator.name])
+    return RULES[operator.name](graph, graph.capabilities.operators[operator.name])
 
 
 def apply_operator(graph: Graph, name: str, x: str) -> str:

@@ -41,7 +41,11 @@ def draw_regrouping(graph: Graph, shape: ir.Shape) -> ir.Shape:
 def _reshape(graph: Graph, operator: ir.Operator) -> str:
     x = operand(graph, operator.dtypes)
     shape = list(draw_regrouping(graph, graph.tensor_type(x).shape))
-    if "lowered" in graph.scope.features and graph.features.kernels and graph.draw.chance(0.4):
+    if (
+        "lowered" in graph.capabilities.features
+        and graph.features.kernels
+        and graph.draw.chance(0.4)
+    ):
         x = graph.add(ir.View((x,), tuple(shape)))
         shape = list(draw_regrouping(graph, tuple(shape)))
     if shape and graph.draw.chance(0.2):

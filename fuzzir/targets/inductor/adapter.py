@@ -78,7 +78,7 @@ class Inductor(Scripted):
     cases_per_worker = 300
     first_run_seconds = 30.0
     more_input_sets = 13
-    neighbourhoods = _REWRITTEN_TOGETHER
+    rewrite_patterns = _REWRITTEN_TOGETHER
     # The values that are never drawn are for blame.
     options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {
         "dynamic": {"auto": 5, True: 3, False: 1},
@@ -110,8 +110,8 @@ class Inductor(Scripted):
     def supports(self, operator: str, dtype: str) -> bool:
         return export.supports(operator, dtype)
 
-    def declines(self, step: Step) -> str:
-        return export.declines(step)
+    def why_unsupported(self, step: Step) -> str:
+        return export.why_unsupported(step)
 
     def script(self, case: Case) -> str:
         """It names the inputs' types, since what dynamo compiles depends on those seen before."""

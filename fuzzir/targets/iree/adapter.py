@@ -65,8 +65,8 @@ class Iree(Scripted):
     def supports(self, operator: str, dtype: str) -> bool:
         return export.supports(operator, dtype) and limits.supports(operator, dtype)
 
-    def declines(self, step: Step) -> str:
-        return export.declines(step) or limits.declines(step)
+    def why_unsupported(self, step: Step) -> str:
+        return export.why_unsupported(step) or limits.why_unsupported(step)
 
     def script(self, case: Case) -> str:
         return write_script(case, self.settings(case))

@@ -14,7 +14,7 @@ def supports(operator: str, dtype: str) -> bool:
     return dtype not in _UNIMPLEMENTED.get(operator, ())
 
 
-def declines(step: Step) -> str:
+def why_unsupported(step: Step) -> str:
     match step.operator:
         case "all" if _reduces_several_axes(step):
             return "the torch dialect has no aten.all.dims"

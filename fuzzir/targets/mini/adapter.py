@@ -10,7 +10,7 @@ import numpy as np
 
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
-from fuzzir.generate.scope import EVERYTHING
+from fuzzir.generate.capabilities import EVERYTHING
 from fuzzir.targets.mini.repro import write_reproducer
 from fuzzir.targets.mini_algebra import check_algebra
 from fuzzir.targets.mini_misuse import check_interface, check_layout, check_misuse
@@ -46,7 +46,7 @@ _UNDER_TEST = {"verify_each": True}
 class MiniTarget:
     name = "mini"
     contract = STRICT
-    scope = EVERYTHING
+    capabilities = EVERYTHING
     is_external = is_probed = False
     cases_per_worker = 3000
     cases_together = 32

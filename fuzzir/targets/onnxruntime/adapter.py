@@ -17,7 +17,7 @@ from fuzzir.generate.draw import Draw
 from fuzzir.targets.onnxruntime.contract import CONTRACT
 from fuzzir.targets.onnxruntime.errors import is_missing_kernel, refusal, signature, too_new
 from fuzzir.targets.onnxruntime.limits import left_open, turned_down
-from fuzzir.targets.onnxruntime.optimisers import LEVELS, NEIGHBOURHOODS, OPTIMISERS
+from fuzzir.targets.onnxruntime.optimisers import LEVELS, OPTIMISERS, REWRITE_PATTERNS
 from fuzzir.targets.onnxruntime.weights import with_weights
 from fuzzir.targets.protocol import Bench
 from fuzzir.targets.scripted import Scripted, define, with_bfloat16_as_bits
@@ -65,7 +65,7 @@ class OnnxRuntime(Scripted):
         "level": {"all": 10, "layout": 1, "extended": 3, "basic": 3, "off": 3},
         "opset": {21: 3, 24: 2, 28: 1},
     }
-    neighbourhoods = NEIGHBOURHOODS
+    rewrite_patterns = REWRITE_PATTERNS
     is_probed = is_quick = True
     bfloat16_as_bits = True
     text_name = "MODEL"
@@ -82,7 +82,7 @@ class OnnxRuntime(Scripted):
         # Expand has no such kernel, but the probe meets one that is optimised away.
         return operator in RULES and (operator, dtype) != ("broadcast_to", "bfloat16")
 
-    def declines(self, step: Step) -> str:
+    def why_unsupported(self, step: Step) -> str:
         return left_open(step) or turned_down(step)
 
     def with_settings(self, draw: Draw, case: Case) -> Case:

@@ -61,4 +61,4 @@ _MATCHED = {
     "the fusions of gates": "gelu silu sigmoid add multiply",
     "GatherSliceToSplitFusion, GatherToSliceFusion": "take strided_slice arange",
 }
-NEIGHBOURHOODS = tuple(tuple(operators.split()) for operators in _MATCHED.values())
+REWRITE_PATTERNS = tuple(tuple(operators.split()) for operators in _MATCHED.values())

@@ -59,7 +59,7 @@ class Tvm(Scripted):
     def supports(self, operator: str, dtype: str) -> bool:
         return operator in RULES and dtype not in REFUSED_DTYPES.get(operator, ())
 
-    def declines(self, step: Step) -> str:
+    def why_unsupported(self, step: Step) -> str:
         return why_declined(step)
 
     def check_module(self, case: Case) -> None:

@@ -1,4 +1,4 @@
-"""Infers a module's types anew after a change, and mends the attributes that no longer fit."""
+"""Infers a module's types anew after a change, and fixes the attributes that no longer fit."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ _MAX_DEPTH = 40
 
 
 def retyped(module: ir.Module, dropped_axis: int | None = None) -> ir.Module | None:
-    """None if it cannot be mended. `dropped_axis` is the one that some inputs have just lost."""
+    """None if it cannot be fixed. `dropped_axis` is the one that some inputs have just lost."""
     retyper = _Retyper(module, dropped_axis)
     try:
         retyper.function(module.main, 0)

@@ -17,7 +17,7 @@ from fuzzir_oracles.reference.footprints import can_grow, check_footprint
 from fuzzir_oracles.reference.kernel import run_kernel
 from fuzzir_oracles.reference.kernel_trace import KernelTrace
 from fuzzir_oracles.reference.large_calls import MANY_TERMS, bound_large_call
-from fuzzir_oracles.reference.liberties import apply_rule
+from fuzzir_oracles.reference.relaxations import apply_rule
 from fuzzir_oracles.reference.rules import RULES
 from fuzzir_oracles.reference.scales import LateScales
 from fuzzir_oracles.reference.sizes import (

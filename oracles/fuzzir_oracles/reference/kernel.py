@@ -19,8 +19,8 @@ from fuzzir_oracles.numerics import arithmetic, folds
 from fuzzir_oracles.reference import elementwise
 from fuzzir_oracles.reference.grid import Grid
 from fuzzir_oracles.reference.kernel_trace import KernelTrace
-from fuzzir_oracles.reference.liberties import apply_rule, unless_wrapped
 from fuzzir_oracles.reference.loops import apart, as_fold, is_scatter, parallel_nest
+from fuzzir_oracles.reference.relaxations import apply_rule, unless_wrapped
 from fuzzir_oracles.reference.shape import concatenate, places_in
 from fuzzir_oracles.reference.sizes import allocatable_shape, bind_call, index_value
 

@@ -36,7 +36,7 @@ class Site(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trigger:
+class Pattern:
     calls: frozenset[Call]
     traits: frozenset[str]
     options: frozenset[tuple[str, OptionValue]]
@@ -68,19 +68,19 @@ class Survey:
         return traces_of(self.case)
 
     @property
-    def trigger(self) -> Trigger:
-        return Trigger(
+    def pattern(self) -> Pattern:
+        return Pattern(
             frozenset(self._calls),
             frozenset(trait for trait in _TRAITS if self._have(self.sites, {trait})),
             frozenset(self.case.options),
             frozenset(self.case.passes or ()),
         )
 
-    def matches(self, trigger: Trigger, *, any_width: bool = False) -> list[Site]:
-        """Where the case holds the trigger. With `any_width`, one float is as good as another."""
-        if not any_width and not trigger.calls <= self._calls:
+    def matches(self, pattern: Pattern, *, any_width: bool = False) -> list[Site]:
+        """Where the case holds the pattern. With `any_width`, one float is as good as another."""
+        if not any_width and not pattern.calls <= self._calls:
             return []
-        if not trigger.options <= set(self.case.options) or not trigger.passes <= set(
+        if not pattern.options <= set(self.case.options) or not pattern.passes <= set(
             self.case.passes or ()
         ):
             return []
@@ -88,12 +88,12 @@ class Survey:
         def key(call: Call) -> tuple[str, str]:
             return call.general if any_width else call
 
-        wanted = set(map(key, trigger.calls))
+        wanted = set(map(key, pattern.calls))
         sites = [site for site in self.sites if key(site.call) in wanted]
         if {key(site.call) for site in sites} != wanted:
             return []
-        alone = [site for site in sites if len(wanted) == 1 and self._have([site], trigger.traits)]
-        return alone or (sites if self._have(sites, trigger.traits) else [])
+        alone = [site for site in sites if len(wanted) == 1 and self._have([site], pattern.traits)]
+        return alone or (sites if self._have(sites, pattern.traits) else [])
 
     def excerpt(self, sites: Sequence[Site]) -> Case | None:
         function = sites[0].function

@@ -1,8 +1,8 @@
 """The order in which failures get their triage, and its budget."""
 
 from fuzzir import generate_case
-from fuzzir.campaign.backlog import Backlog, triage_allowance
 from fuzzir.campaign.jobs import Waiting
+from fuzzir.campaign.queue import TriageQueue, triage_allowance
 from fuzzir_oracles import Failure, Kind, Status, Verdict
 
 
@@ -11,15 +11,15 @@ def waiting(index, words, ops):
     return Waiting(index, generate_case(1, ops=ops), Verdict(Status.FAIL, failure), 0.0)
 
 
-def test_a_common_symptom_cannot_starve_a_rare_one():
-    backlog = Backlog()
-    backlog.push(waiting(0, "known", 1), is_suspected=True)
+def test_a_common_signature_cannot_starve_a_rare_one():
+    queue = TriageQueue()
+    queue.push(waiting(0, "known", 1), is_suspected=True)
     for index, ops in ((1, 3), (2, 1), (3, 2)):
-        backlog.push(waiting(index, "common", ops))
-    backlog.push(waiting(4, "rare", 9))
-    assert [backlog.pop().index for _ in range(3)] == [2, 4, 3]
-    assert [each.index for each in backlog.take_all(("internal-error", "Pass", "common"))] == [1]
-    assert (backlog.pop().index, len(backlog)) == (0, 0)
+        queue.push(waiting(index, "common", ops))
+    queue.push(waiting(4, "rare", 9))
+    assert [queue.pop().index for _ in range(3)] == [2, 4, 3]
+    assert [each.index for each in queue.take_all(("internal-error", "Pass", "common"))] == [1]
+    assert (queue.pop().index, len(queue)) == (0, 0)
 
 
 def test_triage_that_takes_all_it_is_given_stays_within_a_third():

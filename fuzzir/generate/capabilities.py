@@ -21,17 +21,17 @@ FEATURES = frozenset(
 
 
 @dataclass(frozen=True)
-class Scope:
+class Capabilities:
     """The defaults are the mini compiler's."""
 
     # Operators, each with a dtype.
     calls: frozenset[tuple[str, str]] = ALL_CALLS
     features: frozenset[str] = FEATURES
     # The reason why a call is declined for its shapes or attributes, or "".
-    declines: Callable[[Step], str] | None = None
+    why_unsupported: Callable[[Step], str] | None = None
     with_settings: Callable[[Draw, Case], Case] = with_settings
     # For each of the compiler's rewrites, the operators that it matches.
-    neighbourhoods: tuple[tuple[str, ...], ...] = ()
+    rewrite_patterns: tuple[tuple[str, ...], ...] = ()
     # How many further sets of values to try, where a run costs little beside a compilation.
     more_input_sets: int = 0
 
@@ -48,7 +48,7 @@ class Scope:
         }
 
 
-EVERYTHING = Scope()
+EVERYTHING = Capabilities()
 # What a selection calls a hand-written kernel.
 KERNEL = "call_tir"
 
@@ -66,13 +66,19 @@ class Selection:
         given = ((key.replace("_", "-"), names) for key, names in asdict(self).items() if names)
         return [word for key, names in given for word in (f"--{key}", ",".join(names))]
 
-    def narrow(self, scope: Scope, declined: frozenset[tuple[str, str]] = frozenset()) -> Scope:
+    def narrow(
+        self, capabilities: Capabilities, declined: frozenset[tuple[str, str]] = frozenset()
+    ) -> Capabilities:
         if self == Selection() and not declined:
-            return scope
+            return capabilities
         operators = set(self.operators or [*ir.OPERATORS, KERNEL]) - set(self.exclude_operators)
         dtypes = set(self.dtypes or ir.DTYPES) - set(self.exclude_dtypes)
-        calls = frozenset(c for c in scope.calls - declined if c[0] in operators and c[1] in dtypes)
+        calls = frozenset(
+            c for c in capabilities.calls - declined if c[0] in operators and c[1] in dtypes
+        )
         if not calls:
             raise UsageError("the target takes none of the chosen operators at the chosen dtypes")
-        features = scope.features if KERNEL in operators else scope.features - {"kernels"}
-        return replace(scope, calls=calls, features=features)
+        features = (
+            capabilities.features if KERNEL in operators else capabilities.features - {"kernels"}
+        )
+        return replace(capabilities, calls=calls, features=features)

@@ -16,7 +16,7 @@ THIRD = np.float32(1 / 3)
 TINY = np.float32(1e-40)
 EIGHTH = 'R.const((), "float32", [0.125])'
 
-# The liberty, a dtype, an expression, its operands, what the liberty allows, and what it does not.
+# The relaxation, a dtype, an expression, its operands, what it allows, and what it does not.
 EXAMPLES = {
     "fused": (
         {"fused_multiply_add": True},
@@ -277,7 +277,7 @@ def bounds_of(contract, dtype, expression, operands):
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_a_liberty_allows_what_the_strict_contract_does_not(name):
+def test_a_relaxation_allows_what_the_strict_contract_does_not(name):
     fields, dtype, expression, operands, allowed, wrong = EXAMPLES[name]
     strict, loose = (
         bounds_of(contract, dtype, expression, operands)
@@ -316,7 +316,7 @@ def test_a_liberty_allows_what_the_strict_contract_does_not(name):
         ({"rescaled": frozenset({"conv2d"})}, "float32", "R.multiply(x, y)", (3, -0.0, 0), 0.0),
     ],
 )
-def test_a_liberty_excuses_no_more_than_it_names(fields, dtype, expression, operands, wrong):
+def test_a_relaxation_excuses_no_more_than_it_names(fields, dtype, expression, operands, wrong):
     bounds = bounds_of(Contract(**fields), dtype, expression, operands)
     assert not bounds.contains(np.array(wrong, dtype), signed_zeros=True)
 
@@ -337,7 +337,7 @@ def test_attention_weights_in_16_bits():
     assert not loose.contains(zero + 2)
 
 
-def test_a_liberty_at_the_edges_leaves_ordinary_values_exact():
+def test_a_relaxation_at_the_edges_leaves_ordinary_values_exact():
     edges = Contract(
         loses_nan=frozenset({"maximum"}), loses_overflow=frozenset({"sum"}), subnormals=False
     )
@@ -376,7 +376,7 @@ def test_a_scale_is_late_only_if_constant_and_wide_and_matters_only_at_the_edges
 
 
 @given(st.integers(0, 10**6), st.sampled_from([each[0] for each in EXAMPLES.values()][:-1]))
-def test_a_liberty_only_widens(seed, fields):
+def test_a_relaxation_only_widens(seed, fields):
     case = generate_case(seed, ops=4)
     try:
         strict, loose = (

@@ -1,22 +1,22 @@
 from fuzzir import load_case
+from fuzzir.generate.capabilities import EVERYTHING, Selection
 from fuzzir.generate.draw import SeededDraw
-from fuzzir.generate.scope import EVERYTHING, Selection
-from fuzzir.triage.neighbours import neighbours
+from fuzzir.triage.variants import variants
 from support import FOUNDING, ROOT, fuzzir, summary_of
 
 CASE = load_case(FOUNDING / "2-large-close-values-reduced.fzr")
 
 
 def test_the_other_norms_get_the_values_that_broke_layer_norm():
-    found = {c.module.operators()[0]: c for c, _ in neighbours(CASE, EVERYTHING, SeededDraw(0))}
+    found = {c.module.operators()[0]: c for c, _ in variants(CASE, EVERYTHING, SeededDraw(0))}
     for name in ("rms_norm", "group_norm", "instance_norm", "variance"):
         assert found[name].inputs[0][0].data == CASE.inputs[0][0].data
         assert (found[name].passes, found[name].options) == (CASE.passes, CASE.options)
 
 
-def test_neighbours_keep_to_the_chosen_operators():
-    scope = Selection(operators=("layer_norm", "softmax")).narrow(EVERYTHING)
-    assert [c.module.operators() for c, _ in neighbours(CASE, scope, SeededDraw(0))] == [
+def test_variants_keep_to_the_chosen_operators():
+    capabilities = Selection(operators=("layer_norm", "softmax")).narrow(EVERYTHING)
+    assert [c.module.operators() for c, _ in variants(CASE, capabilities, SeededDraw(0))] == [
         ["softmax"]
     ]
 

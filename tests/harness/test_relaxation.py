@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fuzzir.run.relaxation import liberty_taken
+from fuzzir.run.relaxation import relaxation_taken
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.judge import expect
 from fuzzir_oracles.outcome import Returned, Run
@@ -26,9 +26,9 @@ MODULE = parse("""
         ((2e-7, 0, 2**-22), "several"),
     ],
 )
-def test_it_is_that_of_the_liberty_which_the_wrong_outputs_need(errors, name):
+def test_it_is_that_of_the_relaxation_which_the_wrong_outputs_need(errors, name):
     x = np.float32([2**-20])
     right = np.tanh(x), np.sqrt(x), x / x
     wrong = tuple(each + np.float32(error) for each, error in zip(right, errors, strict=True))
     outcome = Returned((Run(right, (x,)), Run(wrong, (x,))))
-    assert liberty_taken(CONTRACT, MODULE, expect(MODULE, [[x], [x]]), outcome) == name
+    assert relaxation_taken(CONTRACT, MODULE, expect(MODULE, [[x], [x]]), outcome) == name

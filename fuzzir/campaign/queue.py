@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from fuzzir.campaign.driver import LONGEST_TRIAGE
 from fuzzir.campaign.jobs import Waiting
-from fuzzir.triage.cause import symptom_of
+from fuzzir.triage.bucket import signature_of
 
 # Fuzzing waits while this many failures do, so that none has to be dropped.
 _FULL = 500
@@ -22,10 +22,10 @@ def triage_allowance(spent: float, total: float, drivers: int) -> float:
     return min(_STOPS * budgeted - spent, LONGEST_TRIAGE) if spent < _STARTS * budgeted else 0.0
 
 
-class Backlog:
-    """Symptoms take turns, so that a common one cannot starve a rare one.
+class TriageQueue:
+    """Signatures take turns, so that a common one cannot starve a rare one.
 
-    Cases that hold a known trigger wait for all others. Within a symptom, the smallest goes first.
+    Cases that hold a known pattern come last. Within a signature, the smallest goes first.
     """
 
     def __init__(self) -> None:
@@ -41,8 +41,8 @@ class Backlog:
 
     def push(self, waiting: Waiting, *, is_suspected: bool = False) -> None:
         verdict = waiting.verdict
-        symptom = verdict and verdict.failure and (symptom_of(verdict.failure), verdict.defect)
-        queue = self._queues.setdefault((is_suspected, symptom), [])
+        signature = verdict and verdict.failure and (signature_of(verdict.failure), verdict.defect)
+        queue = self._queues.setdefault((is_suspected, signature), [])
         bisect.insort(queue, waiting, key=lambda each: len(each.case.module.operators()))
 
     def pop(self) -> Waiting:
@@ -53,6 +53,6 @@ class Backlog:
             del self._queues[key]
         return waiting
 
-    def take_all(self, symptom: tuple[str, ...]) -> list[Waiting]:
-        keys = [(is_suspected, (symptom, "")) for is_suspected in (False, True)]
+    def take_all(self, signature: tuple[str, ...]) -> list[Waiting]:
+        keys = [(is_suspected, (signature, "")) for is_suspected in (False, True)]
         return [waiting for key in keys for waiting in self._queues.pop(key, ())]

@@ -4,40 +4,40 @@ from collections import Counter
 from dataclasses import replace
 
 from fuzzir.campaign import summary
-from fuzzir.campaign.backlog import Backlog
 from fuzzir.campaign.cursor import Cursor
 from fuzzir.campaign.exploration import Exploration
 from fuzzir.campaign.findings import Findings
 from fuzzir.campaign.jobs import Explore, Recheck, Report, Waiting
 from fuzzir.campaign.known import Known, digest_of
 from fuzzir.campaign.leftovers import Differences, Untriaged
+from fuzzir.campaign.queue import TriageQueue
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.store import Store
 from fuzzir.campaign.summary import Earlier, Entry, Summary, Totals
 from fuzzir.case import Case
-from fuzzir.generate.scope import ALL_CALLS
+from fuzzir.generate.capabilities import ALL_CALLS
 from fuzzir.run.sandbox import CUT_SHORT
 from fuzzir.targets import load_target
-from fuzzir.triage.cause import Cause, is_stated, symptom_of
+from fuzzir.triage.bucket import Bucket, is_stated, signature_of
 from fuzzir.triage.finding import Finding
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status, Verdict, without_particulars
 
-# Neighbours are numbered from here, apart from the seed's own cases.
-_FIRST_NEIGHBOUR = 10**15
+# Variants are numbered from here, apart from the seed's own cases.
+_FIRST_VARIANT = 10**15
 # And the cases that `--known` brings from here, by a digest.
 _FIRST_BROUGHT = 10**16
 
 
-class Tally:
+class Statistics:
     def __init__(self, settings: Settings, store: Store) -> None:
         self.settings, self._store = settings, store
         self.cursor = Cursor(settings, store.state.get("cursor"))
-        self.findings, self.backlog = Findings(store), Backlog()
+        self.findings, self.queue = Findings(store), TriageQueue()
         self._differences, self._untriaged = Differences(store), Untriaged(store)
         self.exploration = Exploration(store)
-        self._stray_symptoms: set[tuple[str, ...]] = set()
-        self._stated: Counter[Cause] = Counter()
+        self._stray_signatures: set[tuple[str, ...]] = set()
+        self._stated: Counter[Bucket] = Counter()
         self.totals = totals = Totals()
         totals.calls.update({(n, d): 0 for n, each in ir.OPERATORS.items() for d in each.dtypes})
         target = load_target(settings.target, settings.faults)
@@ -45,14 +45,14 @@ class Tally:
         self._explores = target.is_external
         self.cases_together = target.cases_together
         totals.fired.update(dict.fromkeys(target.counted_rules, 0))
-        totals.not_taken = set(ALL_CALLS - settings.scope.calls)
+        totals.not_taken = set(ALL_CALLS - settings.capabilities.calls)
         self.earlier_wall_seconds, self._versions = 0.0, [settings.version]
         if store.state:
             totals.add_summary(store.state["summary"])
             self.earlier_wall_seconds = store.state["summary"]["wall_seconds"]
             self._versions[:0] = store.state["summary"]["version"].split("; ")
             for waiting in self._untriaged.read_back():
-                self.backlog.push(waiting)
+                self.queue.push(waiting)
 
     def take_over(self, known: Known) -> None:
         self.findings.remember(known.findings.values())
@@ -70,8 +70,8 @@ class Tally:
             self.totals.cpu_seconds[account] += seconds
         if report.error:
             self.totals.add_error(report.index, report.error)
-        if report.sighting:
-            self.findings.add_sighting(report.sighting)
+        if report.occurrence:
+            self.findings.add_occurrence(report.occurrence)
 
     def add_run(self, report: Report) -> None:
         self.cursor.check_off(report.index)
@@ -94,7 +94,7 @@ class Tally:
             waiting = Waiting(report.index, report.case, verdict, now, report.history)
             self._add_failure(waiting, is_suspected=report.is_suspected)
 
-    def add_neighbour(self, job: Explore, report: Report) -> None:
+    def add_variant(self, job: Explore, report: Report) -> None:
         if (verdict := report.verdict) is None:
             return
         counts, now = self.totals.counts, self.totals.cpu_seconds["total"]
@@ -102,7 +102,7 @@ class Tally:
         if report.case and verdict.failure:
             counts["neighbour_failures"] += 1
             if not self.findings.adopt(job.id, report.case, verdict.failure):
-                index = _FIRST_NEIGHBOUR + counts["neighbour_cases"]
+                index = _FIRST_VARIANT + counts["neighbour_cases"]
                 self._add_failure(Waiting(index, report.case, verdict, now), is_suspected=False)
 
     def _add_failure(self, waiting: Waiting, *, is_suspected: bool) -> None:
@@ -116,43 +116,43 @@ class Tally:
             self.findings.id_of_known_error(waiting.case, failure), waiting.failed_at_cpu_seconds
         ):
             return
-        alike = self.findings.first_by_symptom.get(symptom_of(failure))
-        # A known trigger explains only what it has been seen to cause.
+        alike = self.findings.first_by_signature.get(signature_of(failure))
+        # A known pattern explains only what it has been seen to cause.
         is_suspected &= alike is not None
         # An error that names its own cause needs no run to be recognised.
-        if cause := alike if is_stated(failure) else None:
-            # An error that keeps coming has triggers that are not known yet.
-            times = self._stated[cause] = self._stated[cause] + (not is_suspected)
+        if bucket := alike if is_stated(failure) else None:
+            # An error that keeps coming has patterns that are not known yet.
+            times = self._stated[bucket] = self._stated[bucket] + (not is_suspected)
             is_worth_a_look = not is_suspected and times > 1 and times.bit_count() == 1
             if not is_worth_a_look and self.findings.count(
-                self.findings.id_of(cause), waiting.failed_at_cpu_seconds
+                self.findings.id_of(bucket), waiting.failed_at_cpu_seconds
             ):
                 return
-        self._queue(waiting, is_suspected=is_suspected or cause is not None)
+        self._queue(waiting, is_suspected=is_suspected or bucket is not None)
 
     def _queue(self, waiting: Waiting, *, is_suspected: bool = False) -> None:
         self.totals.counts["untriaged_count"] += 1
         self._untriaged.add(waiting)
-        self.backlog.push(waiting, is_suspected=is_suspected)
+        self.queue.push(waiting, is_suspected=is_suspected)
 
     def add_triage(self, waiting: Waiting, report: Report) -> Entry | Earlier | None:
         """Gives what there is to announce."""
         findings, found, entry = self.findings, report.triaged, None
         for case, crash in report.strays:
-            if symptom_of(crash) not in self._stray_symptoms:
-                self._stray_symptoms.add(symptom_of(crash))
+            if signature_of(crash) not in self._stray_signatures:
+                self._stray_signatures.add(signature_of(crash))
                 self._bring(case, Verdict(Status.FAIL, crash))
         if report.verdict and not report.verdict.failure:
             return self._clear(waiting, report.verdict)
         if isinstance(found, Finding):
             entry = findings.keep(found, waiting.failed_at_cpu_seconds, report.known_id)
             self._explore(entry, found)
-        cause = found.cause if isinstance(found, Finding) else found
-        name = report.known_id or (findings.id_of(cause) if cause else "")
+        bucket = found.bucket if isinstance(found, Finding) else found
+        name = report.known_id or (findings.id_of(bucket) if bucket else "")
         self._settle(waiting, name)
         # An error that names its cause settles all those that wait with the same words.
-        if report.sighting and isinstance(found, Finding) and is_stated(found.failure):
-            for other in self.backlog.take_all(report.sighting.symptom):
+        if report.occurrence and isinstance(found, Finding) and is_stated(found.failure):
+            for other in self.queue.take_all(report.occurrence.signature):
                 self._settle(other, name)
         return entry
 

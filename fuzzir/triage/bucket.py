@@ -16,8 +16,8 @@ _OVERRUNS = frozenset({Kind.CRASH, Kind.OUT_OF_BOUNDS})
 WRONG_NUMBERS = frozenset({Kind.WRONG_VALUE, Kind.NON_FINITE})
 
 
-def gravity(kind: Kind) -> int:
-    """Of the failures with one cause, the gravest is the one reported."""
+def severity(kind: Kind) -> int:
+    """Of the failures with one cause, the most severe is the one reported."""
     return 2 if kind in _OVERRUNS else 0 if kind == Kind.INVALID_ACCEPTED else 1
 
 
@@ -44,7 +44,7 @@ def is_same_failure(first: Verdict, second: Verdict) -> bool:
 
 
 @dataclass(frozen=True)
-class Cause:
+class Bucket:
     """Findings with equal causes merge. Nothing in it depends on the seed."""
 
     family: str
@@ -52,7 +52,7 @@ class Cause:
     detail: str
     seeded: bool
 
-    def apart_from(self, name: str) -> "Cause":
+    def apart_from(self, name: str) -> "Bucket":
         """For a second bug that looks like the finding of that id, and is not it."""
         return replace(self, detail=f"{self.detail} (not {name})")
 
@@ -69,8 +69,8 @@ def is_stated(failure: Failure) -> bool:
     return failure.kind in errors and bool(failure.signature)
 
 
-def symptom_of(failure: Failure) -> tuple[str, ...]:
-    """First the family. Failures of one cause on an external target have the same symptom."""
+def signature_of(failure: Failure) -> tuple[str, ...]:
+    """First the family. Failures of one cause on an external target have the same signature."""
     if failure.kind in WRONG_NUMBERS:
         return ("miscompile",)
     return failure.kind.value, failure.stage, failure.signature
@@ -88,23 +88,23 @@ def depends_on_operators(target: Adapter, verdict: Verdict, blame: str) -> bool:
     return not verdict.defect and is_miscompile(verdict.failure) and target.is_per_operator(blame)
 
 
-def cause_of(target: Adapter, case: Case, verdict: Verdict, blame: str, *, seeded: bool) -> Cause:
+def bucket_of(target: Adapter, case: Case, verdict: Verdict, blame: str, *, seeded: bool) -> Bucket:
     failure = verdict.failure
     assert failure
     if verdict.defect and failure.stage != blame:
-        return Cause(Kind.INVALID_ACCEPTED.value, blame, verdict.defect, seeded)
+        return Bucket(Kind.INVALID_ACCEPTED.value, blame, verdict.defect, seeded)
     if not is_miscompile(failure):
-        return Cause(failure.kind.value, blame, failure.signature, seeded)
+        return Bucket(failure.kind.value, blame, failure.signature, seeded)
     operators = case.module.operators() if depends_on_operators(target, verdict, blame) else []
-    return Cause("miscompile", blame, " ".join(sorted(set(operators))), seeded)
+    return Bucket("miscompile", blame, " ".join(sorted(set(operators))), seeded)
 
 
-def unreduced(cause: Cause, known: Iterable[Cause]) -> Cause:
+def unreduced(bucket: Bucket, known: Iterable[Bucket]) -> Bucket:
     """For a case that still has idle operators: a known cause among them, or else a catch-all."""
-    operators = set(cause.detail.split())
+    operators = set(bucket.detail.split())
     fitting = (
         each
         for each in known
-        if replace(each, detail=cause.detail) == cause and set(each.detail.split()) <= operators
+        if replace(each, detail=bucket.detail) == bucket and set(each.detail.split()) <= operators
     )
-    return next(fitting, replace(cause, detail="unreduced"))
+    return next(fitting, replace(bucket, detail="unreduced"))

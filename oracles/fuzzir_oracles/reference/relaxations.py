@@ -39,15 +39,15 @@ def apply_rule(
     operands: Sequence[Any],
     named: Mapping[str, Any],
 ) -> _T | Bounded:
-    """Run the rule, and then widen its result by each liberty that bears on the operator."""
+    """Run the rule, and then widen its result by each relaxation that bears on the operator."""
     if contract is STRICT or (ir.OPERATORS[op].family == "shape" and op not in _MAKERS):
         return rule(contract, *operands, **named)
     if op in contract.bfloat16_flushes and operands and operands[0].dtype == "bfloat16":
         contract = replace(contract, subnormals=False)
-    return _with_liberties(op, rule, contract, operands, named)
+    return _with_relaxations(op, rule, contract, operands, named)
 
 
-def _with_liberties(
+def _with_relaxations(
     op: str,
     rule: Callable[..., Tree],
     contract: Contract,
