@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from fuzzir.case import Case
 from fuzzir.case.writer import quoted
-from fuzzir.targets import repro
+from fuzzir.export import repro
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Expectation
 
