@@ -5,6 +5,7 @@ The input is made to fit the indices, and its elements differ, so that any wrong
 
 import math
 
+from fuzzir.generate import config
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.kernels import neutral
@@ -19,21 +20,29 @@ _LONGEST_AXIS, _MOST_LANES = 200, 17
 
 def add_affine_kernel(graph: Graph) -> None:
     draw, state = graph.draw, graph.state
-    sizes = [draw_size(graph) for _ in range(draw.weighted({1: 2, 2: 5, 3: 3}))]
+    sizes = [draw_size(graph) for _ in range(draw.weighted(config.Gathers.loops))]
     loops = tuple((f"i{number}", size) for number, size in enumerate(sizes))
     graph.check_bound(sizes)
     graph.check_size(tuple(sizes))
     ranges = ir.Ranges(loops)
-    if draw.chance(0.3):
+    if draw.chance(config.Gathers.from_existing_tensor):
         x = operand(graph, ir.NUMBERS, min_rank=1)
         shape = graph.tensor_type(x).shape
         at = tuple(_within(draw, draw_index(draw, loops, 1), size, ranges) for size in shape)
     else:
-        indices = [draw_index(draw, loops, 2) for _ in range(draw.weighted({1: 3, 2: 1}))]
+        indices = [
+            draw_index(draw, loops, 2) for _ in range(draw.weighted(config.Gathers.source_rank))
+        ]
         at, shape = zip(*(_with_axis(draw, index, ranges) for index in indices), strict=True)
-        x = fresh(graph, shape, draw_dtype(graph, ir.NUMBERS), constant=0.1, value_class="ordinary")
+        x = fresh(
+            graph,
+            shape,
+            draw_dtype(graph, ir.NUMBERS),
+            constant=config.Operands.first_is_constant,
+            value_class="ordinary",
+        )
     source = ir.Buffer("a", shape, graph.tensor_type(x).dtype)
-    kept = len(loops) - (draw.integer(1, len(loops)) if draw.chance(0.35) else 0)
+    kept = len(loops) - (draw.integer(1, len(loops)) if draw.chance(config.Gathers.reduces) else 0)
     out = ir.Buffer("out", tuple(sizes[:kept]), source.dtype)
     block = _block(graph, out, loops, kept, source[at])
     body = ir.loop_nest(loops, block)
@@ -52,16 +61,16 @@ def _block(graph: Graph, out: ir.Buffer, loops: ir.Loops, kept: int, value: ir.E
     """The loops after the first `kept` reduce."""
     draw, names = graph.draw, tuple(name for name, _ in loops)
     point = tuple(map(ir.var, names[:kept]))
-    if draw.chance(0.25):
+    if draw.chance(config.Gathers.conditional):
         sides = (ir.IndexValue(draw_index(draw, loops, 1)), ir.IndexValue(draw.integer(0, 3)))
         condition = ir.prim(draw.choice(ir.COMPARISONS), *sides)
         value = ir.Select(condition, value, ir.literal(1, out.dtype))
-    if draw.chance(0.2):
+    if draw.chance(config.Gathers.adds_index):
         value += ir.cast(ir.IndexValue(draw_index(draw, loops, 2) % 64), out.dtype)
     if kept == len(loops):
         return ir.Block("out", names, (), (), (ir.Store("out", point, value),))
     start = ir.literal(draw.choice((0, 0, 1)), out.dtype)
-    update = ir.prim(draw.weighted({"add": 5, "maximum": 1, "minimum": 1}), out[point], value)
+    update = ir.prim(draw.weighted(config.Gathers.folds), out[point], value)
     start = neutral(update.op, out.dtype) if graph.features.tensor_expressions else start
     init = ir.Store("out", point, start)
     return ir.Block("out", names[:kept], names[kept:], (init,), (ir.Store("out", point, update),))
@@ -73,7 +82,7 @@ def _irregular(draw: Draw, out: ir.Buffer, loops: ir.Loops, block: ir.Block) -> 
     fill = ir.Store(out.name, store.indices, ir.literal(draw.choice((0, 1)), out.dtype))
     filling = ir.loop_nest(loops[: out.rank], ir.Block("fill", block.spatial, (), (), (fill,)))
     at = store.indices
-    if at and draw.chance(0.6):
+    if at and draw.chance(config.Scatters.moved_store):
         axis = draw.integer(0, len(at) - 1)
         at = (
             *at[:axis],
@@ -81,10 +90,10 @@ def _irregular(draw: Draw, out: ir.Buffer, loops: ir.Loops, block: ir.Block) -> 
             *at[axis + 1 :],
         )
     value = store.value.args[1] if block.init and isinstance(store.value, ir.Prim) else store.value
-    if block.reduce or draw.chance(0.6):
-        value = ir.prim(draw.weighted({"add": 4, "multiply": 1, "maximum": 1}), out[at], value)
+    if block.reduce or draw.chance(config.Scatters.accumulates):
+        value = ir.prim(draw.weighted(config.Scatters.folds), out[at], value)
     guard = draw_index(draw, loops, 1) - draw.integer(0, 2)
-    guards = (guard,) if isinstance(guard, ir.Sym) and draw.chance(0.4) else ()
+    guards = (guard,) if isinstance(guard, ir.Sym) and draw.chance(config.Scatters.guarded) else ()
     body: tuple[ir.Stmt, ...] = (
         ir.Block(
             block.name, block.spatial, block.reduce, (), (ir.Store(out.name, at, value),), guards
@@ -92,7 +101,7 @@ def _irregular(draw: Draw, out: ir.Buffer, loops: ir.Loops, block: ir.Block) -> 
     )
     for depth, (name, extent) in reversed(list(enumerate(loops))):
         kinds = {ir.LoopKind.SERIAL: 4}
-        if depth and draw.chance(0.2):
+        if depth and draw.chance(config.Scatters.triangular_loop):
             extent = symbolic.minimum(ir.var(loops[depth - 1][0]) + 1, extent)
         elif depth == len(loops) - 1 and isinstance(extent, int) and 1 <= extent <= _MOST_LANES:
             kinds[ir.LoopKind.UNROLLED] = 1
@@ -106,18 +115,18 @@ def _irregular(draw: Draw, out: ir.Buffer, loops: ir.Loops, block: ir.Block) -> 
 def draw_index(draw: Draw, loops: ir.Loops, depth: int) -> Index:
     """Strides and divisors share factors, since that is what simplifiers have rules for."""
     base = draw.choice(_DIVISORS)
-    index: Index = draw.integer(-base, base) if draw.chance(0.4) else 0
-    for name, _ in draw.some(loops, 0.7):
+    index: Index = draw.integer(-base, base) if draw.chance(config.Indices.offset) else 0
+    for name, _ in draw.some(loops, config.Indices.each_loop):
         term: Index = ir.var(name)
-        if depth > 1 and draw.chance(0.3):
+        if depth > 1 and draw.chance(config.Indices.nested):
             term = draw_index(draw, loops, depth - 1)
-        elif draw.chance(0.2):
+        elif draw.chance(config.Indices.both_digits):
             # Both digits of one variable, as a split or a change of layout leaves them.
             index += term // base * draw.choice((base, base, -base, 1, 2 * base))
             term %= base
         index += term * draw.choice((1, 1, 1, -1, -1, base, base, -base, 2, 3, 2 * base))
     divisor = base * draw.choice((1, 1, 2, 3))
-    match draw.weighted({"plain": 3, "floormod": 4, "floordiv": 4, "both": 1, "min": 1, "max": 1}):
+    match draw.weighted(config.Indices.outermost_operation):
         case "floormod":
             return index % divisor
         case "floordiv":
@@ -136,7 +145,10 @@ def _with_axis(draw: Draw, index: Index, ranges: ir.Ranges) -> tuple[Index, int]
         size = draw.choice(_DIVISORS)
         return index % size, size
     # With room to spare, a wrong index may pass the verifier and go on to give a wrong value.
-    before, after = draw.weighted({0: 2, 1: 1, 8: 1}), draw.weighted({0: 2, 1: 1, 8: 1})
+    before, after = (
+        draw.weighted(config.Indices.spare_room),
+        draw.weighted(config.Indices.spare_room),
+    )
     return index - int(low) + before, int(high - low) + 1 + before + after
 
 
@@ -146,4 +158,4 @@ def _within(draw: Draw, index: Index, size: Index, ranges: ir.Ranges) -> Index:
     if ranges.proves_within(index, size):
         return index
     clamped = symbolic.minimum(symbolic.maximum(index, 0), size - 1)
-    return clamped if draw.chance(0.25) else index % size
+    return clamped if draw.chance(config.Indices.clamped) else index % size

@@ -4,6 +4,7 @@ from fuzzir.generate.draw import Draw
 from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.operands import companion, operand
 from fuzzir.generate.operators.shape import draw_regrouping
+from fuzzir.targets.mini import config
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import symbolic
 
@@ -11,8 +12,10 @@ from fuzzir_compiler.ir import symbolic
 def add_copy_kernel(graph: Graph) -> None:
     draw, x = graph.draw, operand(graph, ir.NUMBERS, min_rank=1)
     type_ = graph.tensor_type(x)
-    shape = list(draw_regrouping(graph, type_.shape) if draw.chance(0.7) else type_.shape)
-    if draw.chance(0.3):
+    shape = list(
+        draw_regrouping(graph, type_.shape) if draw.chance(config.Copies.regrouped) else type_.shape
+    )
+    if draw.chance(config.Copies.extra_axis):
         shape.insert(draw.integer(0, len(shape)), 1)
     if not shape or not isinstance(count := ir.product(shape), int) or not count:
         raise RejectedError
@@ -21,14 +24,18 @@ def add_copy_kernel(graph: Graph) -> None:
     offset = _draw_offset(draw, point, tuple(shape), count)
     sizes = type_.shape
     at = [offset // ir.product(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]
-    args = [x, companion(graph, sizes, type_.dtype)] if draw.chance(0.3) else [x]
+    args = (
+        [x, companion(graph, sizes, type_.dtype)]
+        if draw.chance(config.Copies.second_input)
+        else [x]
+    )
     inputs = [ir.Buffer(f"a{number}", sizes, type_.dtype) for number in range(len(args))]
     out = ir.Buffer("out", tuple(shape), type_.dtype)
     value: ir.Expr = draw.choice(inputs)[at]
-    if draw.chance(0.15):
+    if draw.chance(config.Copies.through_bool):
         value = ir.Cast(ir.Cast(value, "bool"), out.dtype)
     stores = [ir.Store(out.name, point, value)]
-    stores += [ir.Store(out.name, point, out[point] + 1)] * draw.chance(0.15)
+    stores += [ir.Store(out.name, point, out[point] + 1)] * draw.chance(config.Copies.second_store)
     body = ir.loop_nest(loops, ir.Block(out.name, tuple(dict(loops)), (), (), tuple(stores)))
     kernel = ir.Kernel(f"copy{len(graph.state.callees.kernels)}", (*inputs, out), (), body)
     graph.add_kernel_call(kernel, tuple(args), out.type)
@@ -37,7 +44,7 @@ def add_copy_kernel(graph: Graph) -> None:
 def _draw_offset(draw: Draw, point: ir.Shape, shape: ir.Shape, count: int) -> ir.Index:
     """Where in the source that point's element is."""
     plain, i = symbolic.flat_index(point, shape), draw.choice(point)
-    if draw.chance(0.25):
+    if draw.chance(config.Copies.in_order):
         return plain
     step = draw.choice([each for each in (2, 3, 4) if count % each == 0] or [2])
     offsets = (

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from fuzzir.generate.graph import Graph
 from fuzzir.generate.kernels import neutral
 from fuzzir.generate.operands import draw_dtype, fresh
+from fuzzir.targets.mini import config
 from fuzzir_compiler import ir
 
 _I, _J, _K, _L = map(ir.var, "ijkl")
@@ -45,7 +46,7 @@ def add_fold_kernel(graph: Graph) -> None:
     start = ir.Block("start", ("i", "j"), (), (), (ir.Store(out.name, (_I, _J), a[_I, _J, 0]),))
     term = a[_I, _K, _L] + a[2, _L, ir.var(spatial[-1])]
     # An init is what rfactor needs, and a store that moves with the reduction can have none.
-    has_init = ir.variables(*at).isdisjoint("kl") and draw.chance(0.7)
+    has_init = ir.variables(*at).isdisjoint("kl") and draw.chance(config.Folds.has_init)
     init = (ir.Store(out.name, at, a[_I, 1, 1]),) * has_init
     step = ir.Store(out.name, at, update(out[at], term))
     fold = ir.Block("fold", tuple(spatial), ("k", "l"), init, (step,), guards)
@@ -115,16 +116,18 @@ def add_scan_kernel(graph: Graph) -> None:
     draw, dtype = graph.draw, draw_dtype(graph, ir.NUMBERS)
     shape = draw.integer(2, 3), draw.integer(2, 4)
     a, other, out = (ir.Buffer(name, shape, dtype) for name in ("a", "other", "out"))
-    written = draw.shuffled([other, out]) if draw.chance(0.3) else [out]
+    written = (
+        draw.shuffled([other, out]) if draw.chance(config.Folds.scan_writes_two_buffers) else [out]
+    )
     stores: list[ir.Store] = []
     for target in written:
         value: ir.Expr = a[_I, _J]
-        for axis in draw.some((0, 1), 0.6):
+        for axis in draw.some((0, 1), config.Folds.scan_along_each_axis):
             step = draw.integer(1, shape[axis] - 1)
             at: list[ir.Index] = [_I, _J]
             has_earlier = ir.prim("greater_equal", ir.IndexValue(at[axis]), ir.IndexValue(step))
             at[axis] -= step
-            if axis == 0 and draw.chance(0.3):
+            if axis == 0 and draw.chance(config.Folds.scan_reads_mirrored):
                 at[1] = shape[1] - 1 - _J
             update = draw.weighted(_UPDATES)(draw.choice(written)[at], value)
             value = ir.Select(has_earlier, update, a[_I, _J])

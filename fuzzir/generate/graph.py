@@ -10,6 +10,7 @@ import numpy as np
 
 from fuzzir.case import Case
 from fuzzir.export.program import step_of
+from fuzzir.generate import config
 from fuzzir.generate.capabilities import EVERYTHING, Capabilities
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import Features
@@ -264,14 +265,16 @@ class Graph:
         if tight < 0.9 * count:
             # Ill-conditioned values are where bugs hide, so keep some whose bound still tells.
             telling = sum(map(_telling_count, made))
-            if telling < _LEAST_TELLING * count or not self.draw.chance(0.4):
+            if telling < _LEAST_TELLING * count or not self.draw.chance(
+                config.Quality.keep_ill_conditioned
+            ):
                 raise RejectedError
         # NaN spreads, and then hides whatever else goes wrong.
         lost = _share_not_finite(made)
         if lost > 0.45 and lost > _share_not_finite(leaves(*map(tuple, operands))) + 0.05:
-            if not self.draw.chance(0.15):
+            if not self.draw.chance(config.Quality.keep_new_nans):
                 raise RejectedError
-        elif lost > 0.7 and not self.draw.chance(0.1):
+        elif lost > 0.7 and not self.draw.chance(config.Quality.keep_mostly_nans):
             raise RejectedError
 
 

@@ -10,6 +10,7 @@ from fuzzir.generate.draw import Draw
 from fuzzir.generate.graph import Graph
 from fuzzir.generate.kernels import neutral
 from fuzzir.generate.operands import draw_dtype, fresh
+from fuzzir.targets.mini import config
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import symbolic
 from fuzzir_compiler.ir.verifier.kernel import check_loop_kinds
@@ -39,10 +40,16 @@ def add_hazard_kernel(graph: Graph) -> None:
     draw, dtype = graph.draw, draw_dtype(graph, ir.NUMBERS)
     shape = draw.choice(((2, 2), (2, 2), (3, 3), (3,), (4,)))
     x = fresh(graph, shape, dtype, constant=0, value_class="nonzero")
-    quirks = draw.evenly(_QUIRKS) + (draw.weighted(_QUIRKS) if draw.chance(0.5) else ())
+    quirks = draw.evenly(_QUIRKS) + (
+        draw.weighted(_QUIRKS) if draw.chance(config.Hazards.second_set_of_quirks) else ()
+    )
     writer = _Writer(draw, ir.Buffer("a", shape, dtype), quirks)
     writer.starts_neutral = graph.features.tensor_expressions
-    for _ in range(draw.weighted({2: 1, 3: 2}) if "overwrite" in quirks else draw.integer(1, 2)):
+    for _ in range(
+        draw.weighted(config.Hazards.early_stages_with_overwrite)
+        if "overwrite" in quirks
+        else draw.integer(1, 2)
+    ):
         writer.stage(is_last=False)
     writer.stage(is_last=True)
     kernel = writer.finish(f"hazards{len(graph.state.callees.kernels)}")
@@ -67,8 +74,12 @@ class _Writer:
 
     def stage(self, *, is_last: bool) -> None:
         draw = self._draw
-        reduces = draw.chance(0.7 if set(self._quirks) & set(_OF_REDUCTIONS) else 0.25)
-        reduce = tuple("kl"[: draw.weighted({1: 2, 2: 1})]) if reduces else ()
+        reduces = draw.chance(
+            config.Hazards.reduces_for_quirk
+            if set(self._quirks) & set(_OF_REDUCTIONS)
+            else config.Hazards.reduces
+        )
+        reduce = tuple("kl"[: draw.weighted(config.Hazards.reduction_axes)]) if reduces else ()
         init: list[ir.Store] = []
         body: list[ir.Store] = []
         before = list(self._written)
@@ -78,7 +89,7 @@ class _Writer:
             at = self._draw_store(reduce, is_old=is_old)
             is_update = is_old and self._has("update", 0.8)
             value = self._value(reduce, [*before, *[target] * is_update], is_last=is_last)
-            fold = draw.weighted({"add": 3, "multiply": 1, "maximum": 1})
+            fold = draw.weighted(config.Hazards.folds)
             if reduce and not is_update and ir.variables(*at).isdisjoint(reduce):
                 start = self._load((), before) if self._has("odd inits") else self._start(fold)
                 init.append(ir.Store(target.name, at, start))
@@ -94,7 +105,7 @@ class _Writer:
 
     def _has(self, quirk: str, share: float = 0.6) -> bool:
         """Whether it shows at this place. Now and then one does that the kernel was not given."""
-        return self._draw.chance(share if quirk in self._quirks else 0.03)
+        return self._draw.chance(share if quirk in self._quirks else config.Hazards.stray_quirk)
 
     def _start(self, fold: str) -> ir.Expr:
         dtype = self._out.dtype
@@ -110,7 +121,10 @@ class _Writer:
     def _draw_store(self, reduce: Sequence[str], *, is_old: bool) -> ir.Shape:
         """A new buffer must be written whole."""
         if is_old and self._has("odd stores", 0.8):
-            return self._draw_point(reduce, is_odd=not reduce or self._draw.chance(0.3))
+            return self._draw_point(
+                reduce,
+                is_odd=not reduce or self._draw.chance(config.Hazards.odd_store_in_reduction),
+            )
         point = tuple(map(ir.var, self._axes))
         if not self._has("turned stores", 0.5):
             return point
@@ -119,8 +133,8 @@ class _Writer:
     def _draw_point(self, reduce: Sequence[str], *, is_odd: bool) -> ir.Shape:
         draw, size = self._draw, self._size
         point: list[ir.Index] = [ir.var(name) for name in self._axes]
-        point = point[::-1] if draw.chance(0.15) else point
-        for name in draw.some(reduce, 0.8):
+        point = point[::-1] if draw.chance(config.Hazards.transposed_point) else point
+        for name in draw.some(reduce, config.Hazards.each_reduction_axis_used):
             point[draw.integer(0, len(point) - 1)] = ir.var(name)
         if is_odd:
             i = point[axis := draw.integer(0, len(point) - 1)]
@@ -140,9 +154,13 @@ class _Writer:
     def _value(self, reduce: Sequence[str], ready: list[ir.Buffer], *, is_last: bool) -> ir.Expr:
         """The last stage reads all that is unread, so that no stage is dead."""
         draw = self._draw
-        read = [each for each in self._unread if each in ready and (is_last or draw.chance(0.7))]
+        read = [
+            each
+            for each in self._unread
+            if each in ready and (is_last or draw.chance(config.Hazards.each_unread_buffer_read))
+        ]
         self._unread = [each for each in self._unread if each not in read]
-        if not read or draw.chance(0.3):
+        if not read or draw.chance(config.Hazards.extra_load):
             read.append(draw.choice([self._source, *ready]))
         value, *others = (self._load(reduce, [each]) for each in read)
         for other in others:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from fuzzir.case import Case
+from fuzzir.generate import config
 from fuzzir.generate.draw import Draw
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.module import with_kernel
@@ -103,7 +104,12 @@ def _with_args(binding: ir.Binding, args: list[str]) -> ir.Binding:
 def _arity(draw: Draw, module: ir.Module) -> ir.Module:
     def change(binding: ir.Binding, names: dict[str, ir.Type]) -> ir.Binding:
         args = list(binding.value.args)
-        return _with_args(binding, args[1:] if draw.chance(0.5) else [*list(names)[-1:], *args])
+        return _with_args(
+            binding,
+            args[1:]
+            if draw.chance(config.Invalid.too_few_arguments)
+            else [*list(names)[-1:], *args],
+        )
 
     return _change_binding(draw, module, change)
 
@@ -115,7 +121,7 @@ def _with_other_operand(
     args, before = list(binding.value.args), []
     if args:
         place = draw.integer(0, len(args) - 1)
-        if draw.chance(0.35):
+        if draw.chance(config.Invalid.tuple_for_tensor):
             type_ = ir.TupleType((names[args[place]],))
             before.append(ir.Binding("packed", type_, ir.MakeTuple((args[place],))))
         args[place] = before[0].name if before else draw.choice(list(names))
@@ -130,7 +136,7 @@ def _order(draw: Draw, module: ir.Module) -> ir.Module:
     """A binding that reads itself, or takes a name that is taken."""
 
     def change(binding: ir.Binding, names: dict[str, ir.Type]) -> ir.Binding:
-        if names and draw.chance(0.5):
+        if names and draw.chance(config.Invalid.name_taken):
             return replace(binding, name=draw.choice(list(names)))
         return _with_args(binding, [binding.name] * len(binding.value.args))
 
@@ -143,8 +149,14 @@ def _kernel_call(draw: Draw, module: ir.Module) -> ir.Module:
     def change(binding: ir.Binding, names: dict[str, ir.Type]) -> list[ir.Binding]:
         call = binding.value
         assert isinstance(call, ir.CallTIR)
-        sizes = (call.sizes[1:] if call.sizes else (1,)) if draw.chance(0.2) else call.sizes
-        changed = replace(binding, value=replace(call, sizes=sizes, in_place=draw.chance(0.4)))
+        sizes = (
+            (call.sizes[1:] if call.sizes else (1,))
+            if draw.chance(config.Invalid.wrong_size_arguments)
+            else call.sizes
+        )
+        changed = replace(
+            binding, value=replace(call, sizes=sizes, in_place=draw.chance(config.Invalid.in_place))
+        )
         return _with_other_operand(draw, changed, names)
 
     return _change_binding(draw, module, change, (ir.CallTIR,))
@@ -164,7 +176,11 @@ def _index(draw: Draw, module: ir.Module) -> ir.Module:
 
 def _buffer_size(draw: Draw, module: ir.Module) -> ir.Module:
     kernel = draw.choice(module.kernels)
-    chosen = draw.choice(kernel.scratch if kernel.scratch and draw.chance(0.7) else kernel.params)
+    chosen = draw.choice(
+        kernel.scratch
+        if kernel.scratch and draw.chance(config.Invalid.resize_scratch)
+        else kernel.params
+    )
     shape = _resized(draw, chosen.shape, lambda size: (size // 2, (size + 1) // 2, 1))
 
     def resize(buffers: tuple[ir.Buffer, ...]) -> tuple[ir.Buffer, ...]:

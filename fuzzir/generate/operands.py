@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fuzzir.generate import config
 from fuzzir.generate.graph import Graph, Leaf, RejectedError
 from fuzzir.generate.values import VALUE_CLASSES, draw_tensors
 from fuzzir_compiler import ir
@@ -23,14 +24,16 @@ Fits = Callable[[ir.TensorType], bool]
 
 def draw_size(graph: Graph) -> ir.Index:
     draw = graph.draw
-    if graph.features.empty_axes and draw.chance(0.12):
+    if graph.features.empty_axes and draw.chance(config.Shapes.empty_axis):
         return 0
-    if not graph.features.symbolic or not draw.chance(0.4):
+    if not graph.features.symbolic or not draw.chance(config.Shapes.symbolic_axis):
         return graph.features.only_size or draw.weighted(_SIZES)
     name = draw.choice(list(graph.sizes[0]))
     size = ir.var(name)
     is_bound = name in ir.bound_variables(*(p.type for p in graph.state.params))
-    if not draw.chance(0.45 if is_bound else 0.2):
+    if not draw.chance(
+        config.Shapes.compound_of_bound_size if is_bound else config.Shapes.compound_of_new_size
+    ):
         return size
     if not is_bound:
         # Only a whole axis binds a size, and this one may be there for nothing else.
@@ -42,11 +45,15 @@ def draw_size(graph: Graph) -> ir.Index:
 def draw_shape(graph: Graph, min_rank: int = 0, rank: int | None = None) -> ir.Shape:
     draw, features = graph.draw, graph.features
     if rank is None:
-        rank = 0 if draw.chance(0.04) else max(draw.integer(1, features.max_rank) for _ in range(2))
+        rank = (
+            0
+            if draw.chance(config.Shapes.scalar)
+            else max(draw.integer(1, features.max_rank) for _ in range(2))
+        )
     shape = [draw_size(graph) for _ in range(max(rank, min_rank))]
     axes = range(len(shape))
     if shape and (features.wide_axes or features.long_axes):
-        large = draw.choice(axes) if draw.chance(0.4) else axes[-1]
+        large = draw.choice(axes) if draw.chance(config.Shapes.large_axis_anywhere) else axes[-1]
         shape[large] = _draw_large_size(graph)
         return _fitted(graph, shape, [axis for axis in axes if axis != large])
     return _fitted(graph, shape, axes)
@@ -76,17 +83,17 @@ def draw_axis(graph: Graph, rank: int) -> int:
 
 def spelled(graph: Graph, axis: int, rank: int) -> int:
     """The axis, counted from either end."""
-    return axis - rank if graph.draw.chance(0.3) else axis
+    return axis - rank if graph.draw.chance(config.Axes.counted_from_end) else axis
 
 
 def draw_axes(graph: Graph, rank: int) -> list[int]:
     """Distinct axes: often the trailing ones, else any in any order."""
     draw = graph.draw
-    if rank and not draw.chance(0.5):
+    if rank and not draw.chance(config.Axes.any_subset):
         axes = list(range(rank - draw.integer(1, min(rank, 2)), rank))
     else:
-        axes = draw.some(range(rank), 0.4)
-        axes = draw.shuffled(axes) if draw.chance(0.2) else axes
+        axes = draw.some(range(rank), config.Axes.each_in_subset)
+        axes = draw.shuffled(axes) if draw.chance(config.Axes.out_of_order) else axes
     return [spelled(graph, axis, rank) for axis in axes]
 
 
@@ -98,13 +105,13 @@ def fresh(
     graph.check_size(shape)
     plain = "ordinary", "positive", "nonzero"
     value_class = value_class or draw.choice(
-        plain if draw.chance(0.25) else graph.features.value_classes
+        plain if draw.chance(config.Operands.plain_values) else graph.features.value_classes
     )
     shapes = graph.shapes(shape)
     if not graph.features.constants or ir.variables(*shape) or not draw.chance(constant):
         type_ = ir.TensorType(shape, dtype)
         return graph.add_input(type_, draw_tensors(draw, value_class, dtype, shapes))
-    if draw.chance(0.45):
+    if draw.chance(config.Operands.uniform_constant):
         return filled(graph, draw.choice(SPECIAL_NUMBERS), shapes[0], dtype)
     return graph.add(ir.Constant(draw_tensors(draw, value_class, dtype, shapes[:1])[0]), "c")
 
@@ -132,11 +139,16 @@ def existing(graph: Graph, fits: Fits) -> str | None:
 
 def operand(graph: Graph, dtypes: Sequence[str], min_rank: int = 0) -> str:
     """The first operand of a step, which the others are then made to suit."""
-    if graph.focus or not graph.draw.chance(0.08):
+    if graph.focus or not graph.draw.chance(config.Operands.new_first):
         found = existing(graph, lambda type_: type_.dtype in dtypes and type_.rank >= min_rank)
         if found is not None:
             return found
-    return fresh(graph, draw_shape(graph, min_rank), draw_dtype(graph, dtypes), constant=0.1)
+    return fresh(
+        graph,
+        draw_shape(graph, min_rank),
+        draw_dtype(graph, dtypes),
+        constant=config.Operands.first_is_constant,
+    )
 
 
 def mapped(graph: Graph, dtypes: Sequence[str], min_rank: int = 0, share: float = 0.2) -> str:
@@ -147,9 +159,15 @@ def mapped(graph: Graph, dtypes: Sequence[str], min_rank: int = 0, share: float 
     draw = graph.draw
     if graph.focus or not graph.features.edges or not draw.chance(share):
         return operand(graph, dtypes, min_rank)
-    value_class = "edges" if draw.chance(0.7) else draw.choice(list(VALUE_CLASSES))
+    value_class = (
+        "edges"
+        if draw.chance(config.Operands.mapped_is_edges)
+        else draw.choice(list(VALUE_CLASSES))
+    )
     shape, dtype = draw_shape(graph, max(min_rank, 1)), draw_dtype(graph, dtypes)
-    return fresh(graph, shape, dtype, constant=0.1, value_class=value_class)
+    return fresh(
+        graph, shape, dtype, constant=config.Operands.first_is_constant, value_class=value_class
+    )
 
 
 def accumulated(
@@ -159,8 +177,8 @@ def accumulated(
 
     Cancellation and overflow need values that few operators would pass on, so some come fresh.
     """
-    if not graph.focus and graph.draw.chance(0.2):
-        hard = graph.draw.weighted({"offset": 3, "huge": 1, "tiny": 1})
+    if not graph.focus and graph.draw.chance(config.Operands.new_accumulated):
+        hard = graph.draw.weighted(config.Operands.accumulated_classes)
         shape = draw_shape(graph, min_rank, rank)
         return fresh(graph, shape, draw_dtype(graph, dtypes), constant=0, value_class=hard)
     if rank is None:
@@ -179,7 +197,7 @@ def draw_dtype(graph: Graph, dtypes: Sequence[str]) -> str:
 def companion(graph: Graph, shape: ir.Shape, dtype: str, fits: Fits | None = None) -> str:
     """A further operand: one that `fits`, or else one of that very type."""
     wanted = ir.TensorType(shape, dtype)
-    if graph.draw.chance(0.6):
+    if graph.draw.chance(config.Operands.reuse_for_further):
         found = existing(
             graph, lambda t: t == wanted or (t.dtype == dtype and fits is not None and fits(t))
         )
@@ -195,7 +213,11 @@ def broadcasts(a: ir.Shape, b: ir.Shape) -> bool:
 def beside(graph: Graph, x: str, dtype: str) -> str:
     """An operand that broadcasts with `x`."""
     type_ = graph.tensor_type(x)
-    if dtype == type_.dtype and graph.features.repeated_operands and graph.draw.chance(0.3):
+    if (
+        dtype == type_.dtype
+        and graph.features.repeated_operands
+        and graph.draw.chance(config.Operands.same_twice)
+    ):
         return x
     shape = draw_broadcastable(graph, type_.shape)
     return companion(graph, shape, dtype, lambda other: broadcasts(other.shape, type_.shape))
@@ -203,8 +225,20 @@ def beside(graph: Graph, x: str, dtype: str) -> str:
 
 def draw_broadcastable(graph: Graph, shape: ir.Shape) -> ir.Shape:
     draw = graph.draw
-    if not draw.chance(0.45):
+    if not draw.chance(config.Broadcasts.other_shape):
         return shape
     kept = shape[draw.integer(0, len(shape)) :]
-    sizes = [(draw_size(graph) if size == 1 else 1) if draw.chance(0.25) else size for size in kept]
-    return (*([draw_size(graph)] if kept == shape and draw.chance(0.3) else []), *sizes)
+    sizes = [
+        (draw_size(graph) if size == 1 else 1)
+        if draw.chance(config.Broadcasts.stretched_axis)
+        else size
+        for size in kept
+    ]
+    return (
+        *(
+            [draw_size(graph)]
+            if kept == shape and draw.chance(config.Broadcasts.extra_axis)
+            else []
+        ),
+        *sizes,
+    )

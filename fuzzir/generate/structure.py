@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fuzzir.generate import config
 from fuzzir.generate.graph import Graph, Leaf, RejectedError, State
 from fuzzir.generate.operands import companion, draw_size, existing, operand
 from fuzzir.generate.operators import add_operator
@@ -23,25 +24,29 @@ def add_diamond(graph: Graph) -> None:
     if not unary or not binary:
         raise RejectedError
     left = graph.add_operator(draw.choice(unary), x)
-    right = graph.add_operator(draw.choice(unary), x) if draw.chance(0.6) else x
+    right = (
+        graph.add_operator(draw.choice(unary), x)
+        if draw.chance(config.Structure.diamond_with_two_branches)
+        else x
+    )
     graph.add_operator(draw.choice(binary), left, right)
 
 
 def add_tuple(graph: Graph) -> None:
     """A tuple for later steps to select from: a split, or tensors packed and perhaps nested."""
     draw = graph.draw
-    if draw.chance(0.5):
+    if draw.chance(config.Structure.tuple_by_split):
         add_operator(graph, ir.OPERATORS["split"])
         return
     name = _pack(graph, [operand(graph, ir.DTYPES) for _ in range(draw.integer(1, 3))])
     # Later operators select the rest. This one may go straight to the result.
-    if draw.chance(0.4):
+    if draw.chance(config.Structure.select_at_once):
         graph.name_of(draw.choice([leaf for leaf in graph.state.pool if leaf.name == name]))
 
 
 def _pack(graph: Graph, names: Sequence[str]) -> str:
     fields = list(names)
-    if graph.features.tuples and graph.draw.chance(0.35):
+    if graph.features.tuples and graph.draw.chance(config.Structure.nested_tuple):
         start = graph.draw.integer(0, len(fields) - 1)
         end = graph.draw.integer(start + 1, len(fields))
         fields[start:end] = [graph.add(ir.MakeTuple(tuple(fields[start:end])))]
@@ -54,13 +59,21 @@ def add_result(graph: Graph, candidates: Sequence[Leaf]) -> str:
     computed = [leaf for leaf in candidates if not leaf.name.startswith(("x", "c"))] or candidates
     chosen = [leaf for leaf in computed if not pool[leaf]] or [computed[-1]]
     if graph.features.dead_code:
-        chosen = draw.some(chosen, 0.6)
-    if draw.chance(0.25):
-        chosen.append(draw.choice(candidates if draw.chance(0.2) else computed))
+        chosen = draw.some(chosen, config.Results.each_kept_beside_dead_code)
+    if draw.chance(config.Results.intermediate):
+        chosen.append(
+            draw.choice(
+                candidates if draw.chance(config.Results.intermediate_may_be_input) else computed
+            )
+        )
     if not any(_is_checkable(graph, leaf) for leaf in chosen):
         chosen += [leaf for leaf in computed if _is_checkable(graph, leaf)][-1:]
     names = [graph.name_of(leaf) for leaf in chosen]
-    return names[0] if len(names) == 1 and not draw.chance(0.05) else _pack(graph, names)
+    return (
+        names[0]
+        if len(names) == 1 and not draw.chance(config.Results.tuple_of_one)
+        else _pack(graph, names)
+    )
 
 
 def _is_checkable(graph: Graph, leaf: Leaf) -> bool:
@@ -85,15 +98,23 @@ def outline(graph: Graph, before: State, *, gradient: bool = False, is_odd: bool
         result = graph.name_of(made[-1])
     else:
         # A tuple may be returned as it came, and not packed anew.
-        result = made[-1].name if made[-1].path and draw.chance(0.5) else add_result(graph, made)
-    if is_odd and draw.chance(0.5):
+        result = (
+            made[-1].name
+            if made[-1].path and draw.chance(config.Functions.returns_tuple_as_it_came)
+            else add_result(graph, made)
+        )
+    if is_odd and draw.chance(config.Functions.odd_end_is_alias):
         result = graph.add(ir.Alias((result,)))
     elif is_odd:
         graph.add(ir.MakeTuple((result,) * draw.integer(2, 4)))
     body = tuple(state.body[len(before.body) :])
     local = {binding.name for binding in body}
     args = tuple(dict.fromkeys(a for b in body for a in b.value.args if a not in local))
-    if draw.chance(0.4 if graph.features.symbolic else 0.15) and inputs - set(args):
+    if draw.chance(
+        config.Functions.unused_symbolic_parameter
+        if graph.features.symbolic
+        else config.Functions.unused_parameter
+    ) and inputs - set(args):
         unused = draw.choice(sorted(inputs - set(args)))
         args = tuple(draw.shuffled([*args, unused]))
     params = tuple(ir.Param(arg, graph.types[arg]) for arg in args)
@@ -102,14 +123,14 @@ def outline(graph: Graph, before: State, *, gradient: bool = False, is_odd: bool
     # The callee may give a size another name, or the very name of another size.
     new_names = draw.shuffled([*graph.sizes[0], "p", "q"])
     renamed = dict(zip(graph.sizes[0], new_names, strict=False))
-    primitive = draw.chance(0.5)
+    primitive = draw.chance(config.Functions.primitive)
     function = ir.Function(
         f"{'fused' if primitive else 'helper'}{len(state.callees.functions)}",
         params,
         body,
         result,
         tuple(renamed[size] for size in sizes),
-        private=not draw.chance(0.15),
+        private=not draw.chance(config.Functions.public),
         primitive=primitive,
     )
     function = ir.substitute_function(function, {old: ir.var(new) for old, new in renamed.items()})
@@ -129,10 +150,10 @@ def outline(graph: Graph, before: State, *, gradient: bool = False, is_odd: bool
             raise RejectedError
         return
     graph.add(ir.Call(function.name, args, passed), same_as=result)
-    if draw.chance(0.25):
+    if draw.chance(config.Functions.called_again):
         with graph.attempt():
             graph.add(ir.Call(function.name, tuple(_another(graph, arg) for arg in args), passed))
-    if graph.features.symbolic and draw.chance(0.4):
+    if graph.features.symbolic and draw.chance(config.Functions.called_at_other_sizes):
         with graph.attempt():
             _add_resized_call(graph, function)
 
@@ -153,13 +174,19 @@ def add_selector(graph: Graph) -> None:
     """Call a function that computes nothing, and hands back one of its arguments."""
     draw, state = graph.draw, graph.state
     args = tuple(dict.fromkeys(operand(graph, ir.DTYPES) for _ in range(draw.integer(1, 4))))
-    if draw.chance(0.4):
+    if draw.chance(config.Functions.selector_takes_tuple):
         args = (*args[2:], graph.add(ir.MakeTuple(args)))
     params = tuple(ir.Param(arg, graph.types[arg]) for arg in args)
     sizes, result = ir.unbound_sizes(params, ()), draw.choice(args)
     name = f"selector{len(state.callees.functions)}"
     function = ir.Function(
-        name, params, (), result, sizes, private=True, primitive=draw.chance(0.3)
+        name,
+        params,
+        (),
+        result,
+        sizes,
+        private=True,
+        primitive=draw.chance(config.Functions.selector_is_primitive),
     )
     state.callees = replace(state.callees, functions=(*state.callees.functions, function))
     graph.add(ir.Call(name, args, tuple(map(ir.var, sizes))), same_as=result)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from fuzzir.generate import config
 from fuzzir.generate.graph import Graph
 from fuzzir.generate.operands import beside, draw_broadcastable, fresh, mapped
 from fuzzir_compiler import ir
@@ -21,7 +22,11 @@ def _map(graph: Graph, operator: ir.Operator) -> str:
 
 
 def _cast(graph: Graph, operator: ir.Operator) -> str:
-    dtypes = ir.DTYPES if graph.draw.chance(0.4) else graph.features.dtypes
+    dtypes = (
+        ir.DTYPES
+        if graph.draw.chance(config.Elementwise.cast_to_any_dtype)
+        else graph.features.dtypes
+    )
     return graph.add_operator(
         "cast", mapped(graph, operator.dtypes), dtype=graph.draw.choice(dtypes)
     )
@@ -29,7 +34,7 @@ def _cast(graph: Graph, operator: ir.Operator) -> str:
 
 def _with_operand_of(value_class: str, graph: Graph, operator: ir.Operator) -> str:
     """For operators whose second operand leaves most values undefined."""
-    if graph.draw.chance(0.3):
+    if graph.draw.chance(config.Elementwise.any_divisor_or_shift):
         return _map(graph, operator)
     x = mapped(graph, operator.dtypes)
     type_ = graph.tensor_type(x)

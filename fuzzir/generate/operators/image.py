@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fuzzir.generate import config
 from fuzzir.generate.graph import Graph
 from fuzzir.generate.operands import accumulated, companion
 from fuzzir.generate.operators.network import draw_groups
@@ -20,11 +21,13 @@ def _draw_window(graph: Graph, operator: ir.Operator, type_: ir.TensorType) -> d
     for size in graph.shapes(type_.shape)[0][2:]:
         width = draw.integer(1, min(size + 2, 4))
         least = max(width - size + 1, 0) // 2
-        most = width // 2 + (0 if "window" in operator.attrs else draw.chance(0.2))
+        most = width // 2 + (
+            0 if "window" in operator.attrs else draw.chance(config.Windows.extra_padding)
+        )
         pad = draw.integer(min(least, most), most)
-        gap = 2 if 2 * width - 1 <= size + 2 * pad and draw.chance(0.4) else 1
+        gap = 2 if 2 * width - 1 <= size + 2 * pad and draw.chance(config.Windows.dilated) else 1
         for key, value in zip(
-            drawn, (width, draw.weighted({1: 4, 2: 3, 3: 1}), pad, gap), strict=True
+            drawn, (width, draw.weighted(config.Windows.strides), pad, gap), strict=True
         ):
             drawn[key].append(value)
     return drawn
@@ -33,11 +36,11 @@ def _draw_window(graph: Graph, operator: ir.Operator, type_: ir.TensorType) -> d
 def _convolution(graph: Graph, operator: ir.Operator) -> str:
     draw, (x, type_) = graph.draw, _image(graph, operator)
     named: dict[str, Any]
-    if "algorithm" in operator.attrs and draw.chance(0.25):
+    if "algorithm" in operator.attrs and draw.chance(config.Windows.winograd):
         window, groups = [3, 3], 1
         named = {
             "algorithm": "winograd",
-            "padding": [draw.weighted({1: 4, 0: 1, 2: 1}) for _ in window],
+            "padding": [draw.weighted(config.Windows.winograd_padding) for _ in window],
         }
     else:
         named, groups = _draw_window(graph, operator, type_), draw_groups(graph, type_.shape[1])
@@ -50,7 +53,9 @@ def _convolution(graph: Graph, operator: ir.Operator) -> str:
 
 def _pool(graph: Graph, operator: ir.Operator) -> str:
     x, type_ = _image(graph, operator)
-    named = _draw_window(graph, operator, type_) | {"count_padding": graph.draw.chance(0.5)}
+    named = _draw_window(graph, operator, type_) | {
+        "count_padding": graph.draw.chance(config.Windows.count_padding)
+    }
     return graph.add_operator(operator.name, x, **{key: named[key] for key in operator.attrs})
 
 

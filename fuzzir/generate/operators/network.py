@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fuzzir.generate import config
 from fuzzir.generate.graph import Graph
 from fuzzir.generate.operands import (
     accumulated,
@@ -23,9 +24,11 @@ def _norm_extras(
 ) -> dict[str, Any]:
     draw = graph.draw
     named: dict[str, Any] = {
-        role: companion(graph, sizes, dtype) for role in operator.optional if draw.chance(0.5)
+        role: companion(graph, sizes, dtype)
+        for role in operator.optional
+        if draw.chance(config.Norms.each_optional_operand)
     }
-    if draw.chance(0.4):
+    if draw.chance(config.Norms.own_epsilon):
         named["epsilon"] = draw.choice((1e-3, 0.5, 1e-12, 0.0))
     return named
 
@@ -73,14 +76,22 @@ def _matmul_of_transposes(graph: Graph, x: str) -> str:
 
 def _matmul(graph: Graph, operator: ir.Operator) -> str:
     draw, x = graph.draw, operand(graph, operator.dtypes, min_rank=1)
-    if graph.features.echoes and graph.tensor_type(x).rank > 1 and draw.chance(0.3):
+    if (
+        graph.features.echoes
+        and graph.tensor_type(x).rank > 1
+        and draw.chance(config.Matmuls.of_transposes)
+    ):
         return _matmul_of_transposes(graph, x)
-    type_, on_left = graph.tensor_type(x), not draw.chance(0.45)
+    type_, on_left = graph.tensor_type(x), not draw.chance(config.Matmuls.first_operand_on_right)
     inner = type_.shape[-1 if on_left else -min(type_.rank, 2)]
-    if draw.chance(0.15):
+    if draw.chance(config.Matmuls.by_vector):
         shape: ir.Shape = (inner,)
     else:
-        batch = draw_broadcastable(graph, type_.shape[:-2]) if draw.chance(0.6) else ()
+        batch = (
+            draw_broadcastable(graph, type_.shape[:-2])
+            if draw.chance(config.Matmuls.batched)
+            else ()
+        )
         shape = batch + ((inner, draw_size(graph)) if on_left else (draw_size(graph), inner))
 
     def fits(other: ir.TensorType) -> bool:
@@ -95,14 +106,18 @@ def _attention(graph: Graph, operator: ir.Operator) -> str:
     draw, query = graph.draw, accumulated(graph, operator.dtypes, rank=4)
     type_ = graph.tensor_type(query)
     batch, length, heads, features = type_.shape
-    keys = draw_size(graph) if draw.chance(0.4) else length
+    keys = draw_size(graph) if draw.chance(config.Attention.other_key_length) else length
     if graph.features.long_axes or graph.features.wide_axes:
         graph.check_size((batch, heads, length, keys))
     key = companion(graph, (batch, keys, heads, features), type_.dtype)
-    width = draw_size(graph) if draw.chance(0.3) else features
+    width = draw_size(graph) if draw.chance(config.Attention.other_value_width) else features
     value = companion(graph, (batch, keys, heads, width), type_.dtype)
-    named: dict[str, Any] = {"scale": draw.choice((1.0, 0.125, -0.5))} if draw.chance(0.4) else {}
-    if draw.chance(0.4):
+    named: dict[str, Any] = (
+        {"scale": draw.choice((1.0, 0.125, -0.5))}
+        if draw.chance(config.Attention.own_scale)
+        else {}
+    )
+    if draw.chance(config.Attention.masked):
         named["mask"] = companion(
             graph, draw_broadcastable(graph, (batch, heads, length, keys)), "bool"
         )

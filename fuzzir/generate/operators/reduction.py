@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fuzzir.generate import config
 from fuzzir.generate.graph import Graph
 from fuzzir.generate.operands import accumulated, draw_axes, draw_axis
 from fuzzir_compiler import ir
@@ -9,14 +10,18 @@ from fuzzir_compiler import ir
 
 def _reduce(graph: Graph, operator: ir.Operator) -> str:
     draw, one_axis = graph.draw, "axis" in operator.attrs
-    x = accumulated(graph, operator.dtypes, min_rank=one_axis or not draw.chance(0.1))
+    x = accumulated(
+        graph,
+        operator.dtypes,
+        min_rank=one_axis or not draw.chance(config.Reductions.may_take_scalar),
+    )
     rank = graph.tensor_type(x).rank
     attrs: dict[str, Any] = {}
     if one_axis:
         attrs["axis"] = draw_axis(graph, rank)
-    elif not draw.chance(0.1):
-        attrs["axes"] = [] if draw.chance(0.03) else draw_axes(graph, rank)
-    if "keepdims" in operator.attrs and draw.chance(0.5):
+    elif not draw.chance(config.Reductions.all_axes):
+        attrs["axes"] = [] if draw.chance(config.Reductions.no_axes) else draw_axes(graph, rank)
+    if "keepdims" in operator.attrs and draw.chance(config.Reductions.keepdims):
         attrs["keepdims"] = True
     return graph.add_operator(operator.name, x, **attrs)
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fuzzir.generate import config
 from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.operands import (
     companion,
@@ -30,7 +31,7 @@ def draw_regrouping(graph: Graph, shape: ir.Shape) -> ir.Shape:
                 factors.append(prime)
                 size = rest
         factors += [size] * (size != 1)
-    if draw.chance(0.3):
+    if draw.chance(config.Moves.reshape_shuffles_factors):
         factors = draw.shuffled(factors)
     rank = draw.integer(1 if factors else 0, max(graph.features.max_rank, 2))
     cuts = sorted(draw.integer(0, len(factors)) for _ in range(rank - 1))
@@ -44,11 +45,11 @@ def _reshape(graph: Graph, operator: ir.Operator) -> str:
     if (
         "lowered" in graph.capabilities.features
         and graph.features.kernels
-        and graph.draw.chance(0.4)
+        and graph.draw.chance(config.Moves.reshape_of_view)
     ):
         x = graph.add(ir.View((x,), tuple(shape)))
         shape = list(draw_regrouping(graph, tuple(shape)))
-    if shape and graph.draw.chance(0.2):
+    if shape and graph.draw.chance(config.Moves.reshape_infers_a_size):
         shape[graph.draw.integer(0, len(shape) - 1)] = -1
     return graph.add_operator("reshape", x, shape=shape)
 
@@ -63,20 +64,26 @@ def _squeeze(graph: Graph, operator: ir.Operator) -> str:
     ones = [spelled(graph, axis, len(shape)) for axis, size in enumerate(shape) if size == 1]
     if not ones:
         raise RejectedError
-    return graph.add_operator("squeeze", x, axes=graph.draw.some(ones, 0.7))
+    return graph.add_operator(
+        "squeeze", x, axes=graph.draw.some(ones, config.Moves.squeeze_each_axis)
+    )
 
 
 def _expand_dims(graph: Graph, operator: ir.Operator) -> str:
-    x, count = operand(graph, operator.dtypes), graph.draw.weighted({1: 3, 2: 1})
+    x, count = operand(graph, operator.dtypes), graph.draw.weighted(config.Moves.expand_dims_count)
     rank = graph.tensor_type(x).rank + count
     axes = [spelled(graph, axis, rank) for axis in graph.draw.shuffled(range(rank))[:count]]
     return graph.add_operator("expand_dims", x, axes=axes)
 
 
 def _permute_dims(graph: Graph, operator: ir.Operator) -> str:
-    x = operand(graph, operator.dtypes, min_rank=0 if graph.draw.chance(0.1) else 2)
+    x = operand(
+        graph,
+        operator.dtypes,
+        min_rank=0 if graph.draw.chance(config.Moves.permute_may_take_vector) else 2,
+    )
     rank = graph.tensor_type(x).rank
-    is_matrix = rank > 2 and graph.draw.chance(0.4)
+    is_matrix = rank > 2 and graph.draw.chance(config.Moves.permute_last_two)
     order = (
         [*range(rank - 2), rank - 1, rank - 2] if is_matrix else graph.draw.shuffled(range(rank))
     )
@@ -87,7 +94,10 @@ def _permute_dims(graph: Graph, operator: ir.Operator) -> str:
 def _broadcast_to(graph: Graph, operator: ir.Operator) -> str:
     draw, x = graph.draw, operand(graph, operator.dtypes)
     padded = (1,) * draw.integer(0, 1) + graph.tensor_type(x).shape
-    shape = [draw_size(graph) if size == 1 and draw.chance(0.7) else size for size in padded]
+    shape = [
+        draw_size(graph) if size == 1 and draw.chance(config.Moves.broadcast_each_axis) else size
+        for size in padded
+    ]
     graph.check_bound(shape)
     return graph.add_operator("broadcast_to", x, shape=shape)
 
@@ -98,7 +108,7 @@ def _strided_slice(graph: Graph, operator: ir.Operator) -> str:
     axes = draw_axes(graph, len(sizes))
     begin: list[int] = []
     end: list[int | None] = []
-    strides = [draw.weighted({1: 5, 2: 3, 3: 1, -1: 2, -2: 1}) for _ in axes]
+    strides = [draw.weighted(config.Moves.slice_strides) for _ in axes]
     for size, step in zip((sizes[axis] for axis in axes), strides, strict=True):
         first = draw.integer(0, size // 2)
         last = draw.integer(min(first + 1, size), size)
@@ -136,7 +146,7 @@ def _concat(graph: Graph, operator: ir.Operator) -> str:
 
     parts = [x] + [
         companion(graph, (*before, draw_size(graph), *after), type_.dtype, fits)
-        for _ in range(draw.weighted({1: 6, 2: 3, 0: 1, 4: 1}))
+        for _ in range(draw.weighted(config.Moves.concat_further_parts))
     ]
     tensors = graph.add(ir.MakeTuple(tuple(draw.shuffled(parts))))
     return graph.add_operator("concat", tensors, axis=spelled(graph, axis, type_.rank))
@@ -150,7 +160,7 @@ def _draw_fill(graph: Graph, dtype: str) -> float:
 
 def _pad(graph: Graph, operator: ir.Operator) -> str:
     draw, x = graph.draw, operand(graph, operator.dtypes, min_rank=1)
-    type_, mode = graph.tensor_type(x), draw.weighted({"constant": 2, "reflect": 1, "replicate": 1})
+    type_, mode = graph.tensor_type(x), draw.weighted(config.Moves.pad_modes)
     widths = []
     for size in type_.shape:
         room = (
@@ -160,7 +170,10 @@ def _pad(graph: Graph, operator: ir.Operator) -> str:
             if isinstance(size, int)
             else 0
         )
-        widths += [draw.integer(0, max(room, 0)) * draw.chance(0.5) for _ in range(2)]
+        widths += [
+            draw.integer(0, max(room, 0)) * draw.chance(config.Moves.pad_each_side)
+            for _ in range(2)
+        ]
     value = _draw_fill(graph, type_.dtype) if mode == "constant" else 0
     return graph.add_operator("pad", x, widths=widths, mode=mode, value=value)
 
@@ -169,7 +182,11 @@ def _take(graph: Graph, operator: ir.Operator) -> str:
     draw, x = graph.draw, operand(graph, operator.dtypes, min_rank=1)
     shape = graph.tensor_type(x).shape
     axis, dtype = draw_axis(graph, len(shape)), draw.choice(operator.operand_dtypes["indices"])
-    indices = existing(graph, lambda type_: type_.dtype == dtype) if draw.chance(0.3) else None
+    indices = (
+        existing(graph, lambda type_: type_.dtype == dtype)
+        if draw.chance(config.Moves.take_computed_indices)
+        else None
+    )
     if indices is None:
         counts, tensors = tuple(draw.integer(1, 3) for _ in range(draw.integer(0, 2))), []
         for sizes in graph.shapes(shape):
@@ -185,7 +202,7 @@ def _take(graph: Graph, operator: ir.Operator) -> str:
 
 def _tile(graph: Graph, operator: ir.Operator) -> str:
     x = operand(graph, operator.dtypes, min_rank=1)
-    repeats = [graph.draw.weighted({1: 12, 2: 8, 3: 2, 0: 1}) for _ in graph.tensor_type(x).shape]
+    repeats = [graph.draw.weighted(config.Moves.tile_repeats) for _ in graph.tensor_type(x).shape]
     return graph.add_operator("tile", x, repeats=repeats)
 
 
