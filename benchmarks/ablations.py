@@ -25,7 +25,7 @@ from fuzzir.case import Case
 from fuzzir.run.check import Checker
 from fuzzir.run.sandbox import Limits
 from fuzzir.targets.mini.adapter import MiniTarget
-from fuzzir.targets.protocol import Progress
+from fuzzir.targets.target import Progress
 from fuzzir_compiler.faults import FAULTS, rules_with
 from fuzzir_oracles.judge import Expectation
 from fuzzir_oracles.outcome import Outcome, Returned

@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from fuzzir.run.numpy_setup import numpy_settings
-
 # As the command does, but NumPy is imported before the command starts.
-os.environ.update(numpy_settings())
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import click
 from tolerance import ATOL, RTOL, is_beyond_tolerance

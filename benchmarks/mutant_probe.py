@@ -77,7 +77,7 @@ def record_outputs(path: Path) -> None:
 
     log = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     code: list[object] = []
-    make, run = Executable.__init__, MiniTarget.run_in_steps
+    make, run = Executable.__init__, MiniTarget.run
 
     def make_and_keep(self: Executable, *args: Any, **keywords: Any) -> None:
         make(self, *args, **keywords)
@@ -85,25 +85,18 @@ def record_outputs(path: Path) -> None:
         code.extend((self.llvm_ir, self.module.functions))
 
     def run_and_record(self: MiniTarget, case: Any, *args: Any) -> Any:
-        steps, own_code = run(self, case, *args), []
-        try:
-            while True:
-                code.clear()
-                next(steps)
-                own_code += code
-                yield
-        except StopIteration as end:
-            shown = outcome = end.value
+        code.clear()
+        shown = outcome = run(self, case, *args)
         if isinstance(outcome, Returned):
             arrays = (x for each in outcome.runs for x in arrays_in(each.result))
             shown = [hashlib.sha1(x.tobytes()).digest() for x in arrays]
             if outcome.missed:
                 path.with_name(SLACKED).touch()
                 outcome = replace(outcome, missed=None)
-        os.write(log, f"{_digest(case)} {_digest(own_code)} {_digest(shown)}\n".encode())
+        os.write(log, f"{_digest(case)} {_digest(code)} {_digest(shown)}\n".encode())
         return outcome
 
-    Executable.__init__, MiniTarget.run_in_steps = make_and_keep, run_and_record
+    Executable.__init__, MiniTarget.run = make_and_keep, run_and_record
 
 
 def main() -> None:

@@ -17,8 +17,6 @@ import mutant_probe
 import psutil
 from mutator import Mutation, mutated
 
-from fuzzir.run.numpy_setup import numpy_settings
-
 CAUGHT, SURVIVED = "caught", "survived"
 NO_IMPORT, BROKE_HARNESS = "fails on import", "breaks the harness"
 
@@ -63,7 +61,7 @@ def plant(snapshot: Path, mutation: Mutation | None, folder: Path) -> dict[str, 
         # So that two runs of one compiler give the same text.
         "PYTHONHASHSEED": "0",
         # As the command sets them, but NumPy is imported before the command starts.
-        **numpy_settings(),
+        "OPENBLAS_NUM_THREADS": "1",
         "TMPDIR": str(folder),
     }
 

@@ -133,8 +133,7 @@ class Coordinator:
             return Explore(*centre, patterns, left)
         if left <= 0 or not (indices := statistics.cursor.take(self._batch_size(pool, left))):
             return None
-        together = statistics.cases_together if self._deadly.isdisjoint(indices) else 1
-        return Fuzz(indices, patterns, left, stops_at_failure=pool.is_local, together=together)
+        return Fuzz(indices, patterns, left, stops_at_failure=pool.is_local)
 
     def _triage_allowance(self, pool: Pool) -> float:
         """Triage has no budget while the exit status hangs on it, or while its queue is full."""
@@ -160,9 +159,7 @@ class Coordinator:
         totals = self._statistics.totals
         wanted = _LOCAL_BATCH_SECONDS if pool.is_local else min(_REMOTE_BATCH_SECONDS, left / 4)
         spent = sum(totals.cpu_seconds[account] for account in ("generate", "target", "judge"))
-        size = max(min(int(wanted * totals.cases / max(spent, 1e-3)), totals.cases), 1)
-        # In whole groups, so that the clock does not decide which cases go together.
-        return size - size % self._statistics.cases_together or size
+        return max(min(int(wanted * totals.cases / max(spent, 1e-3)), totals.cases), 1)
 
     def _take_in(self, job: Job, report: Report) -> Entry | Earlier | None:
         self._charge_own()
@@ -188,14 +185,12 @@ class Coordinator:
         cursor = self._statistics.cursor
         left = cursor.still_out(job.indices) if isinstance(job, Fuzz) else []
         if end is End.LOST and not self.is_interrupted:
-            # Of a group it is not known which case it was, so each will now go alone.
-            suspects = left[: job.together] if isinstance(job, Fuzz) else []
-            index = suspects[0] if len(suspects) == 1 else -1
+            index = left[0] if left else -1
             self._statistics.totals.add_error(index, "a driver process died, and was replaced")
             # A case that has killed two drivers would kill a third.
             if index in self._deadly:
                 cursor.check_off(left.pop(0))
-            self._deadly.update(suspects)
+            self._deadly.update(left[:1])
         cursor.give_back(left)
 
     def _must_stop(self) -> bool:

@@ -1,12 +1,10 @@
 """A driver: generates cases, has its sandbox run them, and triages those that it is handed."""
 
 import contextlib
-import gc
-import itertools
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from fuzzir.campaign.jobs import Explore, Fuzz, Job, Recheck, Report, Triage
 from fuzzir.campaign.settings import Settings
@@ -14,21 +12,18 @@ from fuzzir.campaign.suppression import Suppression
 from fuzzir.case import Case
 from fuzzir.errors import HarnessError
 from fuzzir.generate.draw import SeededDraw
-from fuzzir.run.breadcrumb import NO_CASE
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir.triage.confirm import confirmed, second_opinion
-from fuzzir.triage.finding import Finding, make_finding, triage
-from fuzzir.triage.flaky import flaky_bucket
-from fuzzir.triage.grouping import as_reduced
+from fuzzir.triage.finding import Finding
 from fuzzir.triage.investigation import Investigator
 from fuzzir.triage.pattern import Pattern
 from fuzzir.triage.record import describe, fails_as_recorded, with_record
-from fuzzir.triage.reducer import Reducer
+from fuzzir.triage.triage import as_reduced
 from fuzzir.triage.variants import variants
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Expectation, Status, Verdict
-from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned
+from fuzzir_oracles.outcome import Failure, Kind, Returned
 
 LONGEST_TRIAGE = 120.0
 _MOST_REDRAWS = 8
@@ -36,17 +31,6 @@ _MOST_REDRAWS = 8
 _TRIES = 5
 # In seconds, and as a multiple of the longest run that ended.
 _LEAST_PATIENCE, _PATIENCE_FACTOR = 4.0, 3
-# Our own compiler leaves next to no cycles, so a collection would only walk over its caches.
-_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
-
-
-@dataclass
-class _Drawn:
-    report: Report
-    case: Case
-    outcome: Outcome | None = None
-    # What its worker had run before it.
-    history: Iterable[tuple[int, int]] = ()
 
 
 class Driver(contextlib.ExitStack):
@@ -65,9 +49,6 @@ class Driver(contextlib.ExitStack):
         if (version := self._checker.target.version) != settings.version:
             raise HarnessError(f"a worker has {version}, and the campaign {settings.version}")
         self._checker.target.load()
-        if not self._checker.target.is_external:
-            self.callback(gc.set_threshold, *gc.get_threshold())
-            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         self._torch = second_opinion()
         checkers = filter(None, (self._fuzzer, self._checker, self._faultless, self._torch))
         self._sandboxes = [self.enter_context(checker).sandbox for checker in checkers]
@@ -114,7 +95,7 @@ class Driver(contextlib.ExitStack):
         cases: list[tuple[Case, Expectation]] = []
         with self._reporting(-1, "generate") as report:
             cases += (
-                (replace(case, note=f"a neighbour of {job.id}"), expectation)
+                (replace(case, note=f"a variant of {job.id}"), expectation)
                 for case, expectation in variants(
                     job.case, self._settings.capabilities, SeededDraw(0)
                 )
@@ -125,107 +106,49 @@ class Driver(contextlib.ExitStack):
             if is_late():
                 return
             with self._reporting(-1) as report:
-                with self._running([report]):
-                    outcome = self._checker.run(case)
-                self._judge(report, case, outcome, expectation)
+                self._check(report, self._checker, case, expectation)
             yield report
 
     def _fuzz(self, job: Fuzz, is_late: Callable[[], bool]) -> Iterator[Report]:
-        for start in range(0, len(job.indices), job.together):
+        """The campaign's loop: generate a case, run it, and judge it."""
+        for index in job.indices:
             if is_late():
                 return
-            drawn: list[_Drawn] = []
-            group = [self._examine(i, job, drawn) for i in job.indices[start:][: job.together]]
-            steps = itertools.zip_longest(*group)
-            reports = list(filter(None, next(steps)))
-            # A slow compiler may use several cores, and gains nothing.
-            with self._fuzzer.sandbox.sharing_core() if group[1:] else contextlib.nullcontext():
-                death = self._run_together(drawn)
-                reports += [each for step in steps for each in step if each]
-            if death and not any(r.verdict and r.verdict.failure for r in reports):
-                # No case does it alone, so it took them all.
-                last = drawn[-1]
-                last.report.verdict, last.report.case = Verdict(Status.FAIL, death), last.case
-                last.report.history = tuple(last.history)
-            yield from reports
-            if job.stops_at_failure and any(r.verdict and r.verdict.failure for r in reports):
+            with self._reporting(index) as report:
+                with self._charging(report, "generate"):
+                    case, expectation, held = self._unsuppressed_case(report, job)
+                verdict = self._check(report, self._fuzzer, case, expectation)
+                self._add_to_history(report)
+                report.operators, report.is_suspected = case.module.operators(), bool(held)
+                self._suppression.record(held, failed=verdict.failure is not None)
+            yield report
+            if job.stops_at_failure and report.verdict and report.verdict.failure:
                 return
 
-    def _examine(self, index: int, job: Fuzz, group: list[_Drawn]) -> Iterator[Report | None]:
-        """It joins its group, and pauses after each step for the others to catch up."""
-        with self._reporting(index) as report:
-            with self._charging(report, "generate"):
-                case, expectation, held = self._unsuppressed_case(report, job)
-            group.append(drawn := _Drawn(report, case))
-            yield None
-            outcome = drawn.outcome or self._run_alone(drawn)
-            yield None
-            report.operators, report.is_suspected = case.module.operators(), bool(held)
-            verdict = self._judge(report, case, outcome, expectation)
-            if verdict.failure:
-                report.history = tuple(drawn.history)
-            self._suppression.record(held, failed=verdict.failure is not None)
-        yield report
-
-    def _run_alone(self, drawn: _Drawn) -> Outcome:
-        run = self._fuzzer.run if self._settings.starts else self._fuzzer.run_generated
-        started = time.monotonic()
-        with self._running([drawn.report]):
-            outcome = run(drawn.case)
+    def _check(
+        self, report: Report, checker: Checker, case: Case, expectation: Expectation
+    ) -> Verdict:
+        started, before = time.monotonic(), checker.sandbox.cpu_seconds
+        outcome = checker.run(case)
+        report.cpu_seconds["target"] = checker.sandbox.cpu_seconds - before
         if not isinstance(outcome, Failure):
             self._longest_run = max(self._longest_run, time.monotonic() - started)
-        self._add_to_history([drawn])
-        return outcome
-
-    def _run_together(self, group: list[_Drawn]) -> Failure | None:
-        """Gives a death of the worker that no one case is charged with."""
-        started = time.monotonic()
-        with self._running([each.report for each in group]):
-            try:
-                outcomes = self._fuzzer.run_together([each.case for each in group])
-            except HarnessError:
-                raise
-            except Exception:
-                outcomes = {}  # Each now runs alone, and the error is charged to its own case.
-        for number, each in enumerate(group):
-            each.outcome = outcomes.get(number)
-        if outcomes:
-            self._add_to_history(group)
-        if outcomes and not any(isinstance(each, Failure) for each in outcomes.values()):
-            self._longest_run = max(self._longest_run, (time.monotonic() - started) / len(group))
-        death = outcomes.get(NO_CASE)
-        return death if isinstance(death, Failure) and death.kind == Kind.CRASH else None
-
-    def _add_to_history(self, group: list[_Drawn]) -> None:
-        if self._history_worker != self._fuzzer.sandbox.workers_started:
-            self._history, self._history_worker = [], self._fuzzer.sandbox.workers_started
-        for each in group:
-            each.history = itertools.islice(self._history, len(self._history))
-            self._history.append((each.report.index, each.report.avoided))
-
-    @contextlib.contextmanager
-    def _running(self, reports: list[Report]) -> Iterator[None]:
-        """They share the target's time evenly."""
-        before = sum(sandbox.cpu_seconds for sandbox in self._sandboxes)
-        yield
-        seconds = sum(sandbox.cpu_seconds for sandbox in self._sandboxes) - before
-        for report in reports:
-            report.cpu_seconds["target"] += seconds / len(reports)
-
-    def _judge(
-        self, report: Report, case: Case, outcome: Outcome, expectation: Expectation
-    ) -> Verdict:
-        checker = self._checker
         with self._charging(report, "judge"):
             verdict = checker.judge(case, outcome, expectation, naming_relaxation=True)
-            if verdict.status != Status.PASS and (objection := checker.objection(case)):
-                outcome, verdict = objection, checker.judge(case, objection, expectation)
         report.verdict = verdict
         if isinstance(outcome, Returned) and not verdict.defect:
             report.calls, report.fired = _live_calls(case.module), outcome.fired
         if verdict.difference or verdict.failure:
             report.case = case
         return verdict
+
+    def _add_to_history(self, report: Report) -> None:
+        """A failure's report gets the cases that its worker had run before it."""
+        if self._history_worker != self._fuzzer.sandbox.workers_started:
+            self._history, self._history_worker = [], self._fuzzer.sandbox.workers_started
+        if report.verdict and report.verdict.failure:
+            report.history = tuple(self._history)
+        self._history.append((report.index, report.avoided))
 
     def _unsuppressed_case(
         self, report: Report, job: Fuzz
@@ -291,14 +214,8 @@ class Driver(contextlib.ExitStack):
         report.known_id = job.id
         if job.is_reported:
             return
-        if job.flaky:
-            bucket, reducer = flaky_bucket(checker, verdict), Reducer(checker, case, verdict)
-            report.triaged = make_finding(checker, reducer, case, bucket, bucket, flaky=True)
-        elif checker.target.is_external:
-            report.occurrence, report.triaged = as_reduced(checker, case, verdict, job.blame)
-        else:
-            must_stop = self._within(LONGEST_TRIAGE, is_late)
-            report.triaged = triage(checker, self._faultless, case, verdict, {}, must_stop)
+        found = as_reduced(checker, self._faultless, case, verdict, job.blame, flaky=job.flaky)
+        report.triaged, report.occurrence = found.triaged, found.occurrence
         self._confirm(report, is_late)
 
     def _confirm(self, report: Report, is_late: Callable[[], bool]) -> None:

@@ -19,14 +19,14 @@ from fuzzir.case import Case
 from fuzzir.case.reader import load_case
 from fuzzir.case.writer import case_files, format_case
 from fuzzir.report.finding_folder import SIBLING, finding_files
-from fuzzir.triage.bucket import Bucket, severity, signature_of
+from fuzzir.triage.bucket import Bucket, Occurrence, severity, signature_of
 from fuzzir.triage.finding import Finding
-from fuzzir.triage.grouping import Occurrence
 from fuzzir.triage.investigation import Knowledge
 from fuzzir.triage.known import KnownBug, is_known_error
 from fuzzir.triage.laws import laws_linking
 from fuzzir.triage.pattern import Call, Pattern, Survey
 from fuzzir.triage.record import describe, record_of, with_record
+from fuzzir.triage.triage import Repeats
 from fuzzir_oracles.judge import Status, Verdict
 from fuzzir_oracles.outcome import Failure, Kind
 
@@ -77,7 +77,7 @@ class Findings:
         entries = {bucket: self.entries[name] for bucket, name in self._ids.items()}
         buckets = {bucket: severity(Kind(e.kind)) for bucket, e in entries.items() if not e.reason}
         occurrences = tuple(each for each in self.occurrences if each.bucket in buckets)
-        return Knowledge(tuple(self._bugs.values()), buckets, occurrences)
+        return Knowledge(tuple(self._bugs.values()), Repeats(buckets, occurrences))
 
     def id_of(self, bucket: Bucket) -> str:
         """Empty unless a finding of this campaign has that cause."""

@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass, field
 
 from fuzzir.case import Case
-from fuzzir.triage.bucket import Bucket
+from fuzzir.triage.bucket import Bucket, Occurrence
 from fuzzir.triage.finding import Finding
-from fuzzir.triage.grouping import Occurrence
 from fuzzir.triage.investigation import Knowledge
 from fuzzir.triage.pattern import Pattern
 from fuzzir_oracles.judge import Verdict
@@ -21,8 +20,6 @@ class Fuzz:
     seconds: float
     # So that its triage need not wait for the rest.
     stops_at_failure: bool
-    # How many cases are all generated, then all run, and then all judged.
-    together: int
 
 
 # The generated cases that a worker ran, in order: each one's number, and its redraws.

@@ -41,9 +41,8 @@ class Statistics:
         self.totals = totals = Totals()
         totals.calls.update({(n, d): 0 for n, each in ir.OPERATORS.items() for d in each.dtypes})
         target = load_target(settings.target, settings.faults)
-        # Other targets run enough cases to meet a bug's siblings by chance.
-        self._explores = target.is_external
-        self.cases_together = target.cases_together
+        # Where triage is cheap, random cases meet a bug's variants, and its repeats cost little.
+        self._explores = not target.has_cheap_blame
         totals.fired.update(dict.fromkeys(target.counted_rules, 0))
         totals.not_taken = set(ALL_CALLS - settings.capabilities.calls)
         self.earlier_wall_seconds, self._versions = 0.0, [settings.version]
@@ -70,7 +69,7 @@ class Statistics:
             self.totals.cpu_seconds[account] += seconds
         if report.error:
             self.totals.add_error(report.index, report.error)
-        if report.occurrence:
+        if report.occurrence and self._explores:
             self.findings.add_occurrence(report.occurrence)
 
     def add_run(self, report: Report) -> None:
@@ -151,7 +150,12 @@ class Statistics:
         name = report.known_id or (findings.id_of(bucket) if bucket else "")
         self._settle(waiting, name)
         # An error that names its cause settles all those that wait with the same words.
-        if report.occurrence and isinstance(found, Finding) and is_stated(found.failure):
+        if (
+            self._explores
+            and report.occurrence
+            and isinstance(found, Finding)
+            and is_stated(found.failure)
+        ):
             for other in self.queue.take_all(report.occurrence.signature):
                 self._settle(other, name)
         return entry

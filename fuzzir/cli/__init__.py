@@ -10,7 +10,6 @@ import click
 from fuzzir.cli import cases, folders, listings, run, targets
 from fuzzir.cli.output import BAD_USAGE, HARNESS_FAILED, complain
 from fuzzir.errors import HarnessError, UsageError
-from fuzzir.run.numpy_setup import numpy_settings
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -31,7 +30,8 @@ for command in (run.run, *cases.COMMANDS, *folders.COMMANDS, *targets.COMMANDS, 
 
 
 def main() -> None:
-    os.environ.update(numpy_settings())
+    # Every core has a driver, so BLAS threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # As Ctrl-C does, so that workers are cleared away.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(_exit_status())

@@ -2,19 +2,11 @@
 
 import mmap
 
-NO_CASE = 2**32 - 1
-
 
 class Breadcrumb:
     def __init__(self) -> None:
         self._page = mmap.mmap(-1, 256)
-        self._case = mmap.mmap(-1, 4)
         self._signal = mmap.mmap(-1, 1)
-
-    @property
-    def case(self) -> int:
-        """Its position among those that the worker was given together, or `NO_CASE`."""
-        return int.from_bytes(self._case)
 
     @property
     def own_signal(self) -> int:
@@ -27,13 +19,7 @@ class Breadcrumb:
 
     def clear(self) -> None:
         self.own_signal = 0
-        self.resume(NO_CASE, bytes(len(self._page)))
-
-    def save(self) -> bytes:
-        return self._page[:]
-
-    def resume(self, case: int, saved: bytes) -> None:
-        self._case[:], self._page[:] = case.to_bytes(4), saved
+        self._write("")
 
     @property
     def stage(self) -> str:

@@ -12,8 +12,7 @@ from fuzzir.case.windows import is_deep, windows
 from fuzzir.run.relaxation import relaxation_taken
 from fuzzir.run.sandbox import Limits, Sandbox
 from fuzzir.targets import check_named_by_case, load_target
-from fuzzir.targets.external import External
-from fuzzir.targets.protocol import Adapter, Stepwise
+from fuzzir.targets.target import Adapter
 from fuzzir_compiler import ir
 from fuzzir_oracles.baseline import narrowed
 from fuzzir_oracles.contract import STRICT, Contract
@@ -87,28 +86,6 @@ class Checker:
         outcome = self._call("run", replace(case, before=()))
         self.sandbox.close()
         return outcome
-
-    def run_generated(self, case: Case) -> Outcome:
-        """For a case made within the scope. Unless it passes, `objection` has the last word."""
-        return self._call("execute" if self._trusting(case) else "run", case)
-
-    def run_together(self, cases: Sequence[Case]) -> dict[int, Outcome]:
-        """Quicker than `run` for each. Gives outcomes by position, for as many as it can."""
-        if len(cases) < 2 or not isinstance(self.target, Stepwise):
-            return {}
-        for case in cases:
-            self.target.check_settings(case)
-        limited = [(case, self._seconds_for(case)) for case in cases]
-        return self.sandbox.call_together("run_in_steps", limited)
-
-    def objection(self, case: Case) -> Outcome | None:
-        """From the checks that `run_generated` left out."""
-        return target.objection(case) if (target := self._trusting(case)) else None
-
-    def _trusting(self, case: Case) -> External | None:
-        target = self.target
-        is_valid = case.expect != "refuse"
-        return target if isinstance(target, External) and target.is_quick and is_valid else None
 
     def _call(self, method: str, case: Case) -> Outcome:
         self.target.check_settings(case)

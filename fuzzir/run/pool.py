@@ -3,9 +3,9 @@
 import contextlib
 import ctypes
 import enum
-import gc
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -16,7 +16,6 @@ from multiprocessing.process import BaseProcess
 from typing import Any, Protocol, Self
 
 from fuzzir.errors import HarnessError, UsageError
-from fuzzir.run import pickling
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _LAST_SECONDS = 5.0
@@ -64,7 +63,7 @@ def end_with_parent(parent: int, number: signal.Signals) -> None:
 def serve(
     handler: Handler,
     connection: Connection,
-    encode: Callable[[object], bytes] = pickling.dumps,
+    encode: Callable[[object], bytes] = pickle.dumps,
     idle_seconds: float | None = None,
 ) -> None:
     """Answer jobs until the connection ends. A setting that does not work is an answer too."""
@@ -74,9 +73,6 @@ def serve(
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, _leave)
     signal.signal(signal.SIGUSR1, lambda *_: interrupts.append(True))
-    # Cases make many short-lived objects and few cycles, so collecting often is wasted.
-    gc.freeze()
-    gc.set_threshold(50_000)
     with contextlib.suppress(EOFError, ConnectionError):
         try:
             with handler(lambda: bool(interrupts)) as handle:

@@ -10,7 +10,6 @@ from multiprocessing.connection import Connection, Pipe
 
 from fuzzir.errors import UsageError
 from fuzzir.run import wire
-from fuzzir.run.numpy_setup import numpy_settings
 from fuzzir.run.pool import End, end_with_parent, serve
 
 # After which the coordinator is taken to be dead.
@@ -61,7 +60,7 @@ def _start(key: tuple[str, int], handler: bytes) -> tuple[subprocess.Popen[bytes
     process = subprocess.Popen(
         [sys.executable, "-m", __name__, str(theirs.fileno()), str(os.getpid())],
         pass_fds=[theirs.fileno()],
-        env=os.environ | numpy_settings(),
+        env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
     )
     theirs.close()
     ours.send_bytes(handler)

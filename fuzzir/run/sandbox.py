@@ -14,8 +14,7 @@ import shutil
 import signal
 import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -23,14 +22,13 @@ from typing import Any, NamedTuple
 
 from fuzzir.case import Case
 from fuzzir.errors import HarnessError
-from fuzzir.run import pickling, thread_pools
-from fuzzir.run.breadcrumb import NO_CASE, Breadcrumb
+from fuzzir.run import thread_pools
+from fuzzir.run.breadcrumb import Breadcrumb
 from fuzzir.run.clock import TICK_SECONDS, FairClock, is_stopped
-from fuzzir.run.cores import on_this_core
 from fuzzir.run.pool import end_with_parent
 from fuzzir.run.scripts import children_cpu_seconds, run_script
-from fuzzir.run.worker import SHORTEST_TIMER, SHOW_STACK, Request, Server, may_have_corrupted
-from fuzzir.targets.protocol import Adapter
+from fuzzir.run.worker import SHOW_STACK, Server, may_have_corrupted
+from fuzzir.targets.target import Adapter
 from fuzzir_oracles.outcome import Failure, Kind, Refused, Unsupported
 
 # The signature of a case that `Sandbox.gives_up` stopped. It may have been slow, and no more.
@@ -94,7 +92,7 @@ class _Worker:
     def ask(self, question: object) -> None:
         self.printed = b""
         self._check_alive()
-        self.connection.send_bytes(pickling.dumps(question))
+        self.connection.send(question)
 
     def answer(self, seconds: float) -> Any:
         """Raises `TimeoutError` after that long, and one of `_GONE` if the worker has ended."""
@@ -135,32 +133,17 @@ class Sandbox:
     def cpu_seconds(self) -> float:
         return self._past_cpu_seconds + (self._worker.cpu_seconds if self._worker else 0.0)
 
-    def sharing_core(self) -> contextlib.AbstractContextManager[None]:
-        """Around a run of quick calls."""
-        return on_this_core(lambda: self._worker.pid if self._worker else None)
-
     def call(self, method: str, case: Case, *, seconds: float | None = None) -> Any:
         """What the target's method returns, or the `Failure` that it meets.
 
         `seconds` is another limit on CPU time for this call. That on the clock is never lowered.
         If the worker seems to have been killed or stopped from outside, the case gets one more try.
         """
-        requests = [self._request(case, self._limits.seconds if seconds is None else seconds)]
-        return (self._call(method, requests) or self._call(method, requests, is_last_try=True))[0]
-
-    def call_together(self, method: str, cases: Sequence[tuple[Case, float]]) -> dict[int, Any]:
-        """For a method that is a generator. The cases, each with its CPU time, take steps in turn.
-
-        Gives results by position. Once the worker ends, the cases that lack one are left to `call`.
-        So is one that ran out of memory, which the cases share.
-        A death that cannot be charged to one of them is given under `NO_CASE`.
-        """
-        results = self._call(method, [self._request(*each) for each in cases])
-        return {
-            number: result
-            for number, result in results.items()
-            if not (isinstance(result, Failure) and result.kind == Kind.OUT_OF_MEMORY)
-        }
+        seconds = self._limits.seconds if seconds is None else seconds
+        result, is_disturbed = self._call(method, case, seconds)
+        if is_disturbed:
+            result, _ = self._call(method, case, seconds)
+        return _public(result)
 
     def close(self) -> None:
         """End the worker. The next call starts a fresh one."""
@@ -185,60 +168,41 @@ class Sandbox:
         self._past_cpu_seconds += children_cpu_seconds() - before
         return status, without_folders(output)[-_OUTPUT_KEPT:]
 
-    def _request(self, case: Case, seconds: float) -> Request:
-        limit = max(seconds, SHORTEST_TIMER)
-        return Request(case, limit, _CLOCK_FACTOR * max(limit, self._limits.seconds))
-
-    def _call(
-        self, method: str, requests: Sequence[Request], *, is_last_try: bool = False
-    ) -> dict[int, Any]:
-        """Gives nothing if the worker seems to have been killed or stopped from outside."""
+    def _call(self, method: str, case: Case, seconds: float) -> tuple[object, bool]:
+        """The result, and whether the worker seems to have been killed or stopped from outside."""
         worker = self._worker or self._start()
         self._breadcrumb.clear()
         try:
-            worker.ask((method, requests))
-            limits = [each.clock_seconds for each in requests]
-            results, worker.cpu_seconds = self._await(worker, limits, self.gives_up)
+            worker.ask((method, case, seconds))
+            limit = _CLOCK_FACTOR * max(seconds, self._limits.seconds)
+            result, worker.cpu_seconds = self._await(worker, limit, self.gives_up)
         except _GONE:
             ending = self._reap(worker)
-            failure = self._death(ending, worker.printed, requests)
+            failure = self._death(ending, worker.printed, seconds)
             is_proven = failure.kind == Kind.OUT_OF_MEMORY and ending.was_memory_short
-            is_disturbed = self._is_from_outside(ending) and not is_proven
+            return failure, self._is_from_outside(ending) and not is_proven
         except _OverdueError as overdue:
             is_disturbed = overdue.signature != CUT_SHORT and is_stopped(worker.pid)
-            failure = self._timeout(worker, overdue)
+            return self._timeout(worker, overdue), is_disturbed
         except BaseException:
             self.close()  # Its answer would be taken for the next case's.
             raise
-        else:
-            worker.cases += len(requests)
-            is_spent = worker.cases >= self._target.cases_per_worker
-            if is_spent or any(map(may_have_corrupted, results.values())):
-                self.close()
-            return {number: _public(result) for number, result in results.items()}
-        if is_disturbed and not is_last_try:
-            return {}
-        return {self._breadcrumb.case if requests[1:] else 0: _public(failure)}
+        worker.cases += 1
+        if worker.cases >= self._target.cases_per_worker or may_have_corrupted(result):
+            self.close()
+        return result, False
 
-    def _await(
-        self, worker: _Worker, limits: Sequence[float], gives_up: Callable[[float], bool]
-    ) -> Any:
-        """The worker's answer. Each case has a limit on the fair clock, by position."""
-        clock = FairClock(worker.pid)
-        wall: dict[int, float] = defaultdict(float)
-        fair: dict[int, float] = defaultdict(float)
+    def _await(self, worker: _Worker, limit: float, gives_up: Callable[[float], bool]) -> Any:
+        """The worker's answer. The limit is on the fair clock."""
+        clock, started, fair = FairClock(worker.pid), time.monotonic(), 0.0
         while True:
-            started = time.monotonic()
             with contextlib.suppress(TimeoutError):
                 return worker.answer(TICK_SECONDS)
-            number = self._breadcrumb.case
-            wall[number] += time.monotonic() - started
-            fair[number] += clock.tick()
-            limit = max(limits) if number == NO_CASE else limits[number]
-            if fair[number] >= limit:
+            fair += clock.tick()
+            if fair >= limit:
                 raise _OverdueError(f"no result after waiting for {limit:g} seconds", _ASLEEP)
-            if gives_up(wall[number]):
-                words = f"still running after {round(wall[number], 1):g} seconds, when time ran out"
+            if gives_up(wall := time.monotonic() - started):
+                words = f"still running after {round(wall, 1):g} seconds, when time ran out"
                 raise _OverdueError(words, CUT_SHORT)
 
     def _scratch_folder(self) -> str:
@@ -249,7 +213,7 @@ class Sandbox:
         """A worker that has loaded the target. A compiler that cannot be imported is no finding."""
         worker = self._fork()
         try:
-            self._await(worker, [_LOADING_SECONDS], lambda _: False)
+            self._await(worker, _LOADING_SECONDS, lambda _: False)
         except (_OverdueError, *_GONE) as error:
             ending = self._reap(worker)
             is_overdue = isinstance(error, _OverdueError)
@@ -265,7 +229,7 @@ class Sandbox:
         return worker
 
     def _fork(self) -> _Worker:
-        scratch = self._scratch_folder() if self._target.is_external else None
+        scratch = self._scratch_folder()
         server = Server(self._target, self._breadcrumb, self._limits.megabytes)
         self._breadcrumb.clear()
         ours, theirs = Pipe()
@@ -315,13 +279,10 @@ class Sandbox:
         details = worker.printed.decode(errors="replace").strip()
         return Failure(Kind.TIMEOUT, f"{overdue.words}, {place}", stage, overdue.signature, details)
 
-    def _death(self, ending: _Ending, printed: bytes, requests: Sequence[Request]) -> Failure:
+    def _death(self, ending: _Ending, printed: bytes, seconds: float) -> Failure:
         stage, place = self._breadcrumb.read()
         details = printed.decode(errors="replace").strip()
         if -ending.code == signal.SIGPROF:
-            number = self._breadcrumb.case
-            running = requests if number == NO_CASE else [requests[number]]
-            seconds = sum(each.seconds for each in running)
             message = f"no result within {seconds:g} CPU seconds, {place}"
             return Failure(Kind.TIMEOUT, message, stage, details=details)
         if self._is_out_of_memory(ending, details):

@@ -11,40 +11,24 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Generator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from fuzzir.case import Case
 from fuzzir.errors import template
-from fuzzir.run import pickling, thread_pools
-from fuzzir.run.breadcrumb import NO_CASE, Breadcrumb
+from fuzzir.run import thread_pools
+from fuzzir.run.breadcrumb import Breadcrumb
 from fuzzir.run.scripts import children_cpu_seconds
-from fuzzir.targets.protocol import Adapter, Stepwise
+from fuzzir.targets.target import Adapter
 from fuzzir_oracles.outcome import Failure, Kind
 
 # Makes the worker print its stack, and end.
 SHOW_STACK = signal.SIGALRM
 # A timer set to zero never fires.
-SHORTEST_TIMER = 0.001
+_SHORTEST_TIMER = 0.001
 _LONGEST_HEADLINE = 8192
 _SIGNALLING = frozenset({"os.kill", "os.killpg", "signal.pthread_kill"})
-
-
-class Request(NamedTuple):
-    case: Case
-    # The limit on the worker's own CPU time.
-    seconds: float
-    # The limit on a `FairClock`, which also counts sleep and subprocesses.
-    clock_seconds: float
-
-
-class _Paused(NamedTuple):
-    number: int
-    steps: Generator[None, None, Any]
-    seconds_left: float
-    place: bytes
 
 
 def may_have_corrupted(result: object) -> bool:
@@ -55,7 +39,7 @@ class Server:
     def __init__(self, target: Adapter, breadcrumb: Breadcrumb, megabytes: int) -> None:
         self._target, self._breadcrumb, self._megabytes = target, breadcrumb, megabytes
 
-    def serve(self, connection: Connection, sink: int, scratch: str | None) -> NoReturn:
+    def serve(self, connection: Connection, sink: int, scratch: str) -> NoReturn:
         """Answer requests until the connection ends. Whatever is printed goes to `sink`."""
         try:
             os.setpgid(0, 0)
@@ -63,19 +47,16 @@ class Server:
             os.dup2(sink, 2)
             # The handler that it inherited would end it with a status, and hide the signal.
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            if scratch:
-                os.environ["TMPDIR"] = tempfile.tempdir = scratch
+            os.environ["TMPDIR"] = tempfile.tempdir = scratch
             thread_pools.in_child()
             self._target.load()
             _confine(self._megabytes)
-            if self._target.is_external:
-                self._note_signals_to_self()
+            self._note_signals_to_self()
             connection.send(None)
             while True:
-                results = self._take_turns(*connection.recv())
-                signal.setitimer(signal.ITIMER_PROF, 0)
+                result = self._call(*connection.recv())
                 cpu_seconds = time.process_time() + children_cpu_seconds()
-                connection.send_bytes(pickling.dumps((results, cpu_seconds)))
+                connection.send((result, cpu_seconds))
         except EOFError:
             os._exit(0)
         except BaseException:
@@ -93,50 +74,14 @@ class Server:
 
         sys.addaudithook(note)
 
-    def _take_turns(self, method: str, requests: Sequence[Request]) -> dict[int, Any]:
-        results, blank = {}, self._breadcrumb.save()
-        waiting = [
-            _Paused(number, self._steps(method, each.case), each.seconds, blank)
-            for number, each in enumerate(requests)
-        ]
-        while waiting:
-            turns, waiting = waiting, []
-            for number, steps, seconds_left, place in turns:
-                self._breadcrumb.resume(number, place)
-                _set_timer(seconds_left)
-                started = time.process_time()
-                try:
-                    next(steps)
-                except StopIteration as end:
-                    results[number] = end.value
-                    if may_have_corrupted(end.value):
-                        waiting = []
-                        break
-                else:
-                    seconds_left -= time.process_time() - started
-                    waiting.append(_Paused(number, steps, seconds_left, self._breadcrumb.save()))
-            self._breadcrumb.resume(NO_CASE, self._breadcrumb.save())
-            if waiting[1:]:
-                self._share_work(waiting)
-        return results
-
-    def _share_work(self, waiting: Sequence[_Paused]) -> None:
-        """A failure here is no case's own. The case that caused it will meet it again alone."""
-        assert isinstance(self._target, Stepwise)
-        _set_timer(sum(each.seconds_left for each in waiting))
-        with contextlib.suppress(Exception):
-            self._target.between_steps()
-
-    def _steps(self, method: str, case: Case) -> Generator[None, None, Any]:
+    def _call(self, method: str, case: Case, cpu_seconds: float) -> Any:
+        signal.setitimer(signal.ITIMER_PROF, max(cpu_seconds, _SHORTEST_TIMER))
         try:
-            result = getattr(self._target, method)(case, self._breadcrumb)
-            return (yield from result) if isinstance(result, Generator) else result
-        except GeneratorExit:
-            raise
+            return getattr(self._target, method)(case, self._breadcrumb)
         except BaseException as error:  # Neither `sys.exit` nor Rust's panic is an `Exception`.
-            # A generator passes a `StopIteration` on inside an error that says nothing of its own.
-            cause = error.__cause__ if type(error) is RuntimeError else None
-            return self._raised(cause if isinstance(cause, StopIteration) else error)
+            return self._raised(error)
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
 
     def _raised(self, error: BaseException) -> Failure:
         stage, place = self._breadcrumb.read()
@@ -159,10 +104,6 @@ def _headline(message: str) -> str:
         if not line.endswith(":"):
             break
     return " ".join(lines)
-
-
-def _set_timer(cpu_seconds: float) -> None:
-    signal.setitimer(signal.ITIMER_PROF, max(cpu_seconds, SHORTEST_TIMER))
 
 
 def _confine(megabytes: int) -> None:

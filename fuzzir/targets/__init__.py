@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from fuzzir.errors import UsageError
 
 if TYPE_CHECKING:
-    from fuzzir.targets.protocol import Adapter
+    from fuzzir.targets.target import Adapter
 
 ENTRY_POINTS = "fuzzir.targets"
 

@@ -1,41 +1,59 @@
-"""A user's own compiler: the public protocol, and the adapter that drives it."""
+"""A user's own compiler: the public protocol, and how its members map onto an adapter's."""
 
 import hashlib
 import importlib
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
-from fuzzir.case import Case
+from fuzzir.case import Case, OptionValue
 from fuzzir.errors import UsageError
-from fuzzir.export.literals import emit_array
-from fuzzir.export.program import Program, Tensor, flatten, sizes_in
+from fuzzir.export.program import Program, Step, flatten, sizes_in
+from fuzzir.export.repro import write_reproducer
 from fuzzir.run import thread_pools
+from fuzzir.targets.input_formats import FORMATS
 from fuzzir.targets.scripted import Scripted
+from fuzzir.targets.target import Options, Switch
 from fuzzir_compiler import ir
+from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_oracles.contract import STRICT, Contract
+from fuzzir_oracles.judge import Expectation
+from fuzzir_oracles.outcome import Failure
 
 _HOME = re.compile(r"([^\W\d]\w*(?:\.[^\W\d]\w*)*):([^\W\d]\w*)")
+_COMPILE = "compile"
+# A campaign draws an option's default this many times as often as each of its other values.
+_DEFAULT_WEIGHT = 2
 
 _SCRIPT = """\
 import sys
 
 sys.path.insert(1, "")  # The current folder, after that of this script.
-from fuzzir import Program, Step, Tensor
 from {module} import {name} as Compiler
+
+models = {{}}
+{models}
 
 
 def build(stage=print):
-    compiled = {{}}
-{programs}
+    stage("compile")
+    compilers = {{shapes: Compiler() for shapes in models}}
+    compiled = {{shapes: compilers[shapes].compile(models[shapes]{arguments}) for shapes in models}}
 
     def run(*inputs):
         stage("run")
-        return compiled[tuple(x.shape for x in inputs)](*inputs)
-
+        return {call}
+{fired}
     return run
+"""
+_FIRED = "\n    run.fired = [name for each in compilers.values() for name in each.fired_rules()]"
+_STANDALONE_BUILD = """
+
+def build(stage=print):
+    return lambda *inputs: {call}
 """
 
 
@@ -51,13 +69,26 @@ class Target(Protocol):
 
 
 class Custom(Scripted):
-    features = frozenset({"empty_axes"})
+    """A case's passes are those of the user's switches that stay on."""
 
-    def __init__(self, name: str, module: str, class_name: str, target: Target) -> None:
+    def __init__(self, name: str, module: str, class_name: str, target: Any) -> None:
         super().__init__()
         self.name, self._module, self._class_name, self._target = name, module, class_name, target
         self.contract = getattr(target, "contract", STRICT)
-        self.is_probed = not hasattr(target, "supports")
+        if not isinstance(self.contract, Contract):
+            raise TypeError("its contract is not a fuzzir_oracles.Contract")
+        if (wanted := getattr(target, "input_format", "program")) not in FORMATS:
+            raise ValueError(unknown("input_format", str(wanted), FORMATS))
+        self._format = FORMATS[wanted]
+        self.bfloat16_as_bits = self._format.bfloat16_as_bits
+        self.is_probed = self._format.is_probed or not hasattr(target, "supports")
+        self._is_symbolic = bool(getattr(target, "symbolic_sizes", False))
+        self.features = frozenset(
+            {"empty_axes", "symbolic"} if self._is_symbolic else {"empty_axes"}
+        )
+        self.options = _weighted(getattr(target, "compile_options", {}))
+        self._switches = _names(target, "blame_switches")
+        self.counted_rules = _names(target, "rule_names")
 
     @property
     def version(self) -> str:
@@ -67,16 +98,68 @@ class Custom(Scripted):
         return f"{self.name} {getattr(self._target, 'version', 'unversioned')} (source {digest})"
 
     def supports(self, operator: str, dtype: str) -> bool:
-        return self.is_probed or bool(self._target.supports(operator, dtype))  # type: ignore[attr-defined]
+        is_taken = not hasattr(self._target, "supports") or self._target.supports(operator, dtype)
+        return bool(is_taken) and self._format.supports(operator, dtype)
+
+    def why_unsupported(self, step: Step) -> str:
+        return self._format.why_unsupported(step)
+
+    def passes(self, case: Case) -> tuple[str, ...]:
+        return self._switches if case.passes is None else case.passes
+
+    def check_passes(self, passes: Sequence[str]) -> None:
+        for name in passes:
+            if name not in self._switches:
+                raise UsageError(unknown(f"pass of {self.name}", name, self._switches))
+
+    def switches(self, case: Case, failure: Failure) -> Sequence[Switch]:
+        if not (passes := self.passes(case)):
+            return super().switches(case, failure)
+        names = _COMPILE, *passes
+        return [Switch(name, replace(case, passes=passes[:n])) for n, name in enumerate(names)]
+
+    def is_per_operator(self, stage: str) -> bool:
+        return stage not in self._switches
 
     def script(self, case: Case) -> str:
-        """A program for each set of input shapes, so that the compiler meets only fixed sizes."""
-        lines = []
-        for shapes in dict.fromkeys(tuple(x.shape for x in tensors) for tensors in case.inputs):
-            lines += _program_lines(flatten(case.module, sizes_in(case.module.main, shapes)))
-            lines += ['stage("compile")', f"compiled[{shapes}] = Compiler().compile(program)"]
-        programs = "\n".join(f"    {line}" for line in lines)
-        return _SCRIPT.format(module=self._module, name=self._class_name, programs=programs)
+        models = (
+            f"{self._format.define(program)}\nmodels[{shapes}] = model"
+            for shapes, program in self._programs(case).items()
+        )
+        key = "None" if self._is_symbolic else "tuple(x.shape for x in inputs)"
+        return _SCRIPT.format(
+            module=self._module,
+            name=self._class_name,
+            models="\n".join(models),
+            arguments="".join(
+                f", {name}={value!r}" for name, value in self._arguments(case).items()
+            ),
+            call=self._format.call.format(function=f"compiled[{key}]"),
+            fired=_FIRED if hasattr(self._target, "fired_rules") else "",
+        )
+
+    def reproducer(self, case: Case, expectation: Expectation) -> Mapping[str, str | bytes]:
+        program, *others = self._programs(case).values()
+        if others or not hasattr(self._target, "standalone_script"):
+            return super().reproducer(case, expectation)
+        parts = [self._format.define(program)] if self._format.is_standalone else []
+        parts.append(self._target.standalone_script(program, **self._arguments(case)))
+        # `run` is a name that the rest of repro.py uses too.
+        parts.append("standalone = run")
+        build = _STANDALONE_BUILD.format(call=self._format.call.format(function="standalone"))
+        script = "\n".join(parts) + build
+        return write_reproducer(script, case, expectation, bfloat16_as_bits=self.bfloat16_as_bits)
+
+    def _programs(self, case: Case) -> dict[tuple[tuple[int, ...], ...] | None, Program]:
+        """One for each set of input shapes, unless the compiler takes symbolic sizes."""
+        if self._is_symbolic:
+            return {None: self.program(case)}
+        distinct = dict.fromkeys(tuple(x.shape for x in tensors) for tensors in case.inputs)
+        return {each: flatten(case.module, sizes_in(case.module.main, each)) for each in distinct}
+
+    def _arguments(self, case: Case) -> dict[str, object]:
+        passes = {"passes": self.passes(case)} if self._switches else {}
+        return {**self.settings(case), **passes}
 
 
 def load_custom(name: str, home: str) -> Custom:
@@ -90,8 +173,6 @@ def load_custom(name: str, home: str) -> Custom:
         target = getattr(importlib.import_module(module), class_name)()
         if not isinstance(target, Target):
             raise TypeError("it has no method compile(program)")
-        if not isinstance(getattr(target, "contract", STRICT), Contract):
-            raise TypeError("its contract is not a fuzzir_oracles.Contract")
         adapter = Custom(name, module, class_name, target)
         if not adapter.capabilities.calls:
             raise ValueError("its supports(operator, dtype) is never true")
@@ -103,20 +184,21 @@ def load_custom(name: str, home: str) -> Custom:
     return adapter
 
 
-def _program_lines(program: Program) -> list[str]:
-    def emit(value: object) -> str:
-        if isinstance(value, tuple):
-            return f"({', '.join(map(emit, value))}{',' * (len(value) == 1)})"
-        return value.name if isinstance(value, Tensor) else repr(value)
+def _weighted(options: Mapping[str, Sequence[OptionValue]]) -> Options:
+    for name, values in options.items():
+        are_plain = isinstance(values, list | tuple) and all(
+            isinstance(v, int | str) for v in values
+        )
+        if not (name.isidentifier() and name != "passes" and are_plain and values):
+            raise TypeError(f"compile_options[{name!r}] must list integers, strings or bools")
+    return {
+        name: {**dict.fromkeys(values, 1), values[0]: _DEFAULT_WEIGHT}
+        for name, values in options.items()
+    }
 
-    made = (result for step in program.steps for result in step.results)
-    tensors = *program.inputs, *program.constants, *made
-    lines = [f'{x.name} = Tensor("{x.name}", {x.shape}, "{x.dtype}")' for x in tensors]
-    constants = (f"{x.name}: {emit_array(array)}" for x, array in program.constants.items())
-    lines += [f"constants = {{{', '.join(constants)}}}", "steps = ("]
-    for step in program.steps:
-        attributes = ", ".join(f'"{key}": {emit(value)}' for key, value in step.attributes.items())
-        call = f'"{step.operator}", {emit(step.operands)}, {{{attributes}}}, {emit(step.results)}'
-        lines.append(f'    Step({call}, "{step.dtype}"),')
-    ends = emit(program.inputs), emit(program.outputs)
-    return [*lines, ")", f"program = Program({ends[0]}, constants, steps, {ends[1]})"]
+
+def _names(target: object, member: str) -> tuple[str, ...]:
+    names = getattr(target, member, ())
+    if not isinstance(names, list | tuple) or not all(isinstance(each, str) for each in names):
+        raise TypeError(f"its {member} is not a list of names")
+    return tuple(names)

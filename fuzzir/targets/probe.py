@@ -18,7 +18,7 @@ from fuzzir.generate.capabilities import Capabilities
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.single_calls import draw_single_call
 from fuzzir.run.check import Checker
-from fuzzir.targets.protocol import Adapter
+from fuzzir.targets.target import Adapter
 from fuzzir_oracles.outcome import Returned, Unsupported
 
 _Call = tuple[str, str]

@@ -4,19 +4,34 @@ import abc
 import functools
 import importlib.metadata
 import linecache
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from fuzzir.case import Case
+from fuzzir.errors import UnsupportedError
 from fuzzir.export.literals import IMPORTS
+from fuzzir.export.program import Program, Step, flatten
 from fuzzir.export.repro import write_reproducer
-from fuzzir.targets.external import Executable, External
-from fuzzir.targets.protocol import Progress
+from fuzzir.export.steps import steps_of_functions, steps_of_program
+from fuzzir.targets.target import Adapter, Progress
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Expectation
+from fuzzir_oracles.outcome import (
+    Failure,
+    Outcome,
+    Refused,
+    Result,
+    Returned,
+    Run,
+    Unsupported,
+    arrays_in,
+)
+
+# Takes the inputs, and gives the outputs: flat, or nested as `main` nests them.
+Executable = Callable[..., object]
 
 # The stage in which compiled code runs.
 RUN = "run"
@@ -28,6 +43,7 @@ class _Built:
 
     def __init__(self, source: str, executable: Executable) -> None:
         self.source, self._executable = source, executable
+        self.fired = tuple(map(str, getattr(executable, "fired", ())))
         self._first_run: tuple[list[ir.Array], list[bytes]] | None = None
 
     def __call__(self, *inputs: ir.Array) -> object:
@@ -49,7 +65,7 @@ def _bits(outputs: Any) -> list[bytes]:
     return [np.asarray(each).tobytes() for each in outputs]
 
 
-class Scripted(External):
+class Scripted(Adapter):
     """A script holds no text from the case: its names are made up, and its values are spelled."""
 
     # The distributions whose versions a report gives.
@@ -61,6 +77,7 @@ class Scripted(External):
 
     def __init__(self) -> None:
         self._last: _Built | None = None
+        self._flattened: tuple[ir.Module, Program] | None = None
 
     @abc.abstractmethod
     def script(self, case: Case) -> str:
@@ -68,13 +85,66 @@ class Scripted(External):
 
         `build` gives a function from the input arrays to a list of the output arrays. Both call
         `stage(name)` before each stage of the compiler, and `stage("run")` before its code runs.
+        The function may have an attribute `fired`, which names the rules that took effect.
         """
 
     @property
     def version(self) -> str:
         return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in self.packages)
 
+    def run(self, case: Case, progress: Progress) -> Outcome:
+        if objection := self.objection(case):
+            return objection
+        try:
+            executable, runs = self.compile(case, progress), []
+            for arrays in case.arrays():
+                progress.running("")
+                inputs = tuple(map(np.array, arrays))
+                runs.append(Run(_nested(executable(*inputs), case.module.main), inputs))
+            return Returned(tuple(runs), self._last.fired if self._last else ())
+        except UnsupportedError as error:
+            return Unsupported(f"{self.name}: {error}")
+        except MemoryError:
+            raise
+        except Exception as error:
+            return self.explain(error, case, progress.stage)
+
+    def objection(self, case: Case) -> Refused | Unsupported | None:
+        """Why the compiler is not to see the case: it is invalid, or beyond its capabilities."""
+        try:
+            ir.verify(case.module)
+        except ir.DiagnosticError as error:
+            if case.expect == "refuse":
+                return Unsupported(f"{self.name}: an invalid module cannot be exported to it")
+            return Refused(str(error))
+        try:
+            for step in self._steps(case):
+                if not self.supports(step.operator, step.dtype):
+                    raise UnsupportedError(f"it takes no {step.operator} on {step.dtype}")
+                if reason := self.why_unsupported(step):
+                    raise UnsupportedError(f"{step.operator}: {reason}")
+        except UnsupportedError as error:
+            return Unsupported(f"{self.name}: {error}")
+        return None
+
+    def explain(self, error: Exception, case: Case, stage: str) -> Unsupported | Refused | Failure:
+        """What an exception means. If it is raised again, it is an internal error."""
+        raise error
+
+    def program(self, case: Case) -> Program:
+        """With its symbolic sizes. The last one is kept, since checking and export both ask."""
+        if self._flattened is None or self._flattened[0] is not case.module:
+            self._flattened = case.module, flatten(case.module)
+        return self._flattened[1]
+
+    def _steps(self, case: Case) -> Iterator[Step]:
+        # A module that has hand-written kernels cannot be flattened.
+        if "kernels" in self.features:
+            return steps_of_functions(case)
+        return steps_of_program(self.program(case), case, is_symbolic="symbolic" in self.features)
+
     def compile(self, case: Case, progress: Progress) -> Executable:
+        """Raises `UnsupportedError` to decline the case."""
         # Reduction often changes only the inputs.
         source = IMPORTS + self.script(case)
         if self._last is None or self._last.source != source or self._last.has_changed():
@@ -88,6 +158,23 @@ class Scripted(External):
         return write_reproducer(
             self.script(case), case, expectation, bfloat16_as_bits=self.bfloat16_as_bits
         )
+
+
+def _nested(outputs: object, main: ir.Function) -> Result:
+    """As `main` declares its result. A wrong number of outputs stays flat, for the judge."""
+
+    def copied(value: object) -> Result:
+        return tuple(map(copied, value)) if isinstance(value, tuple | list) else np.array(value)
+
+    arrays, declared = arrays_in(copied(outputs)), main.types()[main.result]
+    if len(arrays) != len(ir.tensors_in(declared)):
+        return tuple(arrays)
+    left = iter(arrays)
+
+    def nest(type_: ir.Type) -> Result:
+        return tuple(map(nest, type_.fields)) if isinstance(type_, ir.TupleType) else next(left)
+
+    return nest(declared)
 
 
 def define(source: str, text_name: str = "") -> dict[str, Any]:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from fuzzir.case import Case
-from fuzzir.targets.protocol import Adapter
+from fuzzir.targets.target import Adapter
+from fuzzir.triage.pattern import Pattern
 from fuzzir_oracles.judge import Verdict
 from fuzzir_oracles.outcome import Failure, Kind
 
@@ -63,6 +64,17 @@ class Bucket:
         return f"{'seeded-' * self.seeded}{words}-{digest[:6]}"
 
 
+@dataclass(frozen=True)
+class Occurrence:
+    """One way in which a bucket's bug has shown."""
+
+    bucket: Bucket
+    signature: tuple[str, ...]
+    pattern: Pattern
+    # Whether the same operators and signature mean the same bucket, with no need to ask for blame.
+    is_per_operator: bool
+
+
 def is_stated(failure: Failure) -> bool:
     """Whether the compiler said what went wrong, in words that tell one bug from another."""
     errors = Kind.INTERNAL_ERROR, Kind.MISSING_LOWERING, Kind.INVALID_IR, Kind.VALID_REFUSED
@@ -70,7 +82,7 @@ def is_stated(failure: Failure) -> bool:
 
 
 def signature_of(failure: Failure) -> tuple[str, ...]:
-    """First the family. Failures of one cause on an external target have the same signature."""
+    """First the family. Failures of one cause have the same signature."""
     if failure.kind in WRONG_NUMBERS:
         return ("miscompile",)
     return failure.kind.value, failure.stage, failure.signature
@@ -83,19 +95,28 @@ def is_miscompile(failure: Failure) -> bool:
 
 
 def depends_on_operators(target: Adapter, verdict: Verdict, blame: str) -> bool:
-    """Whether the case must be reduced before its cause is known."""
-    assert verdict.failure
-    return not verdict.defect and is_miscompile(verdict.failure) and target.is_per_operator(blame)
-
-
-def bucket_of(target: Adapter, case: Case, verdict: Verdict, blame: str, *, seeded: bool) -> Bucket:
+    """Whether the case must be reduced before its bucket is known."""
     failure = verdict.failure
     assert failure
+    is_silent = is_miscompile(failure) if target.has_cheap_blame else not is_stated(failure)
+    return not verdict.defect and is_silent and target.is_per_operator(blame)
+
+
+def bucket_of(
+    target: Adapter, case: Case, verdict: Verdict, blame: str, pattern: Pattern
+) -> Bucket:
+    """Blame that held at every step of the reduction is strong enough to merge kinds and dtypes."""
+    failure, seeded = verdict.failure, bool(target.faults)
+    assert failure
+    by_operators = depends_on_operators(target, verdict, blame)
+    if not target.has_cheap_blame:
+        detail = pattern.detail if by_operators else failure.signature
+        return Bucket(signature_of(failure)[0], blame, detail, seeded)
     if verdict.defect and failure.stage != blame:
         return Bucket(Kind.INVALID_ACCEPTED.value, blame, verdict.defect, seeded)
     if not is_miscompile(failure):
         return Bucket(failure.kind.value, blame, failure.signature, seeded)
-    operators = case.module.operators() if depends_on_operators(target, verdict, blame) else []
+    operators = case.module.operators() if by_operators else []
     return Bucket("miscompile", blame, " ".join(sorted(set(operators))), seeded)
 
 

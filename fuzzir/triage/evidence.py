@@ -55,7 +55,7 @@ def _values(checker: Checker, case: Case) -> list[dict[str, Any]]:
 
 def _around(checker: Checker, case: Case, blame: str) -> dict[str, str]:
     passes = checker.target.passes(case)
-    if checker.target.is_external or blame not in passes:
+    if blame not in passes:
         return {}
     # Reduction leaves a pass in twice only if the later run is the one that goes wrong.
     position = len(passes) - 1 - passes[::-1].index(blame)

@@ -1,18 +1,12 @@
-"""Turns a failing case into a finding, with as little work as it takes to see that it is known."""
+"""A finding: a reduced case, how it fails, and all that its report shows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from fuzzir.case import Case
 from fuzzir.run.check import Checker
 from fuzzir.triage.bucket import (
     Bucket,
-    bucket_of,
-    depends_on_operators,
-    is_hang,
-    is_same_failure,
-    severity,
-    unreduced,
 )
 from fuzzir.triage.reducer import Reducer
 from fuzzir.triage.reproducer import reproducer_of
@@ -47,64 +41,6 @@ class Finding:
     @property
     def verdict(self) -> Verdict:
         return Verdict(Status.FAIL, self.failure, defect=self.defect)
-
-
-def triage(
-    checker: Checker,
-    faultless: Checker,
-    case: Case,
-    verdict: Verdict,
-    known: Mapping[Bucket, int],
-    must_stop: Callable[[], bool] = lambda: False,
-) -> Finding | Bucket:
-    """Gives only the cause if it is `known`, at this severity or more.
-
-    `faultless` runs the same target with no seeded fault. What fails there too is a real bug.
-    """
-    original = case
-    checker, case, verdict = plainest_form(checker, faultless, case, verdict)
-    target = checker.target
-    assert verdict.failure
-    reducer = Reducer(checker, case, verdict, must_stop)
-
-    def current_bucket() -> Bucket:
-        return bucket_of(
-            target, reducer.case, reducer.verdict, reducer.blame, seeded=bool(target.faults)
-        )
-
-    is_cut_short = False
-    if depends_on_operators(target, verdict, reducer.blame):
-        reducer.reduce_graph()
-        is_cut_short = must_stop() and len(reducer.case.module.operators()) > 1
-    early_bucket = unreduced(current_bucket(), known) if is_cut_short else current_bucket()
-    if known.get(early_bucket, -1) >= severity(verdict.failure.kind):
-        return early_bucket
-
-    if flaky := is_flaky(checker, case, verdict):
-        early_bucket = Bucket("flaky", "unknown", verdict.failure.kind.value, bool(target.faults))
-    else:
-        reducer.reduce_fully()
-    bucket = early_bucket if flaky or is_cut_short else current_bucket()
-    return make_finding(checker, reducer, original, bucket, early_bucket, flaky=flaky)
-
-
-def plainest_form(
-    checker: Checker, faultless: Checker, case: Case, verdict: Verdict
-) -> tuple[Checker, Case, Verdict]:
-    """Without the seeded faults if it needs none, and with all the target's own checks."""
-    if checker.target.faults and is_same_failure(verdict, faultless.check(case)):
-        checker = faultless
-    # Invalid IR shows in many ways further on, and in one way to the verifier.
-    checked = case if is_hang(verdict) else checker.target.with_all_checks(case)
-    if checked != case and (again := checker.check(checked)).failure:
-        return checker, checked, again
-    return checker, case, verdict
-
-
-def is_flaky(checker: Checker, case: Case, verdict: Verdict) -> bool:
-    # A fresh worker, in case an earlier case damaged this one.
-    checker.sandbox.close()
-    return not is_same_failure(verdict, checker.check(case))
 
 
 def make_finding(

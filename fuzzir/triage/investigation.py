@@ -1,13 +1,19 @@
 """What becomes of a failure in a campaign: it is a known bug, a repeat, or a finding."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from fuzzir.case import Case
 from fuzzir.run.check import Checker
-from fuzzir.triage.bucket import WRONG_NUMBERS, Bucket, is_hang, is_same_failure, signature_of
-from fuzzir.triage.finding import Finding, is_flaky, make_finding, plainest_form, triage
+from fuzzir.triage.bucket import (
+    WRONG_NUMBERS,
+    Bucket,
+    Occurrence,
+    is_hang,
+    is_same_failure,
+    signature_of,
+)
+from fuzzir.triage.finding import Finding, make_finding
 from fuzzir.triage.flaky import (
     always_fails,
     flaky_bucket,
@@ -15,10 +21,10 @@ from fuzzir.triage.flaky import (
     known_flaky_error,
     known_flaky_result,
 )
-from fuzzir.triage.grouping import Occurrence, triage_grouped
 from fuzzir.triage.known import KnownBug, Recogniser
 from fuzzir.triage.pattern import Survey
 from fuzzir.triage.reducer import Reducer
+from fuzzir.triage.triage import Conclusion, Repeats, is_flaky, plainest_form, triage
 from fuzzir_oracles.judge import Verdict
 from fuzzir_oracles.outcome import Kind
 
@@ -29,17 +35,7 @@ class Knowledge:
 
     # From `--known`. These do not fail the campaign, so a failure joins one only on evidence.
     bugs: tuple[KnownBug, ...]
-    # Of its own findings: each cause with the severity of its example, and how they showed.
-    buckets: Mapping[Bucket, int]
-    occurrences: tuple[Occurrence, ...]
-
-
-class Conclusion(NamedTuple):
-    """All is empty if time ran out first."""
-
-    triaged: Finding | Bucket | None = None
-    occurrence: Occurrence | None = None
-    known_id: str = ""
+    repeats: Repeats
 
 
 class Investigator:
@@ -90,7 +86,7 @@ class Investigator:
         recognise = known_flaky_result if is_result else known_flaky_error
         if bug := recognise(self._checker, case, verdict, knowledge.bugs):
             return self._as_known(bug, case, verdict, must_stop)
-        if (bucket := flaky_bucket(self._checker, verdict)) in knowledge.buckets:
+        if (bucket := flaky_bucket(self._checker, verdict)) in knowledge.repeats.buckets:
             return Conclusion(bucket)
         return Conclusion(flaky_finding(self._checker, case, verdict, earlier, must_stop))
 
@@ -123,17 +119,17 @@ class Investigator:
         must_stop: Callable[[], bool],
     ) -> Conclusion:
         if not knowledge.bugs:
-            return _triaged(checker, faultless, original, verdict, knowledge, must_stop)
+            return triage(checker, faultless, original, verdict, knowledge.repeats, must_stop)
         checker, case, verdict = plainest_form(checker, faultless, original, verdict)
         recogniser = self._recognisers.get(checker) or Recogniser(checker)
         bug, small, small_verdict = recogniser.recognise(case, verdict, knowledge.bugs, must_stop)
         if must_stop():
             return Conclusion()
         if bug is not None:
-            return Conclusion(occurrence=_to_avoid(checker, bug, small), known_id=bug.id)
+            return Conclusion(occurrence=_to_avoid(bug, small), known_id=bug.id)
         if not is_hang(small_verdict):  # A smaller hang has met only a shorter limit.
             case, verdict = small, small_verdict
-        conclusion = _triaged(checker, faultless, case, verdict, knowledge, must_stop)
+        conclusion = triage(checker, faultless, case, verdict, knowledge.repeats, must_stop)
         if not isinstance(found := conclusion.triaged, Finding):
             return conclusion
         if not found.flaky and recogniser.explains(found.case, found.verdict, knowledge.bugs):
@@ -146,28 +142,12 @@ class Investigator:
         return conclusion._replace(triaged=replace(found, original=original))
 
 
-def _to_avoid(checker: Checker, bug: KnownBug, case: Case) -> Occurrence | None:
+def _to_avoid(bug: KnownBug, case: Case) -> Occurrence | None:
     """One more way in which a known bug shows, if the case has no idle operators."""
     is_reduced = len(case.module.operators()) <= len(bug.case.module.operators())
-    if not (checker.target.is_external and is_reduced):
+    if not is_reduced or bug.verdict.defect:
         return None
     bucket = Bucket("known", bug.blame, bug.id, seeded=False)
     return Occurrence(
         bucket, signature_of(bug.failure), Survey(case).pattern, is_per_operator=False
     )
-
-
-def _triaged(
-    checker: Checker,
-    faultless: Checker,
-    case: Case,
-    verdict: Verdict,
-    knowledge: Knowledge,
-    must_stop: Callable[[], bool],
-) -> Conclusion:
-    if not checker.target.is_external:
-        return Conclusion(triage(checker, faultless, case, verdict, knowledge.buckets, must_stop))
-    if grouped := triage_grouped(checker, case, verdict, knowledge.occurrences, must_stop):
-        occurrence, finding = grouped
-        return Conclusion(finding or occurrence.bucket, occurrence)
-    return Conclusion()

@@ -37,10 +37,10 @@ class Site(NamedTuple):
 
 @dataclass(frozen=True)
 class Pattern:
-    calls: frozenset[Call]
-    traits: frozenset[str]
-    options: frozenset[tuple[str, OptionValue]]
-    passes: frozenset[str]
+    calls: frozenset[Call] = frozenset()
+    traits: frozenset[str] = frozenset()
+    options: frozenset[tuple[str, OptionValue]] = frozenset()
+    passes: frozenset[str] = frozenset()
 
     @cached_property
     def operators(self) -> frozenset[str]:

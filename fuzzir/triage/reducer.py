@@ -9,6 +9,7 @@ from fuzzir.case import Case
 from fuzzir.case.excerpts import halves
 from fuzzir.case.windows import is_deep, windows
 from fuzzir.run.check import Checker
+from fuzzir.triage.blame import find_blame
 from fuzzir.triage.bucket import is_hang, is_same_failure
 from fuzzir.triage.shrink import GRAPH, SHAPES, VALUES, Shrinker, cost, input_elements
 from fuzzir.triage.shrink.graph import return_earlier_value
@@ -23,8 +24,8 @@ from fuzzir_oracles.outcome import Kind
 # Past this many input elements each trial is slow, and the shapes go first.
 _LARGE = 20_000
 _PLAIN_ERROR = 0.05
-# While a hang is reduced, this share of the limit counts as one. An external compiler needs more.
-_HASTE, _EXTERNAL_HASTE = 0.02, 0.2
+# While a hang is reduced, this share of the limit counts as one. A slow compiler needs more.
+_HASTE, _SLOW_HASTE = 0.02, 0.2
 # How many limits that may take in all.
 _HANG_BUDGET = 1.5
 
@@ -47,16 +48,19 @@ class Reducer:
         if is_hang(verdict):
             end = checker.sandbox.cpu_seconds + _HANG_BUDGET * checker.seconds
             self._must_stop = lambda: must_stop() or checker.sandbox.cpu_seconds > end
-            is_external = checker.target.is_external
-            self._checker = checker.hurried(_EXTERNAL_HASTE if is_external else _HASTE)
+            self._checker = checker.hurried(
+                _HASTE if checker.target.has_cheap_blame else _SLOW_HASTE
+            )
         self._tried: set[int] = set()
         self._least_error = 0.0
         self._keeps_non_finite = False
         self.case = replace(case, expect="refuse") if verdict.defect else case
         self.verdict = verdict
-        # Blame costs several runs, so on an external target it is found only when asked for.
-        self._holds_blame = not checker.target.is_external
-        self._known_blame = self._blame(self.case, verdict) if self._holds_blame else None
+        # Blame costs several runs, so where those are expensive it is found only when asked for.
+        self._holds_blame = checker.target.has_cheap_blame
+        self._known_blame = (
+            find_blame(self._checker, self.case, verdict) if self._holds_blame else None
+        )
         self.finished = False
         # A further test that a smaller case's verdict must pass.
         self.keeps: Callable[[Verdict], bool] = lambda verdict: True
@@ -66,7 +70,7 @@ class Reducer:
 
     @property
     def blame(self) -> str:
-        self._known_blame = self._known_blame or self._blame(self.case, self.verdict)
+        self._known_blame = self._known_blame or find_blame(self._checker, self.case, self.verdict)
         return self._known_blame
 
     def take_first(self, candidates: Iterable[Case | None]) -> bool:
@@ -85,7 +89,7 @@ class Reducer:
     def reduce_fully(self) -> None:
         settings = self._checker.target.simpler_settings
         self.shrink([drop_earlier_cases])
-        if self._checker.target.is_external:
+        if not self._holds_blame:
             self.bisect()
             # To a maintainer, a NaN needs no argument about rounding.
             self._keeps_non_finite = True
@@ -165,7 +169,7 @@ class Reducer:
             or (self._keeps_non_finite and _is_non_finite(self.verdict) > _is_non_finite(verdict))
         ):
             return False
-        blame = self._blame(candidate, verdict) if self._holds_blame else None
+        blame = find_blame(self._checker, candidate, verdict) if self._holds_blame else None
         # A gradient takes the blame for all that it lowers, until it turns out not to matter.
         same_gradients = candidate.module.has_gradients() == self.case.module.has_gradients()
         if self._holds_blame and blame != self.blame and same_gradients:
@@ -177,12 +181,6 @@ class Reducer:
     def _is_undefined(self) -> bool:
         assert self.verdict.failure
         return bool(self.verdict.failure.stage and self._checker.expectation(self.case).problem)
-
-    def _blame(self, case: Case, verdict: Verdict) -> str:
-        assert verdict.failure
-        return self._checker.target.blame(
-            case, verdict.failure, self._checker, lambda other: is_same_failure(verdict, other)
-        )
 
 
 def narrowed(

@@ -46,7 +46,7 @@ def probe(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.syspath_prepend(HERE)
     calls = TAKEN | {(operator, dtype) for operator in ("abs", "negative") for dtype in DTYPES}
-    monkeypatch.setattr("fuzzir.targets.external.ALL_CALLS", calls)
+    monkeypatch.setattr("fuzzir.targets.target.ALL_CALLS", calls)
 
     def calls_taken(outage):
         monkeypatch.setenv("OUTAGE", outage)

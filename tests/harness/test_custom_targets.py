@@ -16,7 +16,7 @@ from fuzzir.export.program import flatten
 from fuzzir.run.check import Checker
 from fuzzir.run.sandbox import without_folders
 from fuzzir.targets import load_target
-from fuzzir.triage.grouping import triage_grouped
+from fuzzir.triage.triage import Repeats, triage
 from support import FOUNDING, ROOT, case_of, fuzzir, ramp
 
 EXAMPLE = "examples.numpy_target:NumPyTarget"
@@ -240,5 +240,5 @@ def test_an_empty_axis_that_the_bug_does_not_need_makes_no_second_bucket(monkeyp
     text = RELU.replace("relu", "exp")
     cases = [case_of(text.replace("4", str(size)), ramp(size)) for size in (0, 4)]
     with Checker(load_target("planted_targets:ThreeBugs")) as checker:
-        found = [triage_grouped(checker, case, checker.check(case), []) for case in cases]
+        found = [triage(checker, checker, case, checker.check(case), Repeats()) for case in cases]
     assert found[0][0].bucket == found[1][0].bucket

@@ -27,8 +27,6 @@ WORK = "import time\nend = time.thread_time() + 0.1\nwhile time.thread_time() < 
 
 
 class Doing(MiniTarget):
-    is_external = True
-
     def __init__(self, deed):
         super().__init__()
         self.deed = deed
@@ -37,10 +35,6 @@ class Doing(MiniTarget):
         progress.compiling("Trouble")
         self.deed()
         return DONE
-
-    def run_in_steps(self, case, progress):
-        yield
-        return self.run(case, progress) if case.note else DONE
 
 
 def outcome_of(deed, seconds=20):
@@ -112,11 +106,10 @@ def test_waiting_for_ever_is_a_timeout(deed):
     assert "test_disturbances.py" in failure.details
 
 
-@pytest.mark.parametrize("is_together", [False, True])
-def test_a_deadlock_that_would_not_happen_again_is_a_timeout(once, is_together):
+def test_a_deadlock_that_would_not_happen_again_is_a_timeout(once):
     case = replace(CASE, note="trouble")
     with Checker(Doing(once(signal.pause)), Limits(seconds=0.05)) as checker:
-        failure = checker.run_together([CASE, case])[1] if is_together else checker.run(case)
+        failure = checker.run(case)
     assert (failure.kind, failure.stage) == (Kind.TIMEOUT, "Trouble")
 
 

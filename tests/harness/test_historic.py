@@ -1,14 +1,12 @@
 """Each case in corpora/historic/ meets the fault of its name. The plug-in replays it without."""
 
-from functools import partial
-
 import pytest
 
 from fuzzir import load_case
 from fuzzir.run.check import Checker
 from fuzzir.run.sandbox import Limits
 from fuzzir.targets import load_target
-from fuzzir.triage.bucket import is_same_failure
+from fuzzir.triage.blame import find_blame
 from fuzzir_compiler.faults import FAULTS
 from fuzzir_compiler.pipeline import RULES
 from support import ROOT
@@ -24,8 +22,7 @@ def test_the_case_fails_with_its_fault_and_blame_names_the_stage(path):
     with Checker(load_target("mini", [fault.name]), LIMITS) as checker:
         verdict = checker.check(case)
         assert verdict.failure, verdict
-        is_same = partial(is_same_failure, verdict)
-        assert checker.target.blame(case, verdict.failure, checker, is_same) == fault.blame
+        assert find_blame(checker, case, verdict) == fault.blame
 
 
 def test_each_fault_replaces_a_rule_that_exists():

@@ -9,13 +9,11 @@ from dataclasses import replace
 
 import pytest
 
-from fuzzir import check_case, generate_case
-from fuzzir.run.breadcrumb import NO_CASE
+from fuzzir import check_case
 from fuzzir.run.check import Checker
 from fuzzir.run.sandbox import CUT_SHORT, Limits
 from fuzzir.targets.mini.adapter import MiniTarget
 from fuzzir_compiler import ir
-from fuzzir_compiler.backend import jit
 from fuzzir_oracles import Kind, Status
 from fuzzir_oracles.outcome import Unsupported
 from support import case_of, ramp
@@ -54,112 +52,6 @@ class Troubled(MiniTarget):
         return super().run(case, progress)
 
 
-class TroubledInSteps(MiniTarget):
-    """The misdeed comes after a pause, in which other cases have left other breadcrumbs."""
-
-    def run_in_steps(self, case, progress):
-        progress.compiling("Trouble" if case.note else "Calm")
-        yield
-        if case.note:
-            MISDEEDS[case.note][0]()
-        return (yield from super().run_in_steps(case, progress))
-
-
-@pytest.mark.parametrize("misdeed", MISDEEDS)
-def test_a_misdeed_among_cases_together_is_charged_to_no_other(misdeed):
-    _, kind, message = MISDEEDS[misdeed]
-    cases = [replace(CASE, note=note) for note in ("", misdeed, "")]
-    with Checker(TroubledInSteps(), Limits(seconds=0.5, megabytes=256)) as checker:
-        together = checker.run_together(cases)
-        before, failed, after = (
-            checker.judge(case, together.get(number) or checker.run(case))
-            for number, case in enumerate(cases)
-        )
-    assert 1 in together or misdeed == "memory"
-    assert before.status == after.status == Status.PASS
-    assert failed.failure.kind == kind
-    assert message in failed.failure.message
-
-
-def test_a_death_while_answering_for_cases_together_is_charged_to_none():
-    class Deadly:
-        def __reduce__(self):
-            os.abort()
-
-    class Unanswerable(MiniTarget):
-        def run_in_steps(self, case, progress):
-            yield
-            return Deadly() if case.note else Unsupported("done")
-
-    with Checker(Unanswerable()) as checker:
-        together = checker.run_together([replace(CASE, note="deadly"), CASE])
-        assert {number: each.kind for number, each in together.items()} == {NO_CASE: Kind.CRASH}
-        assert checker.run(replace(CASE, note="deadly")).kind == Kind.CRASH
-
-
-@pytest.mark.parametrize("misdeed", ["segfault", "spin", "sleep", "memory", "raise"])
-def test_a_misdeed_in_the_shared_call_of_llvm_is_charged_to_the_case_that_causes_it(
-    misdeed, monkeypatch
-):
-    compile_text = jit._compile
-
-    def troubled(text, level, cpu):
-        if "cos" in text:
-            MISDEEDS[misdeed][0]()
-        return compile_text(text, level, cpu)
-
-    monkeypatch.setattr(jit, "_compile", troubled)
-    text = ir.format_module(CASE.module).replace("R.abs", "R.cos")
-    cases = [each.with_options({"llvm_opt": 0}) for each in (CASE, case_of(text, ramp(4)), CASE)]
-    with Checker(MiniTarget(), Limits(seconds=0.25, megabytes=256)) as checker:
-        together = checker.run_together(cases)
-        before, failed, after = (
-            checker.judge(case, together.get(number) or checker.run(case))
-            for number, case in enumerate(cases)
-        )
-    assert before.status == after.status == Status.PASS
-    assert (failed.failure.kind, failed.failure.stage) == (MISDEEDS[misdeed][1], "Codegen")
-
-
-def test_cases_together_at_level_0_share_one_call_of_llvm(monkeypatch, tmp_path):
-    compile_text, log = jit._compile, tmp_path / "calls"
-
-    def logged(text, level, cpu):
-        with log.open("a") as file:
-            print(level, text.count("(ptr %packed"), file=file)
-        return compile_text(text, level, cpu)
-
-    monkeypatch.setattr(jit, "_compile", logged)
-    cases = [CASE.with_options({"llvm_opt": level}) for level in (0, 2, 0, 2, 0)]
-    with Checker(MiniTarget()) as checker:
-        assert len(checker.run_together(cases)) == len(checker.run_together(cases)) == 5
-    assert log.read_text().splitlines() == ["0 3", "2 1", "2 1"] * 2
-
-
-def test_cases_together_each_have_their_own_time_over_all_their_steps():
-    class Slow(MiniTarget):
-        def run_in_steps(self, case, progress):
-            for _ in range(int(case.note)):
-                end = time.process_time() + 0.1
-                while time.process_time() < end:
-                    pass
-                yield
-            return Unsupported("done")
-
-    with Checker(Slow(), Limits(seconds=0.5)) as checker:
-        brief = checker.run_together([replace(CASE, note="3")] * 3)
-        mixed = checker.run_together([replace(CASE, note=note) for note in "27"])
-    assert brief == dict.fromkeys(range(3), Unsupported("done"))
-    assert {number: each.kind for number, each in mixed.items()} == {1: Kind.TIMEOUT}
-
-
-def test_cases_together_give_the_outcomes_that_they_give_alone():
-    cases = [generate_case(seed) for seed in range(24)]
-    with Checker(MiniTarget(["max-drops-nan"])) as checker:
-        together, alone = checker.run_together(cases), list(map(checker.run, cases))
-    assert [repr(together[number]) for number in range(24)] == list(map(repr, alone))
-
-
 @pytest.mark.parametrize("misdeed", MISDEEDS)
 def test_a_misdeed_costs_its_own_case_and_no_other(misdeed):
     _, kind, message = MISDEEDS[misdeed]
@@ -176,11 +68,10 @@ def test_a_misdeed_costs_its_own_case_and_no_other(misdeed):
 @pytest.mark.parametrize("misdeed", ["spin", "sleep", "flood"])
 def test_a_case_that_is_given_up_is_cut_short_and_not_run_again(misdeed):
     case = replace(CASE, note=misdeed)
-    with Checker(Troubled()) as alone, Checker(TroubledInSteps()) as group:
-        alone.sandbox.gives_up = group.sandbox.gives_up = lambda seconds: seconds > 0.4
-        failures = alone.run(case), group.run_together([CASE, case])[1]
-    assert alone.sandbox.workers_started == group.sandbox.workers_started == 1
-    for failure in failures:
+    with Checker(Troubled()) as checker:
+        checker.sandbox.gives_up = lambda seconds: seconds > 0.4
+        failure = checker.run(case)
+        assert checker.sandbox.workers_started == 1
         assert (failure.kind, failure.signature) == (Kind.TIMEOUT, CUT_SHORT)
         assert failure.message.endswith("seconds, when time ran out, in Trouble")
 
@@ -263,20 +154,3 @@ def test_a_worker_that_waits_for_a_core_is_not_taken_to_hang():
                 assert checker.run(CASE) == Unsupported("done")
         finally:
             rival.kill()
-
-
-class Placed(Troubled):
-    def cores(self, case, progress):
-        return os.sched_getaffinity(0)
-
-
-@pytest.mark.parametrize("note", ["", "abort"])
-def test_a_core_is_shared_only_for_the_stretch_even_by_a_new_worker(note):
-    allowed = os.sched_getaffinity(0)
-    with Checker(Placed()) as checker:
-        checker.check(CASE)
-        with checker.sandbox.sharing_core():
-            checker.check(replace(CASE, note=note))
-            (core,) = os.sched_getaffinity(0)
-            assert checker.sandbox.call("cores", CASE) == {core}
-        assert os.sched_getaffinity(0) == checker.sandbox.call("cores", CASE) == allowed

@@ -1,6 +1,5 @@
 """What is done by hand for speed gives what the library's way would."""
 
-import pickle
 import traceback
 from dataclasses import replace
 
@@ -8,24 +7,12 @@ import numpy as np
 import pytest
 
 from fuzzir.generate.cases import generate_case
-from fuzzir.run import pickling
 from fuzzir.targets.onnxruntime.contract import CONTRACT
 from fuzzir.targets.scripted import define
-from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import leaves
 from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.judge import expect
 from fuzzir_oracles.reference.shape import padded
-
-
-@pytest.mark.parametrize("dtype", [*ir.DTYPES, "uint16", ">f4", "U2", "object"])
-def test_an_array_of_any_layout_survives_pickling(dtype):
-    grid = np.arange(6).reshape(2, 3).astype(dtype)
-    for array in (grid, grid.T, grid[:, ::-2], grid[:0], grid[1, 1, ...]):
-        back = pickle.loads(pickling.dumps(array))
-        assert (back.dtype.name, back.shape) == (array.dtype.name, array.shape)
-        assert back.tolist() == array.tolist()
-        assert back.flags.writeable
 
 
 @pytest.mark.parametrize("blank_lines", [0, 3, 300])

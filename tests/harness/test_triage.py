@@ -12,7 +12,8 @@ from fuzzir.report.issue import fenced
 from fuzzir.run.check import Checker
 from fuzzir.run.sandbox import Limits
 from fuzzir.targets.mini.adapter import MiniTarget
-from fuzzir.triage.finding import Finding, triage
+from fuzzir.triage import triage as triaging
+from fuzzir.triage.finding import Finding
 from fuzzir.triage.reducer import Reducer
 from fuzzir_compiler import ScheduleStep, ir, pipeline
 from fuzzir_compiler.backend import instructions
@@ -26,6 +27,12 @@ def planted(rules, limits=None):
     target = MiniTarget()
     target._rules = {**pipeline.RULES, **rules}
     return Checker(target, limits)
+
+
+def triage(checker, faultless, case, verdict, buckets, *stop):
+    return triaging.triage(
+        checker, faultless, case, verdict, triaging.Repeats(buckets), *stop
+    ).triaged
 
 
 def failing(checker, count, ops=12):

@@ -15,16 +15,15 @@ from fuzzir.errors import HarnessError, UsageError
 from fuzzir.run import wire
 from fuzzir.run.pool import End
 from fuzzir.run.remote import Raised
-from fuzzir.triage.bucket import Bucket
+from fuzzir.triage.bucket import Bucket, Occurrence
 from fuzzir.triage.finding import Finding
-from fuzzir.triage.grouping import Occurrence
 from fuzzir.triage.pattern import Survey
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status, Verdict
 from fuzzir_oracles.outcome import Failure, Kind, Mistake
 from support import case_of
 
-JOB = Fuzz((7, 8), (), 1.0, stops_at_failure=False, together=1)
+JOB = Fuzz((7, 8), (), 1.0, stops_at_failure=False)
 RELU = """
 @R.function
 def main(x: R.Tensor((2,), "float32")):

@@ -15,7 +15,7 @@ from fuzzir.generate.draw import SeededDraw
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir.targets.inductor.cache import prune
-from fuzzir.triage.bucket import is_same_failure
+from fuzzir.triage.blame import find_blame
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status
 from support import case_of, ramp
@@ -62,9 +62,7 @@ def checker():
 def blame(checker, case):
     verdict = checker.check(case)
     assert verdict.failure
-    return checker.target.blame(
-        case, verdict.failure, checker, lambda other: is_same_failure(verdict, other)
-    )
+    return find_blame(checker, case, verdict)
 
 
 def run_reproducer(checker, case):

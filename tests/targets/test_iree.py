@@ -13,7 +13,7 @@ from fuzzir.case.reader import load_case
 from fuzzir.export.program import flatten
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
-from fuzzir.triage.bucket import is_same_failure
+from fuzzir.triage.blame import find_blame
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import judge
 from single_calls import single_call
@@ -55,7 +55,7 @@ def _at_sizes(text, *arrays):
 def _blame(checker, case):
     verdict = checker.check(case)
     assert verdict.failure
-    blame = IREE.blame(case, verdict.failure, checker, lambda v: is_same_failure(verdict, v))
+    blame = find_blame(checker, case, verdict)
     return verdict.failure.kind, blame
 
 

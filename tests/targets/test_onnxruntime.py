@@ -18,6 +18,7 @@ from fuzzir.targets.onnxruntime.errors import signature
 from fuzzir.targets.onnxruntime.optimisers import LEVELS, REWRITE_PATTERNS
 from fuzzir.targets.onnxruntime.weights import with_weights
 from fuzzir.targets.probe import capabilities_of
+from fuzzir.triage.blame import find_blame
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status
 from fuzzir_oracles.outcome import Kind
@@ -43,12 +44,7 @@ def returning(expression, *arrays, **options):
 
 
 def blame(checker, case):
-    failure = checker.check(case).failure
-
-    def is_same(verdict):
-        return verdict.failure is not None and verdict.failure.stage == failure.stage
-
-    return checker.target.blame(case, failure, checker, is_same)
+    return find_blame(checker, case, checker.check(case))
 
 
 NETWORK = case_of(
@@ -69,12 +65,6 @@ NETWORK = case_of(
 )
 TRANSPOSED_MATMUL = "R.matmul(R.permute_dims(x, axes=[1, 0]), y)"
 RELU_CLIP = 'R.clip(R.relu(x), R.const((), "int32", [-1]), R.const((), "int32", [2]))'
-
-
-def test_the_checks_that_a_generated_case_goes_without_can_be_made_later(checker):
-    case = returning("R.any(x)", np.zeros(0, bool))
-    assert checker.run_generated(case) != checker.objection(case) == checker.run(case)
-    assert checker.objection(NETWORK) is None
 
 
 @pytest.mark.parametrize("level", LEVELS)

@@ -13,6 +13,7 @@ from fuzzir.generate.draw import SeededDraw
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir.targets.tvm.pipeline import FUSED
+from fuzzir.triage.blame import find_blame
 from fuzzir.triage.bucket import is_same_failure
 from fuzzir_oracles.judge import judge
 from fuzzir_oracles.outcome import Failure, Unsupported
@@ -39,9 +40,7 @@ def _call(expression, x, **settings):
 def _blame(checker, case):
     verdict = checker.check(case)
     assert verdict.failure
-    return checker.target.blame(
-        case, verdict.failure, checker, lambda other: is_same_failure(verdict, other)
-    )
+    return find_blame(checker, case, verdict)
 
 
 def test_the_first_founding_report_is_a_crash():

@@ -2,19 +2,17 @@
 
 import importlib
 import tempfile
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from fuzzir.case import Case, OptionValue
 from fuzzir.export.program import Step, flatten
 from fuzzir.export.torch import model as export
-from fuzzir.targets.external import Executable
 from fuzzir.targets.inductor.cache import import_inductor, start_private_cache
 from fuzzir.targets.inductor.contract import CONTRACT
 from fuzzir.targets.inductor.errors import COMPILE, EAGER, explain_error
-from fuzzir.targets.protocol import Bench, Progress
-from fuzzir.targets.scripted import Scripted
-from fuzzir_oracles.judge import Status, Verdict
+from fuzzir.targets.scripted import Executable, Scripted
+from fuzzir.targets.target import Options, Progress, Switch
 from fuzzir_oracles.outcome import Failure, Unsupported
 
 # Each backend does what the one before it does, and one stage more.
@@ -46,6 +44,13 @@ _REWRITTEN_TOGETHER = tuple(
     )
 )
 _ALL_PASSES = "graph_passes"
+# As blame switches each group on in turn: the groups that are still off.
+_STILL_WITHOUT = {
+    "pre_grad_passes": "joint_graph_passes+post_grad_passes",
+    "joint_graph_passes": "constant_folding+post_grad_passes",
+    "constant_folding": "post_grad_passes",
+    "post_grad_passes": "nothing",
+}
 _RECOMPILE_LIMIT = 8
 # Dynamo reads this setting, and never sees the options of torch.compile.
 _FREEZING = "\n    @torch._inductor.config.patch(freezing=True)"
@@ -68,6 +73,24 @@ def build(stage=print):
 
     return run
 """
+# The values that are never drawn are for blame.
+_OPTIONS: Options = {
+    "dynamic": {"auto": 5, True: 3, False: 1},
+    "freezing": {False: 4, True: 1},
+    "vectorize": {True: 7, False: 1},
+    "threads": {1: 7, 2: 1},
+    # 256 is never drawn. It lets a saved case mean the same on every CPU that has AVX2.
+    "vector_bits": {"widest": 1, 256: 0},
+    "backend": {"inductor": 1, **dict.fromkeys(_STAGE_OF_BACKEND, 0)},
+    "without": {
+        "nothing": 1,
+        **{
+            each: 0
+            for each in [*_SWITCH_OF_PASSES, _ALL_PASSES, *_STILL_WITHOUT.values()]
+            if each != "nothing"
+        },
+    },
+}
 
 
 class Inductor(Scripted):
@@ -79,17 +102,7 @@ class Inductor(Scripted):
     first_run_seconds = 30.0
     more_input_sets = 13
     rewrite_patterns = _REWRITTEN_TOGETHER
-    # The values that are never drawn are for blame.
-    options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {
-        "dynamic": {"auto": 5, True: 3, False: 1},
-        "freezing": {False: 4, True: 1},
-        "vectorize": {True: 7, False: 1},
-        "threads": {1: 7, 2: 1},
-        # 256 is never drawn. It lets a saved case mean the same on every CPU that has AVX2.
-        "vector_bits": {"widest": 1, 256: 0},
-        "backend": {"inductor": 1, **dict.fromkeys(_STAGE_OF_BACKEND, 0)},
-        "without": {"nothing": 1, **dict.fromkeys([*_SWITCH_OF_PASSES, _ALL_PASSES], 0)},
-    }
+    options = _OPTIONS
 
     def __init__(self) -> None:
         super().__init__()
@@ -146,30 +159,24 @@ class Inductor(Scripted):
     def explain(self, error: Exception, case: Case, stage: str) -> Unsupported | Failure:
         return explain_error(error, stage)
 
-    def blame(
-        self, case: Case, failure: Failure, bench: Bench, is_same: Callable[[Verdict], bool]
-    ) -> str:
+    def switches(self, case: Case, failure: Failure) -> Sequence[Switch]:
+        """The earlier backends, and then Inductor with more and more of its optimisations."""
         if failure.stage not in ("", COMPILE):
-            return failure.stage
-
-        def check(**options: OptionValue) -> Verdict:
-            return bench.check(case.with_options(options))
-
-        def is_cured(**options: OptionValue) -> bool:
-            return check(**options).status is Status.PASS
-
-        # These need no C++ compiler, and cost a tenth of what Inductor does.
-        for backend, stage in _STAGE_OF_BACKEND.items():
-            if is_same(check(backend=backend)):
-                return stage
-        settings = self.settings(case)
-        if settings["freezing"] and is_cured(freezing=False):
-            return "freezing"
-        if is_cured(without=_ALL_PASSES):
-            return next((each for each in _SWITCH_OF_PASSES if is_cured(without=each)), _ALL_PASSES)
-        if settings["vectorize"] and is_cured(vectorize=False):
-            return "vector_codegen"
-        return "lowering_or_codegen"
+            return [Switch(failure.stage, case)]
+        switches = [
+            Switch(stage, case.with_options({"backend": backend}))
+            for backend, stage in _STAGE_OF_BACKEND.items()
+        ]
+        unfrozen = case.with_options({"freezing": False})
+        plain = unfrozen.with_options({"without": _ALL_PASSES})
+        switches.append(Switch("lowering_or_codegen", plain.with_options({"vectorize": False})))
+        if self.settings(case)["vectorize"]:
+            switches.append(Switch("vector_codegen", plain))
+        for name, without in _STILL_WITHOUT.items():
+            switches.append(Switch(name, unfrozen.with_options({"without": without})))
+        if self.settings(case)["freezing"]:
+            switches.append(Switch("freezing", case))
+        return switches
 
 
 def _compiled(settings: Mapping[str, OptionValue]) -> str:
@@ -179,7 +186,7 @@ def _compiled(settings: Mapping[str, OptionValue]) -> str:
     options: dict[str, OptionValue] = {
         switch: False
         for passes, switch in _SWITCH_OF_PASSES.items()
-        if without in (passes, _ALL_PASSES)
+        if without == _ALL_PASSES or passes in str(without).split("+")
     }
     if settings["vector_bits"] != "widest":
         options["cpp.simdlen"] = settings["vector_bits"]

@@ -1,24 +1,22 @@
 """Runs a case on IREE's CPU backend, and blames torch, torch-mlir or IREE."""
 
 import importlib
-from collections.abc import Callable, Mapping
-from typing import ClassVar
+from collections.abc import Sequence
 
-from fuzzir.case import Case, OptionValue
+from fuzzir.case import Case
 from fuzzir.errors import UnsupportedError
 from fuzzir.export.literals import IMPORTS
 from fuzzir.export.program import Step, flatten
 from fuzzir.export.torch import model as export
 from fuzzir.targets import TARGETS
-from fuzzir.targets.external import Executable
 from fuzzir.targets.iree import limits
 from fuzzir.targets.iree.contract import CONTRACT
 from fuzzir.targets.iree.errors import INPUT, explain_error
 from fuzzir.targets.iree.script import write_script
 from fuzzir.targets.iree.witnesses import EAGER, EXPORTED, LOOPS, TO_LINALG, witness
-from fuzzir.targets.protocol import Bench, Progress
-from fuzzir.targets.scripted import Scripted, define, with_bfloat16_as_bits
-from fuzzir_oracles.judge import Status, Verdict
+from fuzzir.targets.scripted import Executable, Scripted, define, with_bfloat16_as_bits
+from fuzzir.targets.target import Bench, Options, Progress, Switch
+from fuzzir_oracles.judge import Status
 from fuzzir_oracles.outcome import Failure, Outcome, Unsupported
 
 _IREE = "iree"
@@ -33,6 +31,14 @@ _MODULES = (
 )
 # Each witness adds one stage to the one before it.
 _LAST_STAGES = {EAGER: "torch eager", EXPORTED: "torch.export", LOOPS: "torch-mlir"}
+_OPTIONS: Options = {
+    "dialect": {"torch": 1, "raw": 1},
+    "all_axes_dynamic": {False: 4, True: 1},
+    "opt_level": {0: 2, 2: 1, 3: 1},
+    # The last is never drawn. It lets a saved case mean the same on every CPU.
+    "cpu": {"generic": 1, "host": 1, "x86-64-v3": 0},
+    "runner": {_IREE: 1, EAGER: 0, EXPORTED: 0, LOOPS: 0},
+}
 
 
 class Iree(Scripted):
@@ -44,14 +50,7 @@ class Iree(Scripted):
     first_run_seconds = 10.0
     # A run costs a hundredth of a compilation.
     more_input_sets = 8
-    options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {
-        "dialect": {"torch": 1, "raw": 1},
-        "all_axes_dynamic": {False: 4, True: 1},
-        "opt_level": {0: 2, 2: 1, 3: 1},
-        # The last is never drawn. It lets a saved case mean the same on every CPU.
-        "cpu": {"generic": 1, "host": 1, "x86-64-v3": 0},
-        "runner": {_IREE: 1, EAGER: 0, EXPORTED: 0, LOOPS: 0},
-    }
+    options = _OPTIONS
 
     def __init__(self) -> None:
         super().__init__()
@@ -103,22 +102,20 @@ class Iree(Scripted):
             return explanation
         raise error
 
-    def blame(
-        self, case: Case, failure: Failure, bench: Bench, is_same: Callable[[Verdict], bool]
-    ) -> str:
-        def verdict_of(runner: str) -> Verdict:
-            return bench.check(case.with_options({"runner": runner}))
-
-        if failure.stage == INPUT:
-            # That phase is mostly IREE's copy of torch-mlir.
-            own = verdict_of(LOOPS).failure
-            return own.stage if own and own.stage in ("torch-mlir", TO_LINALG) else INPUT
+    def switches(self, case: Case, failure: Failure) -> Sequence[Switch]:
         if failure.stage:
-            return failure.stage
-        for runner, stage in _LAST_STAGES.items():
-            verdict = verdict_of(runner)
-            if verdict.failure and not verdict.failure.stage:
-                return stage
-            if verdict.status != Status.PASS:
-                return "torch-mlir or iree"
-        return _IREE
+            return [Switch(failure.stage, case)]
+        stages = {**_LAST_STAGES, _IREE: _IREE}
+        return [
+            Switch(stage, case.with_options({"runner": each})) for each, stage in stages.items()
+        ]
+
+    def refine_blame(self, switch: Switch, failure: Failure, bench: Bench) -> str:
+        """Both of these stages run IREE's copy of torch-mlir, so ask how its own copy does."""
+        if switch.name not in (INPUT, _IREE):
+            return switch.name
+        loops = bench.check(switch.case.with_options({"runner": LOOPS}))
+        if switch.name == _IREE:
+            return _IREE if loops.status == Status.PASS else "torch-mlir or iree"
+        own = loops.failure
+        return own.stage if own and own.stage in ("torch-mlir", TO_LINALG) else INPUT

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzir.targets.protocol import Progress
+from fuzzir.targets.target import Progress
 from fuzzir_compiler import ir
 
 EAGER, EXPORTED, LOOPS = "eager", "exported", "loops"

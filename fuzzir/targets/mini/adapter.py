@@ -2,7 +2,7 @@
 
 import dataclasses
 import importlib.metadata
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -12,21 +12,14 @@ from fuzzir.case import Case
 from fuzzir.errors import UsageError
 from fuzzir.generate.capabilities import EVERYTHING
 from fuzzir.targets.mini.repro import write_reproducer
-from fuzzir.targets.mini_algebra import check_algebra
-from fuzzir.targets.mini_misuse import check_interface, check_layout, check_misuse
-from fuzzir.targets.mini_promises import missed_optimisation, recording
-from fuzzir.targets.mini_promises.plain import Step
-from fuzzir.targets.mini_shortcuts import check_shortcuts
-from fuzzir.targets.mini_text import check_text
-from fuzzir.targets.protocol import Bench, Progress
+from fuzzir.targets.target import Adapter, Bench, Progress, Switch
 from fuzzir_compiler import errors, ir, pipeline
 from fuzzir_compiler.backend.memory import GuardedMemory, OutOfBoundsError
 from fuzzir_compiler.backend.runtime import Executable
 from fuzzir_compiler.context import Options
 from fuzzir_compiler.faults import FAULTS, rules_with
-from fuzzir_compiler.pipeline import CODEGEN, GRADIENT, LEGALIZE, PLAN_MEMORY, ROUND_TRIP, VERIFY
-from fuzzir_oracles.contract import STRICT
-from fuzzir_oracles.judge import Expectation, Status, Verdict
+from fuzzir_compiler.pipeline import CODEGEN, GRADIENT, LEGALIZE, PLAN_MEMORY, VERIFY
+from fuzzir_oracles.judge import Expectation
 from fuzzir_oracles.outcome import (
     Failure,
     Kind,
@@ -43,14 +36,12 @@ _T = TypeVar("_T")
 _UNDER_TEST = {"verify_each": True}
 
 
-class MiniTarget:
+class MiniTarget(Adapter):
     name = "mini"
-    contract = STRICT
     capabilities = EVERYTHING
-    is_external = is_probed = False
     cases_per_worker = 3000
-    cases_together = 32
     first_run_seconds = 1.0
+    has_cheap_blame = True
 
     def __init__(self, faults: Sequence[str] = ()) -> None:
         self.faults = tuple(dict.fromkeys(faults))
@@ -59,14 +50,10 @@ class MiniTarget:
         except errors.SettingsError as error:
             raise UsageError(str(error)) from None
         faulty = {FAULTS[name].rule for name in self.faults}
-        self._steps: list[Step] = []
-        self._rules = recording(
-            {**rules, **{r: self._counted(r, rules[r]) for r in faulty}}, self._steps
-        )
+        self._rules = {**rules, **{name: self._counted(name, rules[name]) for name in faulty}}
         self.counted_rules = (*pipeline.COUNTED_RULES, *(f"faulty.{r}" for r in sorted(faulty)))
         self._fired: list[str] = []
         self._memory: GuardedMemory | None = None
-        self._unlinked: list[Executable] = []
 
     def _counted(self, name: str, rule: Callable[..., _T]) -> Callable[..., _T]:
         """So that a campaign which misses a fault says whether it got as far as its rule."""
@@ -80,9 +67,6 @@ class MiniTarget:
     @property
     def version(self) -> str:
         return ", ".join(f"{n} {importlib.metadata.version(n)}" for n in ("fuzzir", "llvmlite"))
-
-    def load(self) -> None:
-        """Importing this module has done it."""
 
     def is_per_operator(self, stage: str) -> bool:
         return stage in (GRADIENT, LEGALIZE, CODEGEN)
@@ -98,58 +82,14 @@ class MiniTarget:
         return pipeline.DEFAULT_PASSES if case.passes is None else case.passes
 
     def run(self, case: Case, progress: Progress) -> Outcome:
-        steps = self.run_in_steps(case, progress)
-        try:
-            while True:
-                next(steps)
-        except StopIteration as end:
-            outcome: Outcome = end.value
-            return outcome
-
-    def run_in_steps(self, case: Case, progress: Progress) -> Generator[None, None, Outcome]:
-        """As `compile_module` and a call. Other cases may have this target in each pause."""
-        fired = self._fired = []
+        self._fired = []
         if not isinstance(lowered := self.lower(case, progress), ir.Module):
             return lowered
-        passes = self._steps.copy()
-        yield
-        self._fired = fired
         progress.compiling(CODEGEN)
         try:
-            executable = Executable(lowered, options := _options(case), self._rules, linked=False)
+            executable = Executable(lowered, _options(case), self._rules)
         except errors.MissingLoweringError as error:
             return Failure(Kind.MISSING_LOWERING, str(error), CODEGEN, error.operator)
-        # The optimiser dwarfs what sharing saves, and would see the other cases' code.
-        if not options.llvm_opt:
-            self._unlinked.append(executable)
-        yield
-        self._unlinked.clear()
-        executable.link()
-        yield
-        if isinstance(runs := self._checked_runs(case, executable, progress), Failure):
-            return runs
-        return Returned(runs, tuple(fired), missed_optimisation(passes))
-
-    def between_steps(self) -> None:
-        Executable.link_together(self._unlinked)
-
-    def _checked_runs(
-        self, case: Case, executable: Executable, progress: Progress
-    ) -> tuple[Run, ...] | Failure:
-        if case.module.functions[1:] and (
-            failure := check_interface(case.module, executable.module)
-        ):
-            return failure
-        is_thorough = dict(case.options).get("round_trip")
-        if is_thorough:
-            progress.compiling(ROUND_TRIP)
-            if failure := check_text(case.module, ROUND_TRIP, executable.module):
-                return failure
-            progress.compiling(VERIFY)
-            if failure := check_algebra(case.module, VERIFY) or check_shortcuts(
-                case.module, VERIFY, executable.module
-            ):
-                return failure
         memory = self._memory = self._memory or GuardedMemory(progress.running)
         progress.running("")
         runs = []
@@ -162,15 +102,10 @@ class MiniTarget:
             except OutOfBoundsError as error:
                 return Failure(Kind.OUT_OF_BOUNDS, str(error))
             runs.append(Run(_copied(result), tuple(map(np.array, inputs))))
-        for run in runs[:1] if is_thorough else ():
-            failure = check_misuse(case.module, executable, run.inputs, VERIFY)
-            if failure := failure or check_layout(executable, run.inputs, memory):
-                return failure
-        return tuple(runs)
+        return Returned(tuple(runs), tuple(self._fired))
 
     def lower(self, case: Case, progress: Progress) -> "ir.Module | Outcome":
         stages = []
-        self._steps.clear()
 
         def on_stage(stage: str) -> None:
             stages.append(stage)
@@ -201,34 +136,30 @@ class MiniTarget:
         except errors.RoundTripError as error:
             return Failure(Kind.ROUND_TRIP, str(error), stages[-1])
 
-    def blame(
-        self, case: Case, failure: Failure, bench: Bench, is_same: Callable[[Verdict], bool]
-    ) -> str:
-        if case.expect == "refuse":
-            return VERIFY
-        if failure.kind in (Kind.MISSING_LOWERING, Kind.VALID_REFUSED):
-            return LEGALIZE if failure.kind == Kind.MISSING_LOWERING else VERIFY
+    def switches(self, case: Case, failure: Failure) -> Sequence[Switch]:
+        """The passes that no module can do without, and then each of the case's own."""
+        if case.expect == "refuse" or failure.kind == Kind.VALID_REFUSED:
+            return [Switch(VERIFY, case)]
         if failure.stage:
-            return failure.stage
+            return [
+                Switch(LEGALIZE if failure.kind == Kind.MISSING_LOWERING else failure.stage, case)
+            ]
         passes = self.passes(case)
-        for count in range(len(passes) + 1):
-            prefix = replace(case, passes=pipeline.completed(case.module, passes[:count]))
-            last = (
-                passes[count - 1]
-                if count
-                else GRADIENT
-                if case.module.has_gradients()
-                else LEGALIZE
-            )
-            if count == len(passes) or is_same(bench.check(prefix)):
-                break
-        # If the native code disagrees with what the lowered module means, no pass is at fault.
+        names = GRADIENT if case.module.has_gradients() else LEGALIZE, *passes
+        return [
+            Switch(name, replace(case, passes=pipeline.completed(case.module, passes[:count])))
+            for count, name in enumerate(names)
+        ]
+
+    def refine_blame(self, switch: Switch, failure: Failure, bench: Bench) -> str:
+        """If the native code disagrees with what the lowered module means, no pass is at fault."""
         # The reference knows nothing of slots, so that test cannot clear the planner.
-        if last != PLAN_MEMORY and (lowered := bench.lower(prefix)) is not None:
-            verdict = bench.check(replace(case, module=lowered, passes=()))
-            if verdict.status == Status.FAIL and not verdict.defect:
-                return CODEGEN
-        return last
+        if failure.stage or switch.name in (VERIFY, PLAN_MEMORY):
+            return switch.name
+        if (lowered := bench.lower(switch.case)) is None:
+            return switch.name
+        verdict = bench.check(replace(switch.case, module=lowered, passes=()))
+        return CODEGEN if verdict.failure and not verdict.defect else switch.name
 
     def simpler_settings(self, case: Case) -> Iterator[Case]:
         if (level := ("llvm_opt", 0)) not in case.options:

@@ -1,14 +1,12 @@
 """Runs ONNX Runtime's CPU provider, and blames a kernel or an optimiser."""
 
-import bisect
 import importlib
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import ClassVar
 
-from fuzzir.case import Case, OptionValue
+from fuzzir.case import Case
 from fuzzir.errors import UsageError
 from fuzzir.export.literals import IMPORTS
 from fuzzir.export.onnx.model import RULES, opset_for, write_model
@@ -19,10 +17,9 @@ from fuzzir.targets.onnxruntime.errors import is_missing_kernel, refusal, signat
 from fuzzir.targets.onnxruntime.limits import left_open, turned_down
 from fuzzir.targets.onnxruntime.optimisers import LEVELS, OPTIMISERS, REWRITE_PATTERNS
 from fuzzir.targets.onnxruntime.weights import with_weights
-from fuzzir.targets.protocol import Bench
 from fuzzir.targets.scripted import Scripted, define, with_bfloat16_as_bits
+from fuzzir.targets.target import Options, Switch
 from fuzzir_compiler.ir.text.source import unknown
-from fuzzir_oracles.judge import Verdict
 from fuzzir_oracles.outcome import Failure, Kind, Unsupported
 
 _KERNEL = "kernel"
@@ -53,6 +50,10 @@ def build(stage=print):
 
     return run
 '''
+_OPTIONS: Options = {
+    "level": {"all": 10, "layout": 1, "extended": 3, "basic": 3, "off": 3},
+    "opset": {21: 3, 24: 2, 28: 1},
+}
 
 
 class OnnxRuntime(Scripted):
@@ -61,16 +62,12 @@ class OnnxRuntime(Scripted):
     name = "onnxruntime"
     packages = ("onnxruntime", "onnx")
     contract = CONTRACT
-    options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {
-        "level": {"all": 10, "layout": 1, "extended": 3, "basic": 3, "off": 3},
-        "opset": {21: 3, 24: 2, 28: 1},
-    }
+    options = _OPTIONS
     rewrite_patterns = REWRITE_PATTERNS
-    is_probed = is_quick = True
+    is_probed = True
     bfloat16_as_bits = True
     text_name = "MODEL"
     cases_per_worker = 20_000
-    cases_together = 16
 
     def load(self) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -138,23 +135,19 @@ class OnnxRuntime(Scripted):
         cause = signature(message) + " after optimisation" * (not unoptimised)
         return Failure(kind, message, stage, cause)
 
-    def blame(
-        self, case: Case, failure: Failure, bench: Bench, is_same: Callable[[Verdict], bool]
-    ) -> str:
-        def fails(level: str, passes: tuple[str, ...] | None) -> bool:
-            return is_same(bench.check(replace(case.with_options({"level": level}), passes=passes)))
-
-        # Folding runs a kernel early, so its crash or its error shows in another stage.
-        plain = bench.check(case.with_options({"level": "off"}))
-        is_alike = plain.failure and plain.failure.kind == failure.kind
-        if is_same(plain) or (failure.stage and is_alike):
-            return _KERNEL
-        own = str(self.settings(case)["level"])
-        higher = (each for each in LEVELS if each != "off")
-        level = next((each for each in higher if each == own or fails(each, case.passes)), own)
+    def switches(self, case: Case, failure: Failure) -> Sequence[Switch]:
+        """Each level up to the case's own, and within a level, its optimisers."""
         names = tuple(name for name in OPTIMISERS if case.passes is None or name in case.passes)
-        count = bisect.bisect_left(range(len(names)), True, key=lambda n: fails(level, names[:n]))
-        return f"{level}/{names[count - 1]}" if count else level
+        levels = list(LEVELS)
+        switches = [Switch(_KERNEL, case.with_options({"level": "off"}))]
+        for level in levels[1 : levels.index(str(self.settings(case)["level"])) + 1]:
+            whole = case.with_options({"level": level})
+            labels = level, *(f"{level}/{name}" for name in names)
+            parts = [
+                Switch(each, replace(whole, passes=names[:n])) for n, each in enumerate(labels)
+            ]
+            switches.append(Switch(level, whole, parts))
+        return switches
 
     def is_per_operator(self, stage: str) -> bool:
         # Folding runs the kernels, and transposes are pushed through each operator by its own code.

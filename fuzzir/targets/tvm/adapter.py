@@ -1,26 +1,23 @@
 """Builds a case as a Relax module, compiles it for LLVM, and runs it on the Relax VM."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import ClassVar
 
-from fuzzir.case import Case, OptionValue
+from fuzzir.case import Case
 from fuzzir.errors import UnsupportedError, UsageError
 from fuzzir.export.program import Step
 from fuzzir.export.relax.graph import write_module
 from fuzzir.export.relax.operators import RULES
 from fuzzir.export.relax.text import indented
 from fuzzir.generate.draw import Draw
-from fuzzir.targets.external import Executable
-from fuzzir.targets.protocol import Bench, Progress
-from fuzzir.targets.scripted import Scripted
+from fuzzir.targets.scripted import Executable, Scripted
+from fuzzir.targets.target import Options, Progress, Switch
 from fuzzir.targets.tvm import errors, pipeline
 from fuzzir.targets.tvm.contract import CONTRACT
 from fuzzir.targets.tvm.limits import REFUSED_DTYPES, why_declined
 from fuzzir.targets.tvm.tracing import CODEGEN, load_tvm, traced
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.source import unknown
-from fuzzir_oracles.judge import Verdict
 from fuzzir_oracles.outcome import Failure, Refused, Unsupported
 
 _IMPORTS = """\
@@ -35,6 +32,12 @@ _FILL_FRESH_MEMORY = [
     "mallopt(-6, 0xBC)  # M_PERTURB: glibc fills fresh memory, so unwritten elements show.",
 ]
 _DEFAULT_LEVEL = 3
+_OPTIONS: Options = {
+    # Level 0 costs half as much, and the higher ones mostly test LLVM.
+    "llvm_opt": {_DEFAULT_LEVEL: 3, 0: 15, 1: 1, 2: 1},
+    # TVM's own kernels have int64 sizes. A plain number in TVMScript is an int32.
+    "kernel_sizes": {"int64": 9, "int32": 1},
+}
 
 
 class Tvm(Scripted):
@@ -44,12 +47,7 @@ class Tvm(Scripted):
     packages = ("apache-tvm",)
     contract = CONTRACT
     features = frozenset({"symbolic", "empty_axes", "kernels"})
-    options: ClassVar[Mapping[str, Mapping[OptionValue, int]]] = {
-        # Level 0 costs half as much, and the higher ones mostly test LLVM.
-        "llvm_opt": {_DEFAULT_LEVEL: 3, 0: 15, 1: 1, 2: 1},
-        # TVM's own kernels have int64 sizes. A plain number in TVMScript is an int32.
-        "kernel_sizes": {"int64": 9, "int32": 1},
-    }
+    options = _OPTIONS
     more_input_sets = 1
     cases_per_worker = 100
 
@@ -62,15 +60,17 @@ class Tvm(Scripted):
     def why_unsupported(self, step: Step) -> str:
         return why_declined(step)
 
-    def check_module(self, case: Case) -> None:
+    def objection(self, case: Case) -> Refused | Unsupported | None:
         """A module that is invalid on purpose goes to TVM, if it can be written down at all."""
         if case.expect != "refuse":
-            super().check_module(case)
-            return
+            return super().objection(case)
         try:
             self.script(case)
+        except UnsupportedError as error:
+            return Unsupported(f"{self.name}: {error}")
         except (LookupError, ValueError, TypeError, AttributeError, ir.DiagnosticError):
-            raise UnsupportedError("this invalid module cannot be written in Relax") from None
+            return Unsupported(f"{self.name}: this invalid module cannot be written in Relax")
+        return None
 
     def script(self, case: Case) -> str:
         settings = self.settings(case)
@@ -90,24 +90,16 @@ class Tvm(Scripted):
             return Refused(meaning.message)
         return meaning
 
-    def blame(
-        self, case: Case, failure: Failure, bench: Bench, is_same: Callable[[Verdict], bool]
-    ) -> str:
-        """Where it failed to compile. Else the first of its passes that makes the case fail."""
+    def switches(self, case: Case, failure: Failure) -> Sequence[Switch]:
+        """The default build, and then each of the case's passes."""
         if failure.stage:
-            return failure.stage
+            return [Switch(failure.stage, case)]
+        has_operators = bool(set(case.module.operators()) - {"call_tir"})
         passes = self.passes(case)
-
-        def fails_after(count: int) -> bool:
-            return is_same(bench.check(replace(case, passes=passes[:count] or None)))
-
-        if passes and not fails_after(0):
-            right, wrong = 0, len(passes)
-            while wrong - right > 1:
-                middle = (right + wrong) // 2
-                right, wrong = (right, middle) if fails_after(middle) else (middle, wrong)
-            return passes[right]
-        return pipeline.LEGALIZE if set(case.module.operators()) - {"call_tir"} else CODEGEN
+        names = pipeline.LEGALIZE if has_operators else CODEGEN, *passes
+        return [
+            Switch(each, replace(case, passes=passes[:n] or None)) for n, each in enumerate(names)
+        ]
 
     def is_per_operator(self, stage: str) -> bool:
         return stage in (pipeline.LEGALIZE, CODEGEN, "FoldConstant")

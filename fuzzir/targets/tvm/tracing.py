@@ -6,7 +6,7 @@ import sys
 from contextlib import AbstractContextManager
 from typing import Any
 
-from fuzzir.targets.protocol import Progress
+from fuzzir.targets.target import Progress
 
 CODEGEN = "codegen"
 # Passes that only run others.

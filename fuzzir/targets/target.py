@@ -1,0 +1,180 @@
+"""What the harness needs from a compiler. The mini compiler, TVM and a user's class all give it."""
+
+import abc
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from types import MappingProxyType
+from typing import NamedTuple, Protocol
+
+from fuzzir.case import Case, OptionValue
+from fuzzir.errors import UsageError
+from fuzzir.export.program import Step
+from fuzzir.generate.capabilities import ALL_CALLS, Capabilities
+from fuzzir.generate.draw import Draw
+from fuzzir_compiler import ir
+from fuzzir_compiler.ir.text.source import unknown
+from fuzzir_oracles.contract import STRICT
+from fuzzir_oracles.judge import Expectation, Verdict
+from fuzzir_oracles.outcome import Failure, Outcome, Unsupported
+
+# For each option, its values and how often each is drawn. The first value is the default.
+Options = Mapping[str, Mapping[OptionValue, int]]
+
+
+class Progress(Protocol):
+    """Leaves word of where the target is, in a place that outlives a crash."""
+
+    @property
+    def stage(self) -> str:
+        """Empty once compiled code runs."""
+
+    def compiling(self, stage: str) -> None: ...
+
+    def running(self, kernel: str) -> None: ...
+
+
+class Bench(Protocol):
+    """Runs a target's methods in a worker process, for blame."""
+
+    def check(self, case: Case) -> Verdict: ...
+
+    def lower(self, case: Case) -> ir.Module | None: ...
+
+
+class Switch(NamedTuple):
+    """A stage of the compiler that can be blamed."""
+
+    name: str
+    # The case with this stage switched on, and the later ones off.
+    case: Case
+    # The stages within it, if it has any.
+    parts: Sequence["Switch"] = ()
+
+
+class Adapter(abc.ABC):
+    """Only `name`, `version`, `run` and `reproducer` have no default.
+
+    `load`, `run` and `lower` are called in a worker, and may crash, hang or raise. The other
+    members must import no compiler.
+    """
+
+    name: str
+    contract = STRICT
+    # Seeded faults that are switched on.
+    faults: tuple[str, ...] = ()
+    # Every name that `Returned.fired` may hold.
+    counted_rules: tuple[str, ...] = ()
+
+    # What it takes. `Capabilities` explains these.
+    features = frozenset({"symbolic", "empty_axes"})
+    rewrite_patterns: tuple[tuple[str, ...], ...] = ()
+    more_input_sets = 0
+    options: Options = MappingProxyType({})
+    # Whether to learn which operators and dtypes it takes by trying those that `supports` allows.
+    is_probed = False
+
+    # What it costs. Compiled code and caches grow by the case, so workers are replaced.
+    cases_per_worker = 1000
+    # About how long a worker's first case may take, which is not yet a sign of a hang.
+    first_run_seconds = 2.0
+    # Whether blame costs so little that triage can find it anew at every step of a reduction.
+    # A campaign then merges failures by blame, and has no need to keep away from known bugs.
+    has_cheap_blame = False
+
+    @property
+    @abc.abstractmethod
+    def version(self) -> str: ...
+
+    @abc.abstractmethod
+    def run(self, case: Case, progress: Progress) -> Outcome: ...
+
+    @abc.abstractmethod
+    def reproducer(self, case: Case, expectation: Expectation) -> Mapping[str, str | bytes]:
+        """`repro.py`, and any files that it reads, by name."""
+
+    def load(self) -> None:  # noqa: B027
+        """Import the compiler, so that no case's time limit pays for that. Start no thread."""
+
+    def lower(self, case: Case, progress: Progress) -> "ir.Module | Outcome":
+        """The module after the case's passes."""
+        return Unsupported(f"the IR of {self.name} cannot be read back")
+
+    # What it takes.
+
+    @cached_property
+    def capabilities(self) -> Capabilities:
+        """As declared. `fuzzir.targets.probe` narrows them."""
+        calls = frozenset(call for call in ALL_CALLS if self.supports(*call))
+        hints = self.rewrite_patterns, self.more_input_sets
+        return Capabilities(calls, self.features, self.why_unsupported, self.with_settings, *hints)
+
+    def supports(self, operator: str, dtype: str) -> bool:
+        return True
+
+    def why_unsupported(self, step: Step) -> str:
+        """Why the compiler does not take these shapes or attributes, or "".
+
+        It is asked about each call with its symbolic sizes, and with those of each input set.
+        """
+        return ""
+
+    # Its settings: options, and a list of passes.
+
+    def settings(self, case: Case) -> dict[str, OptionValue]:
+        """Every option's value."""
+        defaults = {name: next(iter(values)) for name, values in self.options.items()}
+        return defaults | dict(case.options)
+
+    def passes(self, case: Case) -> tuple[str, ...]:
+        return case.passes or ()
+
+    def with_settings(self, draw: Draw, case: Case) -> Case:
+        """The case with settings drawn at random."""
+        drawn = {name: draw.weighted(weights) for name, weights in self.options.items()}
+        defaults = self.settings(replace(case, options=()))
+        return case.with_options({k: v for k, v in drawn.items() if v != defaults[k]})
+
+    def check_settings(self, case: Case) -> None:
+        """Raise `UsageError` for passes or options that the target does not have."""
+        for name, value in case.options:
+            if name not in self.options:
+                raise UsageError(unknown(f"option of {self.name}", name, self.options))
+            if not any(value == each and type(value) is type(each) for each in self.options[name]):
+                allowed = ", ".join(map(str, self.options[name]))
+                raise UsageError(f"{name} must be one of {allowed}, not {value!r}")
+        if case.schedule:
+            raise UsageError(f"{self.name} takes no schedule")
+        self.check_passes(case.passes or ())
+
+    def check_passes(self, passes: Sequence[str]) -> None:
+        if passes:
+            raise UsageError(f"{self.name} takes no list of passes")
+
+    def simpler_settings(self, case: Case) -> Iterator[Case]:
+        """Towards the defaults, since a bug that shows under those matters most."""
+        yield replace(case, options=())
+        for option in case.options:
+            yield replace(case, options=tuple(each for each in case.options if each != option))
+
+    def settings_cost(self, case: Case) -> int:
+        """Lower for simpler settings."""
+        return len(case.options)
+
+    def with_all_checks(self, case: Case) -> Case:
+        """The case with any of the target's own checks that it left out for speed."""
+        return case
+
+    # Blame.
+
+    def switches(self, case: Case, failure: Failure) -> Sequence[Switch]:
+        """The stages that may be at fault, in order. With the last one on, the case fails."""
+        return [Switch(failure.stage or "compile", case)]
+
+    def refine_blame(self, switch: Switch, failure: Failure, bench: Bench) -> str:
+        """The name to give, once the bisector has found the first stage that fails."""
+        return switch.name
+
+    def is_per_operator(self, stage: str) -> bool:
+        """Whether it has separate code for each operator, so that two operators mean two bugs."""
+        return True
