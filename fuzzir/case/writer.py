@@ -68,9 +68,7 @@ def quoted(text: str) -> str:
 
 def _format(case: Case, files: Mapping[Input, str]) -> str:
     lines = [quoted(case.note + "\n" * ("\n" in case.note)), ""] if case.note else []
-    # The oldest format that holds it, so that as many releases as can read it do.
-    version = FORMAT_WITH_SEQUENCES if case.before else 1
-    lines += [f"format = {version}", f"target = {format_string(case.target)}"]
+    lines += [f"format = {_oldest_format(case)}", f"target = {format_string(case.target)}"]
     lines += [f'expect = "{case.expect}"']
     if case.open_bug:
         lines.append(f"open_bug = {format_string(case.open_bug)}")
@@ -90,6 +88,15 @@ def _format(case: Case, files: Mapping[Input, str]) -> str:
     for earlier in case.before:
         lines += ["", "before(" + quoted("\n" + format_case(replace(earlier, note=""))) + ")"]
     return "\n".join(lines) + "\n"
+
+
+def _oldest_format(case: Case) -> int:
+    """The oldest that holds the case, so that as many releases as can read it do."""
+    operators = (ir.OPERATORS.get(name) for name in case.module.operators())
+    needed = [operator.since_format for operator in operators if operator]
+    if case.before:
+        needed.append(FORMAT_WITH_SEQUENCES)
+    return max(needed, default=1)
 
 
 def _step(step: ScheduleStep) -> str:

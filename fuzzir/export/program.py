@@ -34,7 +34,7 @@ class Tensor:
 class Step:
     """`attributes` has every attribute, and each optional operand as a `Tensor` or None.
 
-    concat has an operand for each part, and split a result for each.
+    concat has an operand for each part. An operator that gives a tuple has a result for each field.
     """
 
     operator: str

@@ -8,8 +8,8 @@ from fuzzir.generate.capabilities import Capabilities
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.edits import with_item
 from fuzzir_compiler import ir
-from fuzzir_oracles.reference.arguments import WORDS
 from fuzzir_oracles.reference.defaults import DEFAULTS
+from fuzzir_oracles.reference.rules import ATTRIBUTES
 
 # Past what 32 bits hold.
 _FAR = 2**40
@@ -46,7 +46,8 @@ def nudged(draw: Draw, call: Call, capabilities: Capabilities) -> Iterator[Call]
     """Some are valid, and some are not."""
     operands, dtypes = call.operands, sorted(capabilities.dtypes)
     for key, old in {**DEFAULTS[call.op], **call.attrs}.items():
-        others = draw.shuffled(dtypes)[:3] if key == "dtype" else WORDS.get(key, _other_values(old))
+        words = draw.shuffled(dtypes)[:3] if key == "dtype" else ATTRIBUTES[call.op][key].words
+        others = words or _other_values(old)
         yield from (call.with_attr(key, new) for new in others)
     for key in call.attrs:
         yield call._replace(attrs={k: v for k, v in call.attrs.items() if k != key})

@@ -1,11 +1,13 @@
 """LegalizeOps: replace each operator by a call of a kernel that its rule builds.
 
-A rule is `rule(dag, result_type, *operands, **attributes)` and returns the output tensors. One that
-returns None declines, and the operator stays. Equal calls share one kernel.
+A rule is `rule(dag, result_type, *operands, **attributes)` and returns the output tensors. Equal
+calls share one kernel. An operator that has no rule is declined with `UnsupportedError`. If a rule
+returns None the operator stays, and the backend reports a missing lowering, which is a bug.
 """
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.context import Context
+from fuzzir_compiler.errors import UnsupportedError
 from fuzzir_compiler.legalize.te import Dag
 
 
@@ -54,7 +56,9 @@ class Legalizer:
         key = call.op, repr(call.attrs), call.keywords, types, out
         kernel = self.kernels.get(key)
         if kernel is None:
-            operator = ir.OPERATORS[call.op]
+            operator, rule = ir.OPERATORS[call.op], self._rules.get(f"legalize.{call.op}")
+            if rule is None:
+                raise UnsupportedError(f"the mini compiler takes no {call.op}")
             dag = Dag(ir.size_variables(*types, out), self._rules)
             tensors = [
                 dag.placeholder(role, type_)
@@ -63,7 +67,7 @@ class Legalizer:
                 for role, type_ in zip(operator.operands + call.keywords, types, strict=True)
             ]
             operands, named = operator.arguments(call, tensors)
-            made = self._rules[f"legalize.{call.op}"](dag, out, *operands, **named)
+            made = rule(dag, out, *operands, **named)
             outputs = [made] if isinstance(made, ir.Buffer) else made
             kernel = self.kernels[key] = (
                 dag.to_kernel(self.names.fresh(call.op), outputs) if outputs else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from fuzzir.errors import UnsupportedError
 from fuzzir.export.onnx import elementwise, image, network, reduction, shape
 from fuzzir.export.onnx.graph import ELEMENTS, Graph, Rule, emit_type, emit_values
 from fuzzir.export.program import Program, Tensor
@@ -29,6 +30,8 @@ def write_model(program: Program, opset: int) -> str:
     for x, array in program.constants.items():
         graph.names[x] = graph.constant(array)
     for step in program.steps:
+        if step.operator not in RULES:
+            raise UnsupportedError(f"ONNX has no {step.operator}")
         made = RULES[step.operator](graph, step, *step.operands, **step.attributes)
         graph.names.update(
             zip(step.results, [made] if isinstance(made, str) else made, strict=True)

@@ -128,7 +128,9 @@ class _FunctionWriter:
     def _value(self, binding: ir.Binding) -> str:
         args = [self._names[arg] for arg in binding.value.args]
         match binding.value:
-            case ir.OpCall(op=op) as call if op in RULES:
+            case ir.OpCall(op=op) as call:
+                if op not in RULES:
+                    raise UnsupportedError(f"Relax has no {op}")
                 return RULES[op](self._call(binding, call, args))
             case ir.Alias():
                 return args[0]
@@ -143,7 +145,7 @@ class _FunctionWriter:
                 return f"{self._callees[callee]}({', '.join(args)})"
             case ir.CallTIR() as call:
                 return self._call_tir(call, args)
-        raise UnsupportedError("it takes no gradients, expm1 or log1p")
+        raise UnsupportedError("it takes no gradients")
 
     def _call(self, binding: ir.Binding, call: ir.OpCall, args: list[str]) -> Call:
         step, count = step_of(binding, self._types, {}), len(args) - len(call.keywords)

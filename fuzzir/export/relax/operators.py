@@ -255,7 +255,7 @@ RULES: Mapping[str, Callable[[Call], str]] = {
 
 def is_plain_call(step: Step) -> bool:
     """Whether it comes to kernel calls alone, with nothing that is a constant or folds to one."""
-    if not step.operands:
+    if not step.operands or step.operator not in RULES:
         return False
     text = RULES[step.operator](Call(step, tuple(x.name for x in step.operands), {}))
     return "R." in text and not re.search(r"relax\.const|R\.(ones|zeros)", text)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fuzzir.export.literals import emit_array
 from fuzzir.export.program import Program, Step, Tensor
-from fuzzir.export.torch.operators import expression, full
+from fuzzir.export.torch.operators import RULES, expression, full
 from fuzzir_compiler import ir
 
 _FROM_BITS = "tensor = tensor.view(torch.bfloat16) if tensor.dtype == torch.uint16 else tensor"
@@ -18,8 +18,8 @@ _MAKERS = ("cast", "full", "arange")
 
 
 def supports(operator: str, dtype: str) -> bool:
-    """Eager has a kernel for each, or the expression goes round the gap."""
-    return dtype in ir.OPERATORS[operator].dtypes
+    """Where there is a rule, eager has a kernel or the expression goes round the gap."""
+    return operator in RULES and dtype in ir.OPERATORS[operator].dtypes
 
 
 def why_unsupported(step: Step) -> str:
@@ -113,13 +113,18 @@ def _constant(array: ir.Array, in_float64: bool) -> str:
 
 
 def _statement(step: Step, in_float64: bool) -> str:
-    names = _listed(step.results) if step.operator == "split" else step.result.name
+    operator = ir.OPERATORS[step.operator]
+    names = _listed(step.results) if operator.gives_tuple else step.result.name
     if not in_float64:
         return f"{names} = {expression(step)}"
-    value, dtype = _in_float64(step), step.results[0].dtype
-    if ir.is_float(dtype) and ir.OPERATORS[step.operator].family != "shape":
-        value = f"({value}).to(torch.{dtype}).double()"
-    return f"{names} = {value}"
+    value = _in_float64(step)
+    floats = [x for x in step.results if ir.is_float(x.dtype)]
+    if operator.family == "shape" or not floats:
+        return f"{names} = {value}"
+    if not operator.gives_tuple:
+        return f"{names} = ({value}).to(torch.{step.result.dtype}).double()"
+    roundings = (f"{x.name} = {x.name}.to(torch.{x.dtype}).double()" for x in floats)
+    return "; ".join([f"{names} = {value}", *roundings])
 
 
 def _in_float64(step: Step) -> str:

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from fuzzir.errors import UnsupportedError
 from fuzzir.export.program import Step, Tensor
 from fuzzir_compiler import ir
 
@@ -17,7 +18,9 @@ _Ints = Sequence[int]
 
 
 def expression(step: Step) -> str:
-    """For split, a sequence of tensors."""
+    """A tensor, or a sequence of them if the operator gives a tuple."""
+    if step.operator not in RULES:
+        raise UnsupportedError(f"torch has no {step.operator}")
     named = {k: v.name if isinstance(v, Tensor) else v for k, v in step.attributes.items()}
     return RULES[step.operator](step, *(x.name for x in step.operands), **named)
 

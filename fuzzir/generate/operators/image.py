@@ -10,7 +10,7 @@ from fuzzir_compiler import ir
 
 
 def _image(graph: Graph, operator: ir.Operator) -> tuple[str, ir.TensorType]:
-    x = accumulated(graph, operator.dtypes, rank=4 if operator.name.endswith("2d") else 3)
+    x = accumulated(graph, operator.dtypes, rank=2 + operator.spatial_rank)
     return x, graph.tensor_type(x)
 
 

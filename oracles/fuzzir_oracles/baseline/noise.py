@@ -21,10 +21,7 @@ MULTIPLE = 16
 _DOTS = frozenset({"matmul", "conv1d", "conv2d", "attention"})
 _NORMS = frozenset({"layer_norm", "rms_norm", "group_norm", "instance_norm", "batch_norm"})
 # They pick a value, and round nothing.
-_CHOICES = frozenset(
-    {"relu", "abs", "negative", "clip", "maximum", "minimum", "where", "max", "min"}
-    | {"max_pool1d", "max_pool2d"}
-)
+_CHOICES = frozenset(name for name, operator in ir.OPERATORS.items() if operator.selects)
 # They bend, but move their result no further than their operand moves.
 _KINKED = _CHOICES - {"where"} | {"leaky_relu", "prelu", "gelu", "silu", "softplus"}
 # Their bounds on intervals are lopsided long before they are steep.

@@ -8,6 +8,7 @@ import numpy as np
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, Tree, leaves
 from fuzzir_oracles.contract import Contract
+from fuzzir_oracles.errors import NoResultError
 from fuzzir_oracles.numerics import folds
 from fuzzir_oracles.numerics.rounding import forget
 from fuzzir_oracles.reference.derivatives import Number
@@ -39,6 +40,8 @@ class OperatorEntry(NamedTuple):
         floats = {role: xs for role, xs in sources.items() if xs[0].is_float}
         if not floats:
             return
+        if self.op not in PULLBACKS:
+            raise NoResultError(f"the reference has no gradient of {self.op}")
         seeds = [gradient(y) for y in outputs]
         whole = (
             concatenate([each.moved(np.ravel) for each in seeds], 0)

@@ -10,6 +10,7 @@ from fuzzir_oracles.bounded import Bounded, constant, format_of
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic, functions
 from fuzzir_oracles.numerics.rounding import either_zero, forget, widen
+from fuzzir_oracles.reference.attributes import DTYPE, FINITE, Schemas
 
 _Rule = Callable[..., Bounded]
 
@@ -147,3 +148,5 @@ RULES: Mapping[str, _Rule] = {
     "sin": partial(functions.wave, np.sin),
     "cos": partial(functions.wave, np.cos),
 }
+
+ATTRIBUTES: Schemas = {"leaky_relu": {"alpha": FINITE.or_else(0.01)}, "cast": {"dtype": DTYPE}}

@@ -13,6 +13,7 @@ from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.errors import TooLargeError
 from fuzzir_oracles.numerics import arithmetic, folds
 from fuzzir_oracles.numerics.rounding import forget, only_finite, settle, widen
+from fuzzir_oracles.reference.attributes import FLAG, INTEGER, INTEGERS, Attribute, Schemas, word
 from fuzzir_oracles.reference.reduction import finished, working
 from fuzzir_oracles.reference.shape import padded, places_in
 
@@ -196,4 +197,21 @@ RULES: Mapping[str, Callable[..., Bounded]] = {
     **{f"max_pool{rank}d": partial(_max_pool, rank) for rank in (1, 2)},
     **{f"avg_pool{rank}d": partial(_avg_pool, rank) for rank in (1, 2)},
     "resize2d": _resize,
+}
+
+
+def _moves(rank: int, *steps: str) -> dict[str, Attribute]:
+    """The padding, and those attributes that are 1 along each axis unless they are given."""
+    ones, zeros = INTEGERS.or_else((1,) * rank), INTEGERS.or_else((0,) * rank)
+    return {"padding": zeros, **dict.fromkeys(steps, ones)}
+
+
+_GROUPS, _COUNTING = {"groups": INTEGER.or_else(1)}, {"count_padding": FLAG.or_else(False)}
+_ALGORITHM = {"algorithm": word("direct", "winograd").or_else("direct")}
+ATTRIBUTES: Schemas = {
+    "conv1d": {**_moves(1, "strides", "dilation"), **_GROUPS},
+    "conv2d": {**_moves(2, "strides", "dilation"), **_GROUPS, **_ALGORITHM},
+    **{f"max_pool{n}d": {"window": INTEGERS, **_moves(n, "strides", "dilation")} for n in (1, 2)},
+    **{f"avg_pool{n}d": {"window": INTEGERS, **_moves(n, "strides"), **_COUNTING} for n in (1, 2)},
+    "resize2d": {"size": INTEGERS, "method": word("nearest", "linear").or_else("nearest")},
 }

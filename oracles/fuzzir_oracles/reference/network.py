@@ -10,6 +10,7 @@ from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic, folds, functions
 from fuzzir_oracles.numerics.rounding import forget, only_finite, settle, widen
 from fuzzir_oracles.reference import norms
+from fuzzir_oracles.reference.attributes import FINITE, INTEGER, INTEGERS, Schemas
 from fuzzir_oracles.reference.reduction import Rows, finished, per_row, working
 
 
@@ -118,4 +119,14 @@ RULES: Mapping[str, Callable[..., Bounded]] = {
     "log_softmax": _log_softmax,
     "matmul": _matmul,
     "attention": _attention,
+}
+
+_EPSILON = {"epsilon": FINITE.or_else(1e-5)}
+ATTRIBUTES: Schemas = {
+    **{op: {"axes": INTEGERS.or_else((-1,)), **_EPSILON} for op in ("layer_norm", "rms_norm")},
+    "group_norm": {"groups": INTEGER, **_EPSILON},
+    "instance_norm": _EPSILON,
+    "batch_norm": _EPSILON,
+    **{op: {"axis": INTEGER.or_else(-1)} for op in ("softmax", "log_softmax")},
+    "attention": {"scale": FINITE.or_else(None)},
 }

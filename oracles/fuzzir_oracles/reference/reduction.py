@@ -12,6 +12,7 @@ from fuzzir_oracles.bounded import Bounded, constant, format_of
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic, folds, functions
 from fuzzir_oracles.numerics.rounding import either_zero, forget, settle, widen
+from fuzzir_oracles.reference.attributes import FLAG, INTEGER, INTEGERS, Schemas
 
 
 def working(contract: Contract, x: Bounded) -> Bounded:
@@ -130,4 +131,14 @@ RULES: Mapping[str, Callable[..., Bounded]] = {
     "cumsum": _cumsum,
     "argmax": _argmax,
     "argmin": _argmin,
+}
+
+_AXIS, _KEEPDIMS = INTEGER.or_else(-1), FLAG.or_else(False)
+ATTRIBUTES: Schemas = {
+    **{
+        op: {"axes": INTEGERS.or_else(None), "keepdims": _KEEPDIMS}
+        for op in ("sum", "prod", "max", "min", "any", "all", "mean", "variance")
+    },
+    **{op: {"axis": _AXIS, "keepdims": _KEEPDIMS} for op in ("argmax", "argmin")},
+    "cumsum": {"axis": _AXIS},
 }

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Array
-from fuzzir_oracles.bounded import Bounded, Tree, format_of
+from fuzzir_oracles.bounded import Bounded, Tree, format_of, leaves
 from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.numerics import arithmetic, folds
 from fuzzir_oracles.numerics.rounding import either_zero, forget, has_zero, rounded, settle, widen
@@ -44,7 +44,15 @@ def apply_rule(
         return rule(contract, *operands, **named)
     if op in contract.bfloat16_flushes and operands and operands[0].dtype == "bfloat16":
         contract = replace(contract, subnormals=False)
-    return _with_relaxations(op, rule, contract, operands, named)
+    if not ir.OPERATORS[op].gives_tuple:
+        return _with_relaxations(op, rule, contract, operands, named)
+    count = len(leaves(rule(contract, *operands, **named)))
+    rules = (partial(_one_result, rule, number) for number in range(count))
+    return cast(_T, tuple(_with_relaxations(op, each, contract, operands, named) for each in rules))
+
+
+def _one_result(rule: Callable[..., Tree], number: int, /, *args: Any, **named: Any) -> Bounded:
+    return leaves(rule(*args, **named))[number]
 
 
 def _with_relaxations(

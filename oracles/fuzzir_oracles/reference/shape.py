@@ -16,6 +16,16 @@ from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.errors import UndefinedError
 from fuzzir_oracles.numerics.arithmetic import cast
 from fuzzir_oracles.numerics.rounding import forget
+from fuzzir_oracles.reference.attributes import (
+    DTYPE,
+    INTEGER,
+    INTEGERS,
+    NUMBER,
+    Attribute,
+    Schemas,
+    list_of,
+    word,
+)
 
 
 def _moving(move: Callable[..., Array]) -> Callable[..., Bounded]:
@@ -152,4 +162,20 @@ RULES: Mapping[str, Callable[..., Tree]] = {
     "triu": _moving(partial(_triangle, np.triu)),
     "full": _full,
     "arange": _arange,
+}
+
+_ZERO, _SHAPE, _ENDS = INTEGER.or_else(0), list_of(int, ir.Sym), list_of(int, type(None))
+_SECTIONS = Attribute(lambda value: INTEGER.fits(value) or INTEGERS.fits(value))
+_MODE = word("constant", "reflect", "replicate").or_else("constant")
+ATTRIBUTES: Schemas = {
+    **{op: {"shape": _SHAPE} for op in ("reshape", "broadcast_to")},
+    **{op: {"axes": INTEGERS} for op in ("squeeze", "expand_dims", "permute_dims", "flip")},
+    **{op: {"axis": _ZERO} for op in ("concat", "take")},
+    **{op: {"diagonal": _ZERO} for op in ("tril", "triu")},
+    "strided_slice": {"axes": INTEGERS, "begin": INTEGERS, "end": _ENDS, "strides": INTEGERS},
+    "split": {"sections": _SECTIONS, "axis": _ZERO},
+    "pad": {"widths": INTEGERS, "mode": _MODE, "value": NUMBER.or_else(0)},
+    "tile": {"repeats": INTEGERS},
+    "full": {"shape": _SHAPE, "value": NUMBER, "dtype": DTYPE},
+    "arange": {"start": _ZERO, "stop": INTEGER, "step": INTEGER.or_else(1), "dtype": DTYPE},
 }

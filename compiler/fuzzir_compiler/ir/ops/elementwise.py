@@ -6,6 +6,7 @@ from fuzzir_compiler.ir.ops.signature import DTYPE, FLOAT, Operator, broadcast_s
 from fuzzir_compiler.ir.types import TensorType
 
 _UNARY, _BINARY, _BOOL = ("x",), ("x", "y"), ("bool",)
+_SELECTING = ("negative", "abs", "relu", "maximum", "minimum", "clip")
 
 
 def _map(*operands: TensorType, **_: float) -> TensorType:
@@ -22,7 +23,7 @@ def _cast(x: TensorType, *, dtype: str) -> TensorType:
 
 OPERATORS = [
     *(
-        Operator(name, "elementwise", operands, dtypes, infer)
+        Operator(name, "elementwise", operands, dtypes, infer, selects=name in _SELECTING)
         for names, operands, dtypes, infer in [
             (("negative", "abs", "square", "sign", "relu"), _UNARY, NUMBERS, _map),
             (("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "erf"), _UNARY, FLOATS, _map),
@@ -53,6 +54,7 @@ OPERATORS = [
         DTYPES,
         _map,
         operand_dtypes={"condition": _BOOL},
+        selects=True,
     ),
     Operator(
         "leaky_relu", "elementwise", _UNARY, FLOATS, _map, {"alpha": FLOAT.defaulting_to(0.01)}

@@ -102,17 +102,12 @@ def _windowed(rank: int) -> list[Operator]:
         convolution["algorithm"] = one_of("direct", "winograd")
     greatest = {"window": INTS, **moves, "dilation": ones}
     average = {"window": INTS, **moves, "count_padding": BOOL.defaulting_to(False)}
+    image = partial(Operator, spatial_rank=rank)
+    convolve, pool = partial(infer, _convolution), partial(infer, _pool)
     return [
-        Operator(
-            f"conv{rank}d",
-            "image",
-            ("x", "weight"),
-            FLOATS,
-            partial(infer, _convolution),
-            convolution,
-        ),
-        Operator(f"max_pool{rank}d", "image", ("x",), NUMBERS, partial(infer, _pool), greatest),
-        Operator(f"avg_pool{rank}d", "image", ("x",), FLOATS, partial(infer, _pool), average),
+        image(f"conv{rank}d", "image", ("x", "weight"), FLOATS, convolve, convolution),
+        image(f"max_pool{rank}d", "image", ("x",), NUMBERS, pool, greatest, selects=True),
+        image(f"avg_pool{rank}d", "image", ("x",), FLOATS, pool, average),
     ]
 
 
@@ -121,5 +116,5 @@ _RESIZE = {"size": INTS, "method": one_of("nearest", "linear")}
 OPERATORS = [
     *_windowed(1),
     *_windowed(2),
-    Operator("resize2d", "image", ("x",), FLOATS, _resize, _RESIZE),
+    Operator("resize2d", "image", ("x",), FLOATS, _resize, _RESIZE, spatial_rank=2),
 ]

@@ -32,11 +32,12 @@ def _scan(x: TensorType, *, axis: int) -> TensorType:
 
 OPERATORS = [
     *(
-        Operator(name, "reduction", ("x",), dtypes, _reduce, _OVER_AXES)
-        for names, dtypes in [
-            (("sum", "prod", "max", "min"), NUMBERS),
-            (("mean", "variance"), FLOATS),
-            (("any", "all"), ("bool",)),
+        Operator(name, "reduction", ("x",), dtypes, _reduce, _OVER_AXES, selects=selects)
+        for names, dtypes, selects in [
+            (("sum", "prod"), NUMBERS, False),
+            (("max", "min"), NUMBERS, True),
+            (("mean", "variance"), FLOATS, False),
+            (("any", "all"), ("bool",), False),
         ]
         for name in names
     ),

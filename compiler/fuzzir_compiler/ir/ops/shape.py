@@ -201,6 +201,7 @@ _PAD = {
 _DIAGONAL = {"diagonal": INT.defaulting_to(0)}
 _RANGE = {"start": INT.defaulting_to(0), "stop": INT, "step": INT.defaulting_to(1), "dtype": DTYPE}
 _AXIS = INT.defaulting_to(0)
+_SECTIONS = {"sections": INT_OR_INTS, "axis": _AXIS}
 _SLICE = {"axes": INTS, "begin": INTS, "end": ENDS, "strides": INTS}
 
 OPERATORS = [
@@ -211,7 +212,7 @@ OPERATORS = [
     Operator("permute_dims", "shape", ("x",), DTYPES, _permute_dims, {"axes": INTS}),
     Operator("broadcast_to", "shape", ("x",), DTYPES, _broadcast_to, {"shape": SHAPE}),
     Operator("strided_slice", "shape", ("x",), DTYPES, _strided_slice, _SLICE),
-    Operator("split", "shape", ("x",), DTYPES, _split, {"sections": INT_OR_INTS, "axis": _AXIS}),
+    Operator("split", "shape", ("x",), DTYPES, _split, _SECTIONS, gives_tuple=True),
     Operator("concat", "shape", ("tensors",), DTYPES, _concat, {"axis": _AXIS}),
     Operator("pad", "shape", ("x",), DTYPES, _pad, _PAD),
     Operator(

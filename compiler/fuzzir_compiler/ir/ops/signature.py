@@ -1,10 +1,10 @@
-"""What an operator declares: its operands, attributes, dtypes and result type."""
+"""What an operator declares: its operands, attributes, dtypes, traits and result type."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from fuzzir_compiler.ir.dtypes import DTYPES
@@ -64,6 +64,15 @@ class Operator:
     attrs: Mapping[str, Attr] = field(default_factory=dict)
     optional: tuple[str, ...] = ()
     operand_dtypes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    _: KW_ONLY
+    # Whether its result is a tuple of tensors.
+    gives_tuple: bool = False
+    # Whether each float that it gives is one of its operands', but for the sign: it rounds nothing.
+    selects: bool = False
+    # How many axes of an image follow the batch and the channels.
+    spatial_rank: int = 0
+    # The first format of case files that may hold it.
+    since_format: int = 1
 
     @property
     def signature(self) -> str:
