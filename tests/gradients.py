@@ -8,13 +8,14 @@ import torch
 import torch_eager
 from fuzzir.case import splitmix
 from fuzzir_compiler import ir
+from fuzzir_compiler.legalize import LOWERED
 from single_calls import single_call
 
 _TESTS = {*ir.COMPARISONS, "isnan", "isinf", "isfinite", "argmax", "argmin"}
 DIFFERENTIABLE = [
     name
     for name, each in ir.OPERATORS.items()
-    if "float64" in each.dtypes and each.operands and name not in _TESTS
+    if "float64" in each.dtypes and each.operands and name in LOWERED - _TESTS
 ]
 
 

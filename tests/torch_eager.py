@@ -211,6 +211,7 @@ OPERATORS = {
     "all": _over(lambda rows: rows.all(-1)),
     "argmax": lambda x, axis, keepdims: x.argmax(axis, keepdims),
     "argmin": lambda x, axis, keepdims: x.argmin(axis, keepdims),
+    "topk": lambda x, k, axis, largest: tuple(x.topk(k, axis, largest)),
     "layer_norm": _layer_norm,
     "softmax": lambda x, axis: x.softmax(axis),
     "attention": _attention,

@@ -4,7 +4,8 @@ import pytest
 import fuzzir_compiler as compiler
 from fuzzir.generate.operators import RULES as GENERATION
 from fuzzir.generate.values import VALUE_CLASSES
-from fuzzir_compiler import ir, pipeline
+from fuzzir_compiler import ir
+from fuzzir_compiler.legalize import LOWERED
 from fuzzir_oracles import Reference, UndefinedError
 from fuzzir_oracles.reference.rules import RULES as REFERENCE
 from single_calls import OPERATOR_DTYPES, blind_inputs, single_call
@@ -22,14 +23,24 @@ def test_log_softmax_keeps_terms_below_an_ulp_of_the_peak():
 
 
 def test_every_table_has_every_operator():
-    lowered = {
-        name.removeprefix("legalize.") for name in pipeline.RULES if name.startswith("legalize.")
-    }
-    tables = {"legalization": lowered, "reference": REFERENCE, "generation": GENERATION}
+    tables = {"reference": REFERENCE, "generation": GENERATION}
     assert [(table, op) for table in tables for op in ir.OPERATORS if op not in tables[table]] == []
 
 
-@pytest.mark.parametrize(("name", "dtype"), OPERATOR_DTYPES)
+def test_only_topk_is_declined():
+    assert ir.OPERATORS.keys() - LOWERED == {"topk"}
+    module, _ = single_call("topk", "float32", 0)
+    with pytest.raises(compiler.UnsupportedError, match="takes no topk"):
+        compiler.compile_module(module)
+
+
+def test_traits_say_which_operators_give_tuples():
+    for name, operator in ir.OPERATORS.items():
+        module, _ = single_call(name, operator.dtypes[0], 0)
+        assert isinstance(module.main.result_type, ir.TupleType) == operator.gives_tuple, name
+
+
+@pytest.mark.parametrize(("name", "dtype"), [c for c in OPERATOR_DTYPES if c[0] in LOWERED])
 def test_native_code_agrees_with_the_reference(name, dtype):
     for seed in range(3):
         module, inputs = single_call(name, dtype, seed)

@@ -69,6 +69,8 @@ CALLS = {
         *_each("any all", "p, axes=[0]"),
         *_each("cumsum argmax argmin", "x, axis=-2"),
         "sum(x)",
+        "topk(big, k=2)",
+        "topk(x, k=2, axis=1, largest=False)",
     ],
     "network": [
         "layer_norm(x, weight=w, bias=w, epsilon=0.5)",

@@ -41,4 +41,5 @@ RULES: Mapping[str, Rule] = {
     "cumsum": lambda graph, step, x, axis: graph.op("CumSum", x, graph.scalar(axis, "int64")),
     "argmax": native("ArgMax"),
     "argmin": native("ArgMin"),
+    "topk": lambda g, step, x, k, **named: g.multiple(2, "TopK", x, g.integers([k]), **named),
 }

@@ -226,6 +226,7 @@ RULES: Mapping[str, Callable[[Call], str]] = {
     "cumsum": _with_attributes("cumsum", axis="axis"),
     "argmax": _with_attributes("argmax", axis="axis", keepdims="keepdims"),
     "argmin": _with_attributes("argmin", axis="axis", keepdims="keepdims"),
+    "topk": lambda c: c.to("topk", **c.step.attributes, dtype='"int64"'),
     **dict.fromkeys(("layer_norm", "rms_norm"), _norm_over_axes),
     **dict.fromkeys(("group_norm", "instance_norm"), _norm_by_channel),
     "batch_norm": _batch_norm,

@@ -254,6 +254,7 @@ _FORMS = {
     "permute_dims": "{}.permute({axes})",
     "flip": "{}.flip({axes})",
     "tile": "{}.repeat({repeats})",
+    "topk": "{}.topk({k}, {axis}, {largest})",
 }
 _METHODS = {"max": "amax", "min": "amin", "variance": "var"}
 

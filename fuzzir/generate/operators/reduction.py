@@ -4,7 +4,7 @@ from typing import Any
 
 from fuzzir.generate import config
 from fuzzir.generate.graph import Graph
-from fuzzir.generate.operands import accumulated, draw_axes, draw_axis
+from fuzzir.generate.operands import accumulated, draw_axes, draw_axis, operand
 from fuzzir_compiler import ir
 
 
@@ -26,4 +26,16 @@ def _reduce(graph: Graph, operator: ir.Operator) -> str:
     return graph.add_operator(operator.name, x, **attrs)
 
 
-RULES = {name: _reduce for name, each in ir.OPERATORS.items() if each.family == "reduction"}
+def _topk(graph: Graph, operator: ir.Operator) -> str:
+    draw, x = graph.draw, operand(graph, operator.dtypes, min_rank=1)
+    shape = graph.tensor_type(x).shape
+    axis = draw_axis(graph, len(shape))
+    most = int(max(ir.Ranges().interval(shape[axis])[0], 1))
+    k = draw.choice((1, most, draw.integer(1, most)))
+    return graph.add_operator("topk", x, k=k, axis=axis, largest=draw.choice((True, False)))
+
+
+RULES = {
+    **{name: _reduce for name, each in ir.OPERATORS.items() if each.family == "reduction"},
+    "topk": _topk,
+}

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from fuzzir.importers.composites.elementwise import apply
 from fuzzir.importers.composites.reduction import log_sum_exp
+from fuzzir.importers.composites.shape import fixed
 from fuzzir.importers.torch.call import Call, Rule
 from fuzzir.importers.torch.elementwise import power
 from fuzzir_compiler import ir
@@ -88,6 +89,10 @@ def _vector_norm(c: Call, x: str, ord: float, dim: _Dims, keepdim: bool) -> str:
     return c.as_(power(wide, _reduced(c, "sum", power(wide, sizes, ord), dim, keepdim), 1 / ord))
 
 
+def _topk(c: Call, x: str, k: ir.Index, dim: int, largest: bool) -> list[str]:
+    return c.builder.fields(c.op("topk", x, k=fixed(k), axis=dim, largest=largest))
+
+
 RULES: Mapping[str, Rule] = {
     **{name: _fold(name) for name in ("sum", "mean", "prod")},
     **dict.fromkeys(("amax", "max.default"), _fold("max")),
@@ -96,6 +101,7 @@ RULES: Mapping[str, Rule] = {
     "min.dim": _extreme("min"),
     "argmax": lambda c, x, dim, keepdim: _position(c, "argmax", x, dim, keepdim),
     "argmin": lambda c, x, dim, keepdim: _position(c, "argmin", x, dim, keepdim),
+    "topk": _topk,
     "any": _quantifier("any"),
     "all": _quantifier("all"),
     "var": _spread(is_root=False, with_mean=False),

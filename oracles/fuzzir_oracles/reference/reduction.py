@@ -8,11 +8,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fuzzir_compiler.ir import Array
-from fuzzir_oracles.bounded import Bounded, constant, format_of
+from fuzzir_oracles.bounded import Bounded, Tree, constant, format_of
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic, folds, functions
 from fuzzir_oracles.numerics.rounding import either_zero, forget, settle, widen
 from fuzzir_oracles.reference.attributes import FLAG, INTEGER, INTEGERS, Schemas
+from fuzzir_oracles.reference.sizes import check_allocatable
 
 
 def working(contract: Contract, x: Bounded) -> Bounded:
@@ -114,12 +115,32 @@ def _argmin(contract: Contract, x: Bounded, *, axis: int, keepdims: bool) -> Bou
     return _argmax(contract, mirrored, axis=axis, keepdims=keepdims)
 
 
+def _topk(contract: Contract, x: Bounded, *, k: int, axis: int, largest: bool) -> Tree:
+    """Any element that may have a rank's value may take that rank. NaN has no agreed place."""
+    rows = Rows(x.shape, [axis]).of(x)
+    count = rows.shape[-1]
+    if not 1 <= k <= count:
+        raise ValueError(f"cannot take {k} of {count} elements")
+    check_allocatable((*rows.shape, k), "topk")
+    ranks = np.arange(count - 1, count - 1 - k, -1) if largest else np.arange(k)
+    lo, hi = np.sort(rows.lo)[..., ranks], np.sort(rows.hi)[..., ranks]
+    may_rank = (rows.hi[..., None, :] >= lo[..., None]) & (rows.lo[..., None, :] <= hi[..., None])
+    values = Bounded(lo, hi, x.dtype)
+    if x.is_float:
+        is_lost = (np.isnan(rows.lo) | rows.unknown).any(-1, keepdims=True)
+        values = forget(Bounded(*either_zero(lo, hi), x.dtype), is_lost)
+        may_rank |= is_lost[..., None]
+    indices = Bounded(may_rank.argmax(-1), count - 1 - may_rank[..., ::-1].argmax(-1), "int64")
+    put_back = partial(np.moveaxis, source=-1, destination=axis)
+    return values.moved(put_back), indices.moved(put_back)
+
+
 def _cumsum(contract: Contract, x: Bounded, *, axis: int) -> Bounded:
     rows = Rows(x.shape, [axis])
     return arithmetic.cast(rows.back(folds.running_total(rows.of(working(contract, x)))), x.dtype)
 
 
-RULES: Mapping[str, Callable[..., Bounded]] = {
+RULES: Mapping[str, Callable[..., Tree]] = {
     "sum": partial(_over, folds.total),
     "prod": partial(_over, folds.product),
     "max": partial(_over, folds.greatest),
@@ -131,6 +152,7 @@ RULES: Mapping[str, Callable[..., Bounded]] = {
     "cumsum": _cumsum,
     "argmax": _argmax,
     "argmin": _argmin,
+    "topk": _topk,
 }
 
 _AXIS, _KEEPDIMS = INTEGER.or_else(-1), FLAG.or_else(False)
@@ -141,4 +163,5 @@ ATTRIBUTES: Schemas = {
     },
     **{op: {"axis": _AXIS, "keepdims": _KEEPDIMS} for op in ("argmax", "argmin")},
     "cumsum": {"axis": _AXIS},
+    "topk": {"k": INTEGER, "axis": _AXIS, "largest": FLAG.or_else(True)},
 }

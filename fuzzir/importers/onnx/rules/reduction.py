@@ -72,11 +72,17 @@ def _hardmax(n: Node, x: str, *, axis: int) -> str:
     return n.b.cast(n.b.op("equal", best, shape.positions(n.b, size, axis, n.rank(x))), n.dtype(x))
 
 
+def _topk(n: Node, x: str, k: str | int, *, axis: int, largest: int = 1) -> list[str]:
+    count = k if isinstance(k, int) else shape.fixed(n.number(k, "K"))
+    return n.b.fields(n.b.op("topk", x, k=count, axis=axis, largest=bool(largest)))
+
+
 RULES: Mapping[str, Rule] = {
     **{name: functools.partial(_reduce, steps) for name, steps in _REDUCTIONS.items()},
     "ArgMax": functools.partial(_position, "argmax"),
     "ArgMin": functools.partial(_position, "argmin"),
     "CumSum": _cumsum,
+    "TopK": _topk,
     "Hardmax": _hardmax,
     "Einsum": lambda n, *operands, equation: reduction.einsum(n.b, equation, operands),
 }
