@@ -108,6 +108,15 @@ def test_shell_examples(page, tmp_path):
             assert re.fullmatch(pattern, output, re.DOTALL), (command, result.stdout)
 
 
+def test_the_walk_through_quotes_the_files_that_it_links():
+    page = ROOT / "docs" / "compiler.md"
+    steps = re.findall(r"(?ms)^\d\. (.*?)```text\n(.*?)```", page.read_text())
+    assert len(steps) == 4
+    for words, code in steps:
+        sources = "".join((page.parent / p).read_text() for p in re.findall(r"\]\((.*?)\)", words))
+        assert [line for line in code.splitlines() if line.strip() not in sources] == []
+
+
 def test_settings_example(tmp_path):
     ((_, text),) = blocks(ROOT / "docs" / "commands.md", "toml")
     (path := tmp_path / "fuzzir.toml").write_text(text)

@@ -17,6 +17,8 @@ from fuzzir_compiler import ScheduleStep, ir
 from fuzzir_compiler.ir.text.literals import format_elements, format_tuple
 from fuzzir_compiler.ir.text.printer import format_string
 
+# The first that has T.clamped.
+_FORMAT_WITH_LOOKUPS = 2
 _WIDTH = 100
 _INDENT = "    "
 _LARGEST_LITERAL = 8192
@@ -96,6 +98,9 @@ def _oldest_format(case: Case) -> int:
     needed = [operator.since_format for operator in operators if operator]
     if case.before:
         needed.append(FORMAT_WITH_SEQUENCES)
+    accesses = (each for kernel in case.module.kernels for each in ir.accesses_in(kernel.body))
+    if any(ir.FROM_DATA in access.indices for access in accesses):
+        needed.append(_FORMAT_WITH_LOOKUPS)
     return max(needed, default=1)
 
 

@@ -159,7 +159,12 @@ class _Scope:
             raise InvalidModuleError("arity", f"there is no buffer {name} of that rank")
         if dtype != buffer.dtype:
             raise InvalidModuleError("dtype", f"buffer {name} holds {buffer.dtype}, not {dtype}")
-        self.check_indices(*access.indices)
+        lookups = access.lookups if isinstance(access, ir.Load) else ()
+        plain = [index for index in access.indices if index is not ir.FROM_DATA]
+        is_whole = len(plain) + len(lookups) == buffer.rank
+        _require(is_whole, "arity", f"an access of {name} lacks a lookup, or has one too many")
+        _require(all(x.dtype == "int64" for x in lookups), "dtype", "an index must be int64")
+        self.check_indices(*plain)
 
 
 def _is_well_typed(node: ir.Expr) -> bool:

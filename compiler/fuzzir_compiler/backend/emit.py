@@ -221,26 +221,37 @@ class _Emitter:
         return any(stride == 0 or loop.variable in ir.variables(stride) for stride in strides)
 
     def _lane_stride(self, access: ir.Load | ir.Store, lane: str = "") -> ir.Index:
+        """How far apart the elements of two lanes lie. With a lookup, that depends on data."""
+        if isinstance(access, ir.Load) and access.lookups:
+            return ir.FROM_DATA
         lane = lane or self._lane
         offset = flat_index(access.indices, self._buffers[access.buffer].shape)
         return ir.substitute(offset, {lane: ir.var(lane) + 1}) - offset
 
-    def _offset(self, indices: ir.Shape, shape: ir.Shape) -> str:
+    def _offset(self, indices: Sequence[ir.Index | ir.Expr], shape: ir.Shape) -> str:
         offset = "0"
-        for axis, index in enumerate(indices):
+        for index, size in zip(indices, shape, strict=False):
+            at = self._index(index) if isinstance(index, ir.Index) else self._clamped(index, size)
             if offset == "0":
-                offset = self._index(index)
+                offset = at
             else:
-                scaled = self._multiply(offset, self._index(shape[axis]))
-                offset = self._add(scaled, self._index(index))
+                offset = self._add(self._multiply(offset, self._index(size)), at)
         return offset
+
+    def _clamped(self, lookup: ir.Expr, size: ir.Index) -> str:
+        at_least_zero = self._code.prim("maximum", "int64", self._expr(lookup), self._index(0))
+        return self._code.prim("minimum", "int64", at_least_zero, self._index(size - 1))
 
     def _address(self, access: ir.Load | ir.Store) -> str:
         """In vector code, a vector with an address for each lane."""
         code, buffer = self._code, self._buffers[access.buffer]
         # The operands of an elementwise operation mostly share one offset.
         place = access.indices, buffer.shape[1:], code.lanes, code.mask, code.label
-        if (offset := self._offsets.get(place)) is None:
+        if isinstance(access, ir.Load) and access.lookups:
+            offset = self._offset(access.per_axis(), buffer.shape)
+        elif place in self._offsets:
+            offset = self._offsets[place]
+        else:
             offset = self._offsets[place] = self._offset(access.indices, buffer.shape)
         element, base = f"i{ir.bit_width(buffer.dtype)}", self._addresses[buffer.name]
         if offset == "0" and not code.lanes:
@@ -349,6 +360,8 @@ class _Emitter:
     def _expr(self, expr: ir.Expr) -> str:
         code = self._code
         if isinstance(expr, ir.Load):
+            if expr.lookups:
+                return code.from_memory(self._load(expr), expr.dtype)
             if (value := self._loaded.get(key := (expr.buffer, expr.indices))) is None:
                 value = self._loaded[key] = code.from_memory(self._load(expr), expr.dtype)
             return value

@@ -49,7 +49,9 @@ def _read_in_order(kernel: ir.Kernel, rules: Rules) -> tuple[ir.Load, bool] | No
     load, buffers = stores[0].value, kernel.buffers()
     while isinstance(load, ir.Cast):
         load = load.value
-    if not isinstance(load, ir.Load) or (source := buffers[load.buffer]) not in kernel.params:
+    if not isinstance(load, ir.Load) or load.lookups:
+        return None
+    if (source := buffers[load.buffer]) not in kernel.params:
         return None
     copy = as_definition(kernel.body[0], buffers)
     if copy is None or copy.buffer != kernel.params[-1]:

@@ -45,6 +45,7 @@ from fuzzir_compiler.ir.infer import infer_type, match_call, outputs_of
 from fuzzir_compiler.ir.kernel import (
     COMPARISONS,
     DIVISIONS,
+    FROM_DATA,
     PRIMITIVES,
     Block,
     Buffer,
@@ -119,6 +120,7 @@ __all__ = [
     "DTYPES",
     "ENTRY",
     "FLOATS",
+    "FROM_DATA",
     "HALVES",
     "INTEGERS",
     "MAX_ELEMENTS",

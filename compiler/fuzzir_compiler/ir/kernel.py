@@ -77,11 +77,31 @@ class IndexValue(_Arithmetic):
     dtype: str = "int64"
 
 
+# Stands among a load's indices for one that depends on data. To an analysis of indices it is a
+# variable of which nothing is known, and its name is none that a module could use.
+FROM_DATA = symbolic.var("?")
+
+
 @frozen
 class Load(_Arithmetic):
+    """`lookups` has an int64 value for each index that is `FROM_DATA`, in order.
+
+    Each is clamped to its axis, so no data can take a load out of bounds.
+    """
+
     buffer: str
     indices: Shape
     dtype: str
+    lookups: tuple[Expr, ...] = ()
+
+    def at(self, indices: Shape) -> Load:
+        """This load with other indices, of which as many must be `FROM_DATA`."""
+        return Load(self.buffer, indices, self.dtype, self.lookups)
+
+    def per_axis(self) -> list[Index | Expr]:
+        """The indices, with each lookup in its place."""
+        lookups = iter(self.lookups)
+        return [next(lookups, index) if index is FROM_DATA else index for index in self.indices]
 
 
 @frozen
@@ -207,6 +227,12 @@ class Buffer:
         listed = (indices,) if isinstance(indices, (int, symbolic.Sym)) else tuple(indices)
         return Load(self.name, listed, self.dtype)
 
+    def look_up(self, per_axis: Sequence[Index | Expr]) -> Load:
+        """A load in which any index may be an expression."""
+        indices = tuple([FROM_DATA if isinstance(at, _Arithmetic) else at for at in per_axis])
+        lookups = tuple([at for at in per_axis if isinstance(at, _Arithmetic)])
+        return Load(self.name, indices, self.dtype, lookups)
+
 
 @frozen
 class Kernel:
@@ -267,7 +293,7 @@ def operands_of(expr: Expr) -> tuple[Expr, ...]:
         return (expr.value,)
     if isinstance(expr, Select):
         return expr.condition, expr.then, expr.otherwise
-    return ()
+    return expr.lookups if isinstance(expr, Load) else ()
 
 
 def with_operands(expr: Expr, operands: Sequence[Expr]) -> Expr:
@@ -275,6 +301,8 @@ def with_operands(expr: Expr, operands: Sequence[Expr]) -> Expr:
         return Prim(expr.op, tuple(operands), expr.dtype)
     if isinstance(expr, Cast):
         return Cast(operands[0], expr.dtype)
+    if isinstance(expr, Load):
+        return Load(expr.buffer, expr.indices, expr.dtype, tuple(operands))
     return Select(*operands) if isinstance(expr, Select) else expr
 
 
@@ -284,8 +312,8 @@ def subexpressions(expr: Expr) -> list[Expr]:
     for node in nodes:
         if isinstance(node, Prim):
             nodes += node.args
-        elif not isinstance(node, Load):
-            nodes += operands_of(node)
+        else:
+            nodes += node.lookups if isinstance(node, Load) else operands_of(node)
     return nodes
 
 
@@ -295,22 +323,24 @@ def loads_in(expr: Expr) -> list[Load]:
     for node in nodes:
         if isinstance(node, Load):
             loads.append(node)
+            nodes += node.lookups
         else:
             nodes += node.args if isinstance(node, Prim) else operands_of(node)
     return loads
 
 
 def map_leaves(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    """Rebuild an expression around changed literals, index values and loads."""
-    if isinstance(expr, Load) or not (operands := operands_of(expr)):
+    """Rebuild an expression around changed literals, index values and loads, lookups first."""
+    if not (operands := operands_of(expr)):
         return change(expr)
-    return with_operands(expr, [map_leaves(operand, change) for operand in operands])
+    rebuilt = with_operands(expr, [map_leaves(operand, change) for operand in operands])
+    return change(rebuilt) if isinstance(rebuilt, Load) else rebuilt
 
 
 def substitute_expr(expr: Expr, values: Mapping[str, Index]) -> Expr:
     def change(leaf: Expr) -> Expr:
         if isinstance(leaf, Load):
-            return Load(leaf.buffer, symbolic.substitute_all(leaf.indices, values), leaf.dtype)
+            return leaf.at(symbolic.substitute_all(leaf.indices, values))
         if isinstance(leaf, IndexValue):
             return IndexValue(symbolic.substitute(leaf.index, values))
         return leaf
@@ -386,7 +416,7 @@ def map_accesses(
 
     def change_leaf(leaf: Expr) -> Expr:
         if isinstance(leaf, Load):
-            return Load(*change(leaf.buffer, leaf.indices), leaf.dtype)
+            return Load(*change(leaf.buffer, leaf.indices), leaf.dtype, leaf.lookups)
         return leaf
 
     return map_stores(

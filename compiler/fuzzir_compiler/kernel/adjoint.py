@@ -2,7 +2,8 @@
 
 The adjoint kernel recomputes the stages that it needs, and then walks them backwards. Each load
 becomes a loop that adds into the same index of the gradient. No index is ever inverted, so floordiv
-and floormod need no special treatment.
+and floormod need no special treatment. No store may have an index that depends on data, so the
+gradient of such a load searches the axis for the element that was read.
 """
 
 from collections.abc import Sequence
@@ -55,6 +56,7 @@ class _Builder:
         self.body: list[ir.Stmt] = []
         self._kernel, self._rules = kernel, rules
         self._names = ir.Namer(self.buffers)
+        self._variables = ir.Namer(sizes_in_scope(kernel) | ir.loop_variables(kernel.body))
         self._gradients: dict[str, Buffer] = {}
 
     def _like(self, buffer: Buffer, name: str) -> Buffer:
@@ -103,7 +105,7 @@ class _Builder:
             share = self._share(op, term, store, loops, block)
             parts = [
                 part
-                for part in contributions(term, share, self._rules)
+                for part in contributions(term, share, self._rules, self._to_load)
                 if part.load.buffer in active
             ]
             # A scan reads its own earlier elements, so its gradient runs back to front.
@@ -114,8 +116,22 @@ class _Builder:
                 self.body += self._reversed(loops, recurrent)
             for part in parts:
                 if part.load.buffer != store.buffer:
-                    adding = self._adding(part, loops)
-                    self.body += ir.loop_nest(loops, adding)
+                    around = loops + part.loops
+                    self.body += ir.loop_nest(around, self._adding(part, around))
+
+    def _to_load(self, load: ir.Load, gradient: Expr) -> Contribution:
+        """Each lookup becomes a loop over its axis, in which one step receives the gradient."""
+        buffer, indices, loops = self.buffers[load.buffer], [], []
+        for index, size in zip(load.per_axis(), buffer.shape, strict=True):
+            if isinstance(index, ir.Index):
+                indices.append(index)
+                continue
+            loops.append((name := self._variables.fresh("at"), size))
+            indices.append(ir.var(name))
+            clamped = prim("minimum", prim("maximum", index, 0), ir.IndexValue(size - 1))
+            is_read = prim("equal", clamped, ir.IndexValue(ir.var(name)))
+            gradient = ir.Select(is_read, gradient, ir.literal(0, gradient.dtype))
+        return Contribution(buffer[indices], gradient, loops=tuple(loops))
 
     def _reversed(self, loops: ir.Loops, blocks: Sequence[ir.Block]) -> Sequence[ir.Stmt]:
         backwards = {name: extent - 1 - ir.var(name) for name, extent in loops}
@@ -214,8 +230,10 @@ def _runs_forward(loops: ir.Loops, block: ir.Block) -> bool:
     """No store reads a later one's buffer, and a scan's loops can each be reversed alone."""
     is_box = ir.variables(*(extent for _, extent in loops)).isdisjoint(dict(loops))
     for position, (_, term) in enumerate(terms_of(block)):
-        # In a box, a store may read its own buffer, as a scan does.
+        # In a box, a store may read its own buffer, as a scan does, at an index that is known.
         unready = {store.buffer for store in block.body[position + is_box :]}
-        if any(load.buffer in unready for load in ir.loads_in(term)):
-            return False
+        own = block.body[position].buffer
+        for load in ir.loads_in(term):
+            if load.buffer in unready or (load.lookups and load.buffer == own):
+                return False
     return True

@@ -93,7 +93,7 @@ def _reached(size: Index, axis: int, accesses: list[_Access]) -> tuple[Index, In
     low: Index = size
     end: Index = 0
     for loops, indices in accesses:
-        if (ir.as_variable(indices[axis]), size) in loops:
+        if indices[axis] is ir.FROM_DATA or (ir.as_variable(indices[axis]), size) in loops:
             return 0, size
         span = Ranges(loops).span(indices[axis])
         if span is None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fuzzir_compiler import ir
 from fuzzir_compiler.context import Rules
@@ -67,30 +67,37 @@ RULES: Rules = {f"derivative.{op}": rule for op, rule in _DERIVATIVES.items()}
 
 @dataclass(frozen=True)
 class Contribution:
-    """`value` is to be added to the gradient of `load`, whose index is safe under `guards`."""
+    """`value` is to be added to the gradient of `load`, whose index is safe under `guards`.
+
+    It is added at each point of `loops`, which go inside the block's own.
+    """
 
     load: ir.Load
     value: Expr
     guards: ir.Shape = ()
+    loops: ir.Loops = ()
 
 
-def contributions(expr: Expr, gradient: Expr, rules: Rules) -> Iterator[Contribution]:
+def contributions(
+    expr: Expr, gradient: Expr, rules: Rules, to_load: Callable[[ir.Load, Expr], Contribution]
+) -> Iterator[Contribution]:
+    """`to_load` makes the contribution of a load from the gradient that reaches it."""
     if not ir.is_float(expr.dtype):
         return
     match expr:
         case ir.Load():
-            yield Contribution(expr, gradient)
+            yield to_load(expr, gradient)
         case ir.Cast(value=inner) if ir.is_float(inner.dtype):
-            yield from contributions(inner, ir.cast(gradient, inner.dtype), rules)
+            yield from contributions(inner, ir.cast(gradient, inner.dtype), rules, to_load)
         case ir.Prim(op=op, args=args) if op in _DERIVATIVES:
             for arg, share in zip(
                 args, rules[f"derivative.{op}"](gradient, expr, *args), strict=True
             ):
-                yield from contributions(arg, share, rules)
+                yield from contributions(arg, share, rules, to_load)
         case ir.Select(condition=condition):
             # The whole value stays behind the condition, so the other side's NaN cannot leak in.
             for holds, side in ((True, expr.then), (False, expr.otherwise)):
                 facts = tuple(facts_of(condition, holds=holds))
-                for inner_part in contributions(side, gradient, rules):
+                for inner_part in contributions(side, gradient, rules, to_load):
                     value = _by_side(condition, inner_part.value)[not holds]
-                    yield Contribution(inner_part.load, value, facts + inner_part.guards)
+                    yield replace(inner_part, value=value, guards=facts + inner_part.guards)

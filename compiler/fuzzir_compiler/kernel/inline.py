@@ -2,6 +2,7 @@
 
 A producer is inlined when it defines its whole buffer without a reduction, nothing that it reads
 changes later, the readers' expressions stay small, and their accesses can still be proved safe.
+A buffer that is read at an index that depends on data stays, since a definition takes only indices.
 """
 
 from collections.abc import Set
@@ -23,12 +24,15 @@ def inline_producers(kernel: ir.Kernel, candidates: Set[str]) -> ir.Kernel:
     body = list(kernel.body)
     writers: dict[str, list[int]] = {}
     readers: dict[str, set[int]] = {}
+    looked_up: set[str] = set()
     for position, stmt in enumerate(body):
         for access in ir.accesses_in([stmt]):
             if isinstance(access, ir.Store):
                 writers.setdefault(access.buffer, []).append(position)
             else:
                 readers.setdefault(access.buffer, set()).add(position)
+                if access.lookups:
+                    looked_up.add(access.buffer)
 
     inlined: dict[int, str] = {}
     for position in sorted({at for name in candidates for at in writers.get(name, ())}):
@@ -39,6 +43,7 @@ def inline_producers(kernel: ir.Kernel, candidates: Set[str]) -> ir.Kernel:
         users = readers.get(name, set())
         if (
             writers[name] != [position]
+            or name in looked_up
             or any(user < position for user in users)
             or any(at > position for source in sources for at in writers.get(source, ()))
         ):

@@ -105,7 +105,7 @@ def _indices(stmt: ir.Stmt) -> set[Index]:
 def _map_indices(store: ir.Store, change: Callable[[Index], Index]) -> ir.Store:
     def leaf(node: ir.Expr) -> ir.Expr:
         if isinstance(node, ir.Load):
-            return ir.Load(node.buffer, tuple(map(change, node.indices)), node.dtype)
+            return node.at(tuple(map(change, node.indices)))
         return ir.IndexValue(change(node.index)) if isinstance(node, ir.IndexValue) else node
 
     indices = tuple(map(change, store.indices))

@@ -111,19 +111,21 @@ def _pad(
 
 
 def _take(dag: Dag, out: TensorType, x: Buffer, indices: Buffer, *, axis: int) -> Buffer:
-    """A search along the axis, so that no address depends on data and every one can be proved."""
+    """An index out of range is undefined, and here reads the nearest element."""
     axis %= x.rank
-    size, end = x.shape[axis], axis + indices.rank
-    # Adding -0.0 changes nothing, not even the sign of a zero.
-    nothing = ir.literal(-0.0, x.dtype)
+    size, end, zero = x.shape[axis], axis + indices.rank, ir.literal(0, x.dtype)
 
-    def term(i: Shape, k: Shape) -> Expr:
-        wanted = ir.cast(indices[i[axis:end]], "int64")
-        hits = (ir.prim("equal", wanted, ir.IndexValue(at)) for at in (k[0], k[0] - size))
-        return ir.Select(ir.prim("logical_or", *hits), x[i[:axis] + k + i[end:]], nothing)
+    def element(i: Shape) -> Expr:
+        if size == 0:
+            return zero
+        given = ir.cast(indices[i[axis:end]], "int64")
+        wanted = ir.Select(ir.prim("less", given, 0), given + ir.IndexValue(size), given)
+        found = x.look_up([*i[:axis], wanted, *i[end:]])
+        if ir.Ranges().proves(size - 1):
+            return found
+        return ir.Select(compare("less", 0, size), found, zero)
 
-    op = "logical_or" if x.dtype == "bool" else "add"
-    return dag.reduce("taken", out.shape, (size,), op, term, nothing)
+    return dag.compute("taken", out.shape, element)
 
 
 def _tile(dag: Dag, out: TensorType, x: Buffer, *, repeats: Sequence[int]) -> Buffer:

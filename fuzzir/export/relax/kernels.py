@@ -1,7 +1,8 @@
 """A hand-written kernel as a TVMScript prim_func."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from fuzzir.errors import UnsupportedError
 from fuzzir.export.relax.text import emit_dtype, emit_index, emit_number, indented, numbered
@@ -34,6 +35,11 @@ def write_kernel(kernel: ir.Kernel, name: str, inputs: int, size_dtype: str) -> 
     buffers = numbered("B", kernel.buffers())
     body = map_accesses(substitute_body(kernel.body, variables), lambda b, at: (buffers[b], at))
 
+    sized = {
+        buffers[name]: ir.substitute_all(buffer.shape, variables)
+        for name, buffer in kernel.buffers().items()
+    }
+    body = ir.map_stores(body, partial(_with_clamps, sized))
     writer = _Writer(size_dtype)
 
     def declare(buffer: ir.Buffer) -> str:
@@ -57,6 +63,22 @@ def write_kernel(kernel: ir.Kernel, name: str, inputs: int, size_dtype: str) -> 
         f"def {name}({', '.join(params)}):",
         *indented(head + writer.body(body, ())),
     ]
+
+
+def _with_clamps(shapes: Mapping[str, ir.Shape], store: ir.Store) -> ir.Store:
+    """TIR takes an index that depends on data as it is, so its clamp is written out."""
+
+    def change(leaf: ir.Expr) -> ir.Expr:
+        if not isinstance(leaf, ir.Load) or not leaf.lookups:
+            return leaf
+        clamped = [
+            ir.prim("minimum", ir.prim("maximum", index, 0), ir.IndexValue(size - 1))
+            for index, size in zip(leaf.per_axis(), shapes[leaf.buffer], strict=True)
+            if not isinstance(index, ir.Index)
+        ]
+        return ir.with_operands(leaf, clamped)
+
+    return replace(store, value=ir.map_leaves(store.value, change))
 
 
 class _Writer:
@@ -130,8 +152,9 @@ def _store(store: ir.Store) -> str:
     return f"{_access(store.buffer, store.indices)} = {_expression(store.value)}"
 
 
-def _access(buffer: str, indices: ir.Shape) -> str:
-    return f"{buffer}[{', '.join(map(emit_index, indices)) or '()'}]"
+def _access(buffer: str, indices: Sequence[ir.Index | ir.Expr]) -> str:
+    texts = [emit_index(at) if isinstance(at, ir.Index) else _expression(at) for at in indices]
+    return f"{buffer}[{', '.join(texts) or '()'}]"
 
 
 def _expression(expr: ir.Expr, *, is_operand: bool = False) -> str:
@@ -142,8 +165,8 @@ def _expression(expr: ir.Expr, *, is_operand: bool = False) -> str:
             return f"T.int64({index})"
         case ir.IndexValue(index=index):
             return f'T.Cast("int64", {emit_index(index)})'
-        case ir.Load(buffer=buffer, indices=indices):
-            return _access(buffer, indices)
+        case ir.Load(buffer=buffer):
+            return _access(buffer, expr.per_axis())
         case ir.Cast(value=value, dtype=dtype):
             return f"T.Cast({emit_dtype(dtype)}, {_expression(value)})"
         case ir.Select(condition=condition, then=then, otherwise=otherwise):

@@ -36,6 +36,24 @@ class Grid:
                 raise
         return self._places[key]
 
+    def looked_up(
+        self, load: ir.Load, shape: tuple[int, ...], lookups: Sequence[Bounded]
+    ) -> tuple[Array, Array]:
+        """As `places`, given the values of the load's lookups; and where a place is uncertain."""
+        if len(lookups) != load.indices.count(ir.FROM_DATA):
+            raise InvalidModuleError("arity", f"a load of {load.buffer} has the wrong lookups")
+        point, is_uncertain, values = [], np.zeros((), bool), iter(lookups)
+        for index, size in zip(load.indices, shape, strict=True):
+            if index is ir.FROM_DATA:
+                value = next(values)
+                lo, hi = (np.clip(end, 0, max(size - 1, 0)) for end in (value.lo, value.hi))
+                point.append(lo)
+                is_uncertain = is_uncertain | (lo != hi)
+            else:
+                point.append(index_value(index, self.variables))
+        _check_inside(load.buffer, point, shape)
+        return np.asarray(np.ravel_multi_index(point, shape)), is_uncertain
+
     def at(self, variable: str, value: int) -> "Grid":
         return Grid({**self.variables, variable: value}, self.shape)
 

@@ -16,6 +16,7 @@ from fuzzir_oracles.bounded import Bounded, Tree
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.errors import InvalidModuleError, TooLargeError, UndefinedError
 from fuzzir_oracles.numerics import arithmetic, folds
+from fuzzir_oracles.numerics.rounding import forget
 from fuzzir_oracles.reference import elementwise
 from fuzzir_oracles.reference.grid import Grid
 from fuzzir_oracles.reference.kernel_trace import KernelTrace
@@ -146,12 +147,28 @@ class _Machine:
         self._write(store.buffer, places, total.moved(lambda ends: ends[places]), "scatter")
 
     def _locate(self, access: ir.Load | ir.Store, dtype: str, grid: Grid) -> Array:
+        return grid.places(access, self._shape_for(access, dtype))
+
+    def _shape_for(self, access: ir.Load | ir.Store, dtype: str) -> tuple[int, ...]:
         name, buffer = access.buffer, self._buffers.get(access.buffer)
         if buffer is None or len(buffer.shape) != len(access.indices):
             raise InvalidModuleError("arity", f"there is no buffer {name} of that rank")
         if dtype != buffer.dtype:
             raise InvalidModuleError("dtype", f"buffer {name} holds {buffer.dtype}, not {dtype}")
-        return grid.places(access, buffer.shape)
+        return buffer.shape
+
+    def _read(self, name: str, places: Array) -> Bounded:
+        if name in self.written and not everywhere(self.written[name][places]):
+            raise UndefinedError(f"buffer {name} is read before it is written")
+        return self._flat[name].moved(operator.itemgetter(places))
+
+    def _look_up(self, load: ir.Load, grid: Grid) -> Bounded:
+        """A load at an index that depends on data. Where that is uncertain, it is unknown."""
+        if any(lookup.dtype != "int64" for lookup in load.lookups):
+            raise InvalidModuleError("dtype", f"an index of {load.buffer} is not int64")
+        lookups = [self._expr(lookup, grid) for lookup in load.lookups]
+        places, is_uncertain = grid.looked_up(load, self._shape_for(load, load.dtype), lookups)
+        return forget(self._read(load.buffer, places), is_uncertain)
 
     def _store(self, store: ir.Store, value: Bounded, grid: Grid, fold: str = "") -> None:
         places = self._locate(store, value.dtype, grid)
@@ -179,10 +196,9 @@ class _Machine:
     def _value(self, expr: ir.Expr, grid: Grid) -> Bounded:
         """Asks for the commonest kinds first, and not by `match`, which is slower."""
         if isinstance(expr, ir.Load):
-            name, places = expr.buffer, self._locate(expr, expr.dtype, grid)
-            if name in self.written and not everywhere(self.written[name][places]):
-                raise UndefinedError(f"buffer {name} is read before it is written")
-            return self._flat[name].moved(operator.itemgetter(places))
+            if expr.lookups:
+                return self._look_up(expr, grid)
+            return self._read(expr.buffer, self._locate(expr, expr.dtype, grid))
         if isinstance(expr, ir.Prim):
             op, args = expr.op, expr.args
             arity, dtypes = ir.PRIMITIVES.get(op, (0, ()))

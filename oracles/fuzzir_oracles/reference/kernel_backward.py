@@ -14,7 +14,9 @@ from fuzzir_oracles.arrays import anywhere, spread
 from fuzzir_oracles.bounded import Bounded, leaves
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic, folds
+from fuzzir_oracles.numerics.rounding import forget
 from fuzzir_oracles.reference.derivatives import SLOPES, Number
+from fuzzir_oracles.reference.grid import Grid
 from fuzzir_oracles.reference.kernel_trace import Evaluated, KernelTrace, Write
 from fuzzir_oracles.reference.moderation import are_moderate, guarded
 from fuzzir_oracles.reference.pullbacks import PULLBACKS
@@ -97,7 +99,7 @@ class _Walk:
         values = [operand.value for operand in node.operands]
         match node.expr:
             case ir.Load(buffer=name) as load:
-                places = node.grid.places(load, self._buffers[name].shape)
+                places = self._places_read(load, node.grid, values)
                 self.ledgers[name].add(places, guarded(g, are_moderate(g, node.value)))
             case ir.Cast() if values[0].is_float:
                 is_safe = are_moderate(g, node.value, *values)
@@ -109,6 +111,17 @@ class _Walk:
                     self._send(operand, guarded((seed * slope).bounds, is_safe))
             case ir.Select():
                 self._choose(node, g)
+
+    def _places_read(self, load: ir.Load, grid: Grid, lookups: Sequence[Bounded]) -> Array:
+        """If a lookup is uncertain, the gradient of the whole buffer becomes unknown."""
+        buffer = self._buffers[load.buffer]
+        if not lookups:
+            return grid.places(load, buffer.shape)
+        places, is_uncertain = grid.looked_up(load, buffer.shape, lookups)
+        if anywhere(is_uncertain):
+            unknown = forget(buffer, np.ones(buffer.shape, bool))
+            self.ledgers[load.buffer].add(places_in(buffer.shape), unknown)
+        return places
 
     def _choose(self, node: Evaluated, g: Bounded) -> None:
         (test, *sides), zero = node.operands, Bounded.exactly(0, g.dtype)

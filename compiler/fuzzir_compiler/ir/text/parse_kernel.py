@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from fuzzir_compiler.ir import kernel
 from fuzzir_compiler.ir.dtypes import DTYPES
 from fuzzir_compiler.ir.kernel import Block, Buffer, Expr, Kernel, Pattern, Stmt, Store
-from fuzzir_compiler.ir.symbolic import Index, Shape
+from fuzzir_compiler.ir.symbolic import Index
 from fuzzir_compiler.ir.text import source
 from fuzzir_compiler.ir.text.literals import read_number, read_scalar
 from fuzzir_compiler.ir.text.source import call_arguments, dotted, fail
@@ -124,10 +124,10 @@ class _BodyReader:
     def _store(self, node: ast.stmt) -> Store:
         match node:
             case ast.Assign(targets=[ast.Subscript() as target], value=value):
-                load = self._load(target)
+                load = self._target(target)
                 return Store(load.buffer, load.indices, self._expr(value, load.dtype))
             case ast.AugAssign(target=ast.Subscript() as target) if type(node.op) in _INFIX:
-                load = self._load(target)
+                load = self._target(target)
                 updated = kernel.prim(
                     _INFIX[type(node.op)], load, self._expr(node.value, load.dtype)
                 )
@@ -138,12 +138,22 @@ class _BodyReader:
         if (name := source.read_name(node.value)) not in self._buffers:
             fail(node, source.unknown("buffer", name, self._buffers))
         index = node.slice
-        indices: Shape = (
-            source.read_shape(index)
-            if isinstance(index, ast.Tuple)
-            else (source.read_index(index),)
-        )
-        return self._buffers[name][indices]
+        items = source.read_items(index) if isinstance(index, ast.Tuple) else [index]
+        load = self._buffers[name].look_up([self._index(item) for item in items])
+        if isinstance(index, ast.Tuple):
+            source.check_expansion(load.indices, index)
+        return load
+
+    def _index(self, node: ast.expr) -> Index | Expr:
+        if isinstance(node, ast.Call) and dotted(node.func) == "T.clamped":
+            return self._expr(call_arguments(node, ["index"])["index"], "int64")
+        return source.read_index(node)
+
+    def _target(self, node: ast.Subscript) -> kernel.Load:
+        load = self._load(node)
+        if load.lookups:
+            fail(node, "only a load may have an index that depends on data")
+        return load
 
     def _operands(self, nodes: Sequence[ast.expr], dtype: str | None) -> list[Expr]:
         """A bare number takes the dtype of the operand beside it."""

@@ -190,8 +190,12 @@ def _guard(guard: Index) -> str:
     return f"{below} <= {guard + below}" if fits_in_64_bits(below) else f"0 <= {guard}"
 
 
-def _access(buffer: str, indices: Shape) -> str:
+def _access(buffer: str, indices: Sequence[Index | str]) -> str:
     return f"{buffer}[{', '.join(map(str, indices)) or '()'}]"
+
+
+def _format_index(index: Index | Expr, spell: _Spell) -> str:
+    return str(index) if isinstance(index, Index) else f"T.clamped({format_expr(index, spell)})"
 
 
 def format_expr(expr: Expr, spell: _Spell = spell_literal, context: int = 0) -> str:
@@ -201,8 +205,8 @@ def format_expr(expr: Expr, spell: _Spell = spell_literal, context: int = 0) -> 
             return f"T.{dtype}({spell(expr)})"
         case kernel.IndexValue(index=index):
             return f"T.index({index})"
-        case kernel.Load(buffer=buffer, indices=indices):
-            return _access(buffer, indices)
+        case kernel.Load(buffer=buffer):
+            return _access(buffer, [_format_index(at, spell) for at in expr.per_axis()])
         case kernel.Cast(value=value, dtype=dtype):
             return f"T.cast({format_expr(value, spell)}, {format_string(dtype)})"
         case kernel.Prim(op=op, args=(left, right)) if op in INFIX:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from fuzzir_compiler.ir.kernel import (
+    FROM_DATA,
     Buffer,
     Expr,
     IndexValue,
@@ -77,6 +78,14 @@ def _check_bounds(indexing: _Indexing, buffers: Mapping[str, Buffer]) -> Iterato
             continue
         shape = buffers[access.buffer].shape
         for axis, (index, size) in enumerate(zip(access.indices, shape, strict=True)):
+            if index is FROM_DATA:
+                # It is clamped, and so needs only an element to be clamped to.
+                if not is_within(ranges, 0, size):
+                    yield (
+                        f"buffer {access.buffer} may be accessed out of bounds: "
+                        f"axis {axis} has size {size}, and T.clamped needs at least 1"
+                    )
+                continue
             is_loop = not isinstance(index, int) and (index.name, size) in ranges.loops
             if not is_loop and not is_within(ranges, index, size):
                 span = ranges.span(index)
@@ -105,6 +114,7 @@ def _guarded(expr: Expr, ranges: Ranges) -> Iterator[tuple[Ranges, Load | IndexV
         known, node = pending.pop()
         if isinstance(node, (Load, IndexValue)):
             yield known, node
+            pending += [(known, lookup) for lookup in operands_of(node)]
         elif isinstance(node, Select):
             for holds, side in ((False, node.otherwise), (True, node.then)):
                 if not isinstance(side, Literal):

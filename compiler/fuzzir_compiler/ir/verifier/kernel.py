@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from fuzzir_compiler.ir import symbolic
 from fuzzir_compiler.ir.dtypes import DTYPES, extremes, is_integer
 from fuzzir_compiler.ir.kernel import (
+    FROM_DATA,
     MAX_EXPANSION,
     PRIMITIVES,
     Block,
@@ -137,6 +138,9 @@ def _check_access(
     access: Load | Store, dtype: str, buffers: Mapping[str, Buffer], scope: Set[str]
 ) -> Iterator[str]:
     name, indices = access.buffer, access.indices
+    if isinstance(access, Load) and access.lookups:
+        yield from _check_lookups(access)
+        scope = scope | FROM_DATA.variables
     yield from _check_scope(scope, *indices)
     if (buffer := buffers.get(name)) is None:
         yield f"there is no buffer {name}"
@@ -144,6 +148,14 @@ def _check_access(
         yield f"buffer {name} has rank {buffer.rank}, not {len(indices)}"
     elif dtype != buffer.dtype:
         yield f"buffer {name} holds {buffer.dtype}, not {dtype}"
+
+
+def _check_lookups(load: Load) -> Iterator[str]:
+    if load.indices.count(FROM_DATA) != len(load.lookups):
+        yield f"a load of {load.buffer} needs one lookup for each index that depends on data"
+    for lookup in load.lookups:
+        if lookup.dtype != "int64":
+            yield f"an index is int64, not {lookup.dtype}"
 
 
 def _check_operation(node: Expr, scope: Set[str]) -> Iterator[str]:
