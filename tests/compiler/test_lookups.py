@@ -74,9 +74,9 @@ def test_the_gradient_goes_to_the_elements_that_were_read():
 
 
 def test_an_uncertain_index_leaves_the_value_unknown():
-    uncertain = 'R.cast(R.exp(R.const((4,), "float32", [9, 9, 9, 1e-9])), dtype="int64")'
+    uncertain = 'R.cast(R.exp(R.const((4,), "float32", [1e-9, 9, 9, 0.5])), dtype="int64")'
     module = parse(GATHER.replace("return forward(x, at)", f"return forward(x, {uncertain})"))
-    assert Reference(module)(X, AT).unknown[0].tolist() == [True, True, True, False]
+    assert Reference(module)(X, AT).unknown[0].tolist() == [True, False, False, False]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 
 from fuzzir import format_case, parse_case
 from fuzzir_compiler import ir
+from fuzzir_oracles import Reference
 
 onnx = pytest.importorskip("onnx")
 
@@ -32,6 +33,15 @@ def operators(case):
 def test_shape_arithmetic_leaves_one_reshape_of_symbolic_sizes():
     (binding,) = imported(HEADS).module.main.body
     assert (binding.name, str(binding.type)) == ("y", "float32[batch, length, 2, 4]")
+
+
+def test_topk_gives_values_and_indices():
+    case = imported("""
+        g (float[3, 2] x) => (float[2, 2] values, int64[2, 2] indices) <int64[1] k = {2}> {
+            values, indices = TopK<axis = 0, largest = 0>(x, k)
+        }""")
+    values, indices = Reference(case.module)(np.float32([[5, 1], [3, 4], [4, 2]]))
+    assert (values.lo.tolist(), indices.lo.tolist()) == ([[3, 1], [4, 2]], [[1, 0], [2, 2]])
 
 
 def test_sizes_serve_as_data_at_every_length():

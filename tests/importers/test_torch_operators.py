@@ -126,6 +126,7 @@ def reductions(x, i):
         *(i.any(), (x > 0).all(1), x.any((0, 1), True), x.logsumexp((0, 1))),
         *(x.var(), x.var(1, False), x.var(2, correction=2), x.std(1, keepdim=True)),
         *torch.var_mean(x, 1),
+        *(*x.topk(2), *x.topk(1, 1, largest=False)),
         *(torch.linalg.vector_norm(x, p, 1) for p in (0, 1, 2, 3, math.inf, -math.inf)),
     ]
 

@@ -209,6 +209,21 @@ def test_functions_tuples_sizes_and_kernels_arrive(checker, passes):
         assert part in script
 
 
+def test_an_index_that_depends_on_data_is_clamped(checker):
+    text = """
+    @T.prim_func
+    def pick(x: T.Buffer((n + 1, n), "int64"), out: T.Buffer((n,), "int64")):
+        for i in range(n):
+            out[i] = x[T.clamped(x[0, i]), i]
+
+    @R.function
+    def main(x: R.Tensor((4, 3), "int64")):
+        return R.call_tir(pick, (x,), out=R.Tensor((3,), "int64"))
+    """
+    x = np.int64([[-9, 2, 2**40], [1, 3, 4], [5, 6, 7], [8, 9, 10]])
+    assert checker.check(case_of(text, x, **CHEAP)).status == "pass"
+
+
 def test_no_name_from_the_case_reaches_the_script(checker):
     assert "SECRET" not in checker.target.script(replace(_structured(), note="SECRET"))
 

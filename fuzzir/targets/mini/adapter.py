@@ -10,7 +10,7 @@ import numpy as np
 
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
-from fuzzir.generate.capabilities import EVERYTHING
+from fuzzir.generate.capabilities import ALL_CALLS, Capabilities
 from fuzzir.targets.mini.repro import write_reproducer
 from fuzzir.targets.target import Adapter, Bench, Progress, Switch
 from fuzzir_compiler import errors, ir, pipeline
@@ -18,6 +18,7 @@ from fuzzir_compiler.backend.memory import GuardedMemory, OutOfBoundsError
 from fuzzir_compiler.backend.runtime import Executable
 from fuzzir_compiler.context import Options
 from fuzzir_compiler.faults import FAULTS, rules_with
+from fuzzir_compiler.legalize import LOWERED
 from fuzzir_compiler.pipeline import CODEGEN, GRADIENT, LEGALIZE, PLAN_MEMORY, VERIFY
 from fuzzir_oracles.judge import Expectation
 from fuzzir_oracles.outcome import (
@@ -38,7 +39,7 @@ _UNDER_TEST = {"verify_each": True}
 
 class MiniTarget(Adapter):
     name = "mini"
-    capabilities = EVERYTHING
+    capabilities = Capabilities(frozenset(call for call in ALL_CALLS if call[0] in LOWERED))
     cases_per_worker = 3000
     first_run_seconds = 1.0
     has_cheap_blame = True
@@ -199,7 +200,9 @@ class MiniTarget(Adapter):
 
 
 def _may_decline(module: ir.Module) -> bool:
-    """The gradient of operators alone must always work. That of a kernel or a call need not."""
+    """Whether it has an operator with no lowering, or the gradient of a kernel or of a call."""
+    if set(module.operators()) - LOWERED - {"call_tir"}:
+        return True
     calls = (b.value for f in module.functions for b in f.body if isinstance(b.value, ir.Call))
     return any(ir.callees(module.function[call.callee]) for call in calls if call.gradient)
 
