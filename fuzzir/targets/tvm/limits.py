@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from fuzzir.export.program import Step
 
 # TVM says so itself: "only support float32 and float16 for now", "not supported for isnan op",
-# "not supported for finiteness ops" and "power only applies to float".
+# "not supported for finiteness ops", "power only applies to float" and "Unsupported input dtype".
 REFUSED_DTYPES: Mapping[str, tuple[str, ...]] = {
     **dict.fromkeys(("layer_norm", "group_norm", "instance_norm"), ("bfloat16", "float64")),
     **dict.fromkeys(("isnan", "isinf", "isfinite", "power"), ("bfloat16",)),
+    "topk": ("int16",),
 }
 
 

@@ -127,7 +127,7 @@ def _topk(contract: Contract, x: Bounded, *, k: int, axis: int, largest: bool) -
     may_rank = (rows.hi[..., None, :] >= lo[..., None]) & (rows.lo[..., None, :] <= hi[..., None])
     values = Bounded(lo, hi, x.dtype)
     if x.is_float:
-        is_lost = (np.isnan(rows.lo) | rows.unknown).any(-1, keepdims=True)
+        is_lost = np.asarray((np.isnan(rows.lo) | rows.unknown).any(-1, keepdims=True))
         values = forget(Bounded(*either_zero(lo, hi), x.dtype), is_lost)
         may_rank |= is_lost[..., None]
     indices = Bounded(may_rank.argmax(-1), count - 1 - may_rank[..., ::-1].argmax(-1), "int64")
