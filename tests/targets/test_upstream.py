@@ -1,7 +1,6 @@
 """The records of the real bugs agree with each other. The plug-in replays their cases."""
 
 import re
-from dataclasses import replace
 
 from fuzzir import load_case
 from fuzzir.triage.record import record_of
@@ -16,9 +15,12 @@ def test_the_index_the_folders_and_the_corpus_hold_the_same_bugs():
     folders = [path.name for path in FINDINGS.iterdir() if path.is_dir()]
     assert sorted(listed) == sorted(folders) == sorted(path.stem for path in CASES)
     for path in CASES:
-        folder = FINDINGS / path.stem
-        assert load_case(path).open_bug
-        assert record_of(load_case(path))
-        recorded = replace(load_case(path), note="", open_bug="", origin=())
-        assert recorded == replace(load_case(folder / "case.fzr"), note="", origin=())
-        assert (folder / "repro.py").read_text() in (folder / "issue.md").read_text()
+        case, folder = load_case(path), FINDINGS / path.stem
+        assert case.open_bug and record_of(case)
+        issue = (folder / "issue.md").read_text()
+        assert (folder / "repro.py").read_text() in issue
+        assert f"](../../../corpora/upstream/{path.name})" in issue
+
+
+def test_each_case_is_stored_once():
+    assert not list(FINDINGS.rglob("*.fzr"))
