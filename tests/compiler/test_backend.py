@@ -1,15 +1,12 @@
 """The backend's shortcuts give what its long ways do."""
 
 import itertools
-import platform
-import sys
 
 import numpy as np
 import pytest
 
 import fuzzir_compiler as compiler
 from fuzzir_compiler import ir
-from fuzzir_compiler.backend import jit
 from fuzzir_compiler.backend.nests import merged_nest
 
 i, j, k = map(ir.var, "ijk")
@@ -65,46 +62,3 @@ def test_a_float64_is_rounded_to_float16_once() -> None:
     x = np.array([1 + 2**-11 + 2**-40, 2**-25 + 2**-60, 65519.999999])
     halves = run(ir.op_call("cast", ("a",), {"dtype": "float16"}), [x], 0)
     assert halves.tolist() == [1 + 2**-10, 2**-24, 65504]
-
-
-@pytest.mark.parametrize("level", [0, 2])
-def test_llvms_linker_takes_what_the_loader_declines(
-    level: int, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    call, x = ir.op_call("gelu", ("a",), {}), np.linspace(-3, 3, 7, dtype=np.float16)
-    with monkeypatch.context() as patch:
-        if (sys.platform, platform.machine()) == ("linux", "x86_64"):
-            patch.delattr(jit, "_link")
-        loaded = run(call, [x], level)
-    monkeypatch.setattr(jit, "load", lambda image, resolve: None)
-    np.testing.assert_array_equal(run(call, [x], level), loaded)
-
-
-@pytest.mark.parametrize("by_linker", [False, True])
-def test_modules_linked_together_each_keep_their_own_code(
-    by_linker: bool, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    def unlinked(ops: list[str], cpu: str) -> compiler.Executable:
-        calls = "".join(f"    v{n + 1} = R.{op}(v{n})\n" for n, op in enumerate(ops))
-        head = '@R.function\ndef main(v0: R.Tensor((3,), "float16")):\n'
-        module = compiler.parse_module(f"{head}{calls}    return v{len(ops)}")
-        options = compiler.Options(llvm_opt=0, llvm_cpu=cpu)
-        return compiler.Executable(
-            compiler.run_passes(module, ["LegalizeOps"]), options, linked=False
-        )
-
-    many = [*["sin", "cos", "tanh", "abs", "exp", "log", "sqrt", "negative", "atan"] * 2, "erf"]
-    programs = [(["exp"], "host"), ([], "host"), (["cos"], "generic"), (many, "host")]
-    alone, together = ([unlinked(*each) for each in programs] for _ in range(2))
-    for each in alone:
-        each.link()
-    cpus, compile_text = [], jit._compile
-    monkeypatch.setattr(jit, "_compile", lambda *args: cpus.append(args[2]) or compile_text(*args))
-    if by_linker:
-        monkeypatch.setattr(jit, "load", lambda image, resolve: None)
-    compiler.Executable.link_together(together)
-    x = np.array([0.25, 1, 2], np.float16)
-    for one, other in zip(alone, together, strict=True):
-        other.link()
-        np.testing.assert_array_equal(other(x), one(x))
-    assert cpus == ["host", "generic"]

@@ -1,6 +1,5 @@
 """Compiles LLVM IR text, and links it into this process."""
 
-import ctypes
 import functools
 import importlib.resources
 import itertools
@@ -10,13 +9,11 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from fuzzir_compiler.backend.loader import load
-
 _HALF_SYMBOLS = (
     *("__truncdfhf2", "__truncsfhf2", "__extendhfsf2", "__extendhfdf2"),
     *("half_from_bits", "half_to_bits", "half_round"),
 )
-# A context is dear to make, and keeps every constant that it has seen.
+# A context is expensive to make, and keeps every constant that it has seen.
 _MODULES_PER_CONTEXT = 32
 _compiled = itertools.count()
 
@@ -26,7 +23,8 @@ class Library:
 
     def __init__(self, text: str, exports: Iterable[str], level: int, cpu: str) -> None:
         image = _compile(text, level, cpu)
-        self._addresses = _load(image, exports)
+        imports = {name: _half_library()[name] for name in _HALF_SYMBOLS if name.encode() in image}
+        self._addresses = _link(image, exports, imports)
 
     def address(self, symbol: str) -> int:
         return int(self._addresses[symbol])
@@ -61,7 +59,7 @@ def _linker() -> Any:
 def _half_library() -> Any:
     text = (importlib.resources.files(__package__) / "half.ll").read_text(encoding="utf-8")
     image = _compile(text, 0, "generic")
-    return load(image, lambda name: None) or _link(image, _HALF_SYMBOLS, {})
+    return _link(image, _HALF_SYMBOLS, {})
 
 
 @functools.lru_cache(maxsize=1)
@@ -82,21 +80,6 @@ def _compile(text: str, level: int, cpu: str) -> bytes:
                 passes.run(module, builder)
                 passes.close()
         return bytes(machine.emit_object(module))
-
-
-def _load(image: bytes, exports: Iterable[str]) -> Any:
-    if loaded := load(image, _imported):
-        return loaded
-    imports = {name: _half_library()[name] for name in _HALF_SYMBOLS if name.encode() in image}
-    return _link(image, exports, imports)
-
-
-@functools.lru_cache(maxsize=256)
-def _imported(name: str) -> int | None:
-    if name in _HALF_SYMBOLS:
-        return int(_half_library()[name])
-    function = getattr(ctypes.CDLL(None), name, None)
-    return None if function is None else ctypes.cast(function, ctypes.c_void_p).value
 
 
 def _link(image: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Any:

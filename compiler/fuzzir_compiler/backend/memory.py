@@ -20,8 +20,8 @@ _CANARY = (bytes(range(0x74, 0x7B)) * _PAGE)[:_PAGE]
 _FLOAT_POISON, _POISON = 0xFF, 0xA5
 _LARGEST_KEPT = 16 * _PAGE
 
-protect = ctypes.CDLL(None).mprotect
-protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_protect = ctypes.CDLL(None).mprotect
+_protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 class OutOfBoundsError(Exception):
@@ -125,6 +125,6 @@ class GuardedMemory(Memory):
             raise MemoryError(f"cannot map {length} bytes") from error
         address = ctypes.addressof(ctypes.c_char.from_buffer(region))
         for guard in (address, address + length - _GUARD):
-            if protect(guard, _GUARD, _NO_ACCESS):
+            if _protect(guard, _GUARD, _NO_ACCESS):
                 raise MemoryError("cannot protect a guard page")
         return _Slot(region, address, capacity)
