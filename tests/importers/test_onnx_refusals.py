@@ -1,6 +1,7 @@
 """A model that is unsupported, broken or too large gets one line, and nothing else."""
 
 import os
+import resource
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,7 @@ from fuzzir.importers.model import case_of
 
 onnx = pytest.importorskip("onnx")
 
-from fuzzir.importers.onnx import wire  # noqa: E402
+from fuzzir.importers.onnx import reader  # noqa: E402
 from fuzzir.importers.onnx.load import read_onnx  # noqa: E402
 from importers.onnx_models import imported, one_line, parsed, refusal  # noqa: E402
 
@@ -196,12 +197,28 @@ def nested(depth):
 
 def test_files_have_limits(tmp_path, monkeypatch):
     path = tmp_path / "m.onnx"
-    assert "limit of 64 nested messages" in file_refusal(path, nested(1000))
+    assert "depth" in file_refusal(path, nested(1000)).lower()
     assert "not an ONNX model" in file_refusal(path, b"<html>Not found</html>")
-    os.truncate(path, wire.MAX_FILE_BYTES + 1)
+    os.truncate(path, reader.MAX_FILE_BYTES + 1)
     assert "the file passes the limit" in file_refusal(path)
-    monkeypatch.setattr(wire, "MAX_FIELDS", 20)
+    monkeypatch.setattr(reader, "MAX_FIELDS", 20)
     assert "limit of 20 fields" in file_refusal(path, SOUND)
+
+
+def test_a_small_file_cannot_fill_the_memory(tmp_path, monkeypatch):
+    """It is a graph of 2**24 empty nodes, which would take 2.5 GB."""
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    monkeypatch.setattr(reader, "SPARE_BYTES", 0)
+    data = b"\x3a\x80\x80\x80\x10" + b"\x0a\x00" * 2**24
+    assert "reading it passes the limit" in file_refusal(tmp_path / "m.onnx", data)
+    assert resource.getrlimit(resource.RLIMIT_AS) == limits
+
+
+def test_a_bad_name_is_refused_with_its_place(tmp_path):
+    path, data = tmp_path / "m.onnx", SOUND.replace(b"MaxPool", b"Max\xffool")
+    assert "model.graph.node[1].op_type is not UTF-8" in file_refusal(path, data)
+    data = with_weight(name="w" * 5000).SerializeToString()
+    assert "model.graph.initializer[0].name passes the limit" in file_refusal(path, data)
 
 
 def test_every_truncation_is_refused(tmp_path):

@@ -11,9 +11,9 @@ from fuzzir.errors import UnsupportedError, UsageError
 from fuzzir.importers.builder import ModelBuilder
 from fuzzir.importers.model import Model, ModelInput
 from fuzzir.importers.onnx.graph import Translator, located
+from fuzzir.importers.onnx.reader import read_model
 from fuzzir.importers.onnx.survey import check_operators
 from fuzzir.importers.onnx.tensors import TensorReader, check_shape, dtype_of, quoted
-from fuzzir.importers.onnx.wire import read_model
 from fuzzir_compiler import ir
 
 MAX_INPUTS = 1024
@@ -119,5 +119,5 @@ def _check_output(declared: onnx.TypeProto.Tensor, found: ir.TensorType, is_stat
         for size, actual in zip(shape, found.shape, strict=True)
     )
     if dtype != found.dtype or (declared.HasField("shape") and not fits):
-        sizes = f"[{', '.join(map(str, shape))}]" * declared.HasField("shape")
+        sizes = f"[{', '.join(map(str, shape))}]" if declared.HasField("shape") else ""
         raise UnsupportedError(f"is declared as {dtype}{sizes}, but its node gives {found}")
