@@ -3,8 +3,8 @@
 import importlib
 import os
 import shutil
+import tempfile
 from pathlib import Path
-from typing import Any
 
 _PLACE = "TORCHINDUCTOR_CACHE_DIR"
 _HEADERS = "precompiled_headers"
@@ -15,21 +15,21 @@ _OF_ONE_CASE = ("??/*.main.*", "??/*.py", "locks/*")
 
 
 def import_inductor() -> None:
-    """The import pins the cache's place in the environment, where repro.py would inherit it."""
-    importlib.import_module("torch._inductor.compile_fx")
+    """Imports all that comes before the compiler proper.
+
+    That part fixes the folder of its precompiled headers from TMPDIR as it is imported, and so is
+    left to the worker, which has a TMPDIR of its own.
+    """
+    importlib.import_module("torch._dynamo")
+    # torch pins the cache's place in the environment, where a worker or repro.py would inherit it.
     os.environ.pop(_PLACE, None)
 
 
 def start_private_cache() -> None:
-    """In torch's default place under TMPDIR, where repro.py finds it too."""
-    folders = importlib.import_module("torch._inductor.runtime.cache_dir_utils")
-    folder = Path(folders.default_cache_dir())
-    os.environ[_PLACE] = str(folder)
-    # torch fixes these on import, which may have been before the worker had its folder.
-    codecache: Any = importlib.import_module("torch._inductor.codecache")
-    codecache._HEADER_DIR = str(folder / _HEADERS)
-    codecache._HEADER_LOCK_DIR = str(folder / _HEADERS / "locks")
-    prune(folder)
+    """Readies the cache in torch's default place under TMPDIR, where repro.py finds it too."""
+    os.environ.pop(_PLACE, None)
+    for folder in Path(tempfile.gettempdir()).glob("torchinductor_*"):
+        prune(folder)
     # The first compile builds the header, and would use up a case's time limit on a busy machine.
     torch = importlib.import_module("torch")
     torch.compile(torch.neg)(torch.ones(64))
