@@ -48,6 +48,11 @@ def printable(line: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
 
 
+def install_hint(extra: str) -> str:
+    """The command that installs one of fuzzir's extras. No registry has fuzzir itself."""
+    return f"pip install '.[{extra}]'  # in fuzzir's source folder"
+
+
 class UsageError(ValueError):
     """A setting or a file cannot be used as given. The commands exit with status 2."""
 

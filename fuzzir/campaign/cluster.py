@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from fuzzir.campaign.answers import read_answers
-from fuzzir.errors import HarnessError, UsageError
+from fuzzir.errors import HarnessError, UsageError, install_hint
 from fuzzir.run import remote
 from fuzzir.run.pool import End, Handler
 
@@ -37,7 +37,7 @@ def connect(address: str) -> Iterator[Any]:
     try:
         import distributed
     except ImportError:
-        raise UsageError("--scheduler needs Dask: pip install 'fuzzir[dask]'") from None
+        raise UsageError(f"--scheduler needs Dask: {install_hint('dask')}") from None
     # Dask logs a traceback for each failure that we report in one line.
     logging.disable()
     _stop_unpickling()

@@ -5,7 +5,7 @@ import importlib.metadata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from fuzzir.errors import UsageError
+from fuzzir.errors import UsageError, install_hint
 
 if TYPE_CHECKING:
     from fuzzir.targets.target import Adapter
@@ -45,7 +45,7 @@ def is_installed(package: str) -> bool:
 
 def install_command(name: str) -> str:
     """Empty if the built-in target has all that it needs."""
-    return "" if all(map(is_installed, TARGETS[name].packages)) else f"pip install 'fuzzir[{name}]'"
+    return "" if all(map(is_installed, TARGETS[name].packages)) else install_hint(name)
 
 
 def plug_ins() -> dict[str, str]:

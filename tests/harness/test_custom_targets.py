@@ -196,7 +196,7 @@ def test_a_target_that_does_not_load_is_one_line(target, words, tmp_path):
 
 def test_a_missing_target_gives_the_command_that_installs_it(monkeypatch):
     monkeypatch.setattr("fuzzir.targets.is_installed", lambda package: False)
-    with pytest.raises(api.UsageError, match=r"pip install 'fuzzir\[tvm\]'"):
+    with pytest.raises(api.UsageError, match=r"pip install '\.\[tvm\]'"):
         load_target("tvm")
 
 

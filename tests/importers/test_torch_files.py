@@ -103,4 +103,4 @@ except UsageError as error:
     print(error)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
-    assert result.stdout == b"from_torch needs torch: pip install 'fuzzir[torch]'\n"
+    assert result.stdout.startswith(b"from_torch needs torch: pip install '.[torch]'")
