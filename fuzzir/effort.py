@@ -1,12 +1,12 @@
 """The last line of defence against a file that keeps every stated limit and is still too expensive.
 
-Arithmetic and proofs on symbolic sizes have no cost that can be told beforehand.
+Arithmetic and proofs on symbolic sizes have no cost that can be told beforehand. A limit of the
+process would end the caller of `load_case`, and a child process costs several times the reading.
 """
 
 import contextlib
 import resource
 import signal
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -48,5 +48,4 @@ def bounded_effort() -> Iterator[None]:
 
 
 def _peak_megabytes() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

@@ -1,7 +1,6 @@
 """Writes files and folders whole or not at all, and reads text as people save it."""
 
 import codecs
-import contextlib
 import ctypes
 import os
 import shutil
@@ -87,8 +86,6 @@ def _write_durably(path: Path, data: bytes) -> None:
 
 
 def _exchange(a: Path, b: Path) -> bool:
-    """False if `b` is missing, or the system cannot swap two names at once."""
-    with contextlib.suppress(AttributeError):
-        swap = ctypes.CDLL(None).renameat2
-        return not swap(_CURRENT_FOLDER, bytes(a), _CURRENT_FOLDER, bytes(b), _EXCHANGE)
-    return False
+    """False if `b` is missing, or the file system cannot swap two names at once."""
+    swap = ctypes.CDLL(None).renameat2
+    return not swap(_CURRENT_FOLDER, bytes(a), _CURRENT_FOLDER, bytes(b), _EXCHANGE)
