@@ -8,7 +8,7 @@ from functools import partial
 from fuzzir.campaign.coordinator import Coordinator, Display
 from fuzzir.campaign.driver import Driver
 from fuzzir.campaign.known import Known, read_known
-from fuzzir.campaign.saved_state import checked_state
+from fuzzir.campaign.migrate import open_state
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.statistics import Statistics
 from fuzzir.campaign.store import DATABASE, Store
@@ -39,7 +39,7 @@ def run_campaign(
         if resume and (settings.out / DATABASE).exists():
             store = stack.enter_context(Store(settings.out, resume=True))
         if store and store.state:
-            store.state = checked_state(store.state, str(settings.out / DATABASE))
+            store.state = open_state(store.state, str(settings.out / DATABASE))
             settings = _learnt(_resumed(settings, store, given))
         else:
             # Bad settings are refused before anything is written.

@@ -105,6 +105,6 @@ class Settings:
             "limits": Limits(**saved["limits"]),
             "selection": Selection(**{k: tuple(v) for k, v in saved["selection"].items()}),
             "shard": tuple(saved["shard"]),
-            "starts": tuple(saved.get("starts", ())),
+            "starts": tuple(saved["starts"]),
         }
         return replace(self, **{**saved, **nested})

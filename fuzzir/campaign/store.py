@@ -14,11 +14,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from fuzzir.campaign.json_shapes import LARGEST, parse_json
+from fuzzir.campaign.migrate import DATABASE_FORMAT, format_of, parse_json
+from fuzzir.campaign.summary import LARGEST
 from fuzzir.errors import HarnessError, UsageError
 from fuzzir.files import Files, remove_whole, write_folder, write_whole
 
-FORMAT = 1
 DATABASE, _LOCK = "campaign.db", ".lock"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS state (key TEXT PRIMARY KEY, json TEXT NOT NULL);
@@ -63,7 +63,8 @@ class Store(contextlib.ExitStack):
             for path, files in changes.items()
             for name, data in (files.items() if files else [(_ITSELF, None)])
         ]
-        texts = [(key, json.dumps(value)) for key, value in {**state, "format": FORMAT}.items()]
+        numbered = {**state, "format": DATABASE_FORMAT}
+        texts = [(key, json.dumps(value)) for key, value in numbered.items()]
         with self._explained():
             with self._database:
                 self._database.executemany("INSERT OR REPLACE INTO state VALUES (?, ?)", texts)
@@ -102,8 +103,9 @@ class Store(contextlib.ExitStack):
             raise UsageError(f"{place}: its state passes the limit of {_LARGEST_STATE} characters")
         rows = query("SELECT key, CAST(json AS TEXT) FROM state WHERE json NOT NULL")
         state = {key: parse_json(text, f"{place}: {key}") for key, text in rows}
-        if state.get("format", FORMAT) != FORMAT:
-            raise UsageError(f"{place}: it is of a later fuzzir's format")
+        if state:
+            # Before any file is written out of a database that a later release made.
+            format_of(state, DATABASE_FORMAT, place)
         return state
 
     def _unwritten(self) -> dict[str, Files | None]:

@@ -1,4 +1,4 @@
-"""summary.json: its entries and its counters, read back with care."""
+"""summary.json: its entries and its counters."""
 
 import dataclasses
 import json
@@ -8,16 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fuzzir.campaign.json_shapes import LARGEST, NUMBER, check_shape, parse_json
+from fuzzir.campaign import migrate, schemas
 from fuzzir.errors import UsageError
 from fuzzir.files import read_text
 from fuzzir.triage.bucket import severity
 from fuzzir_oracles.judge import Status
 from fuzzir_oracles.outcome import Kind
 
-FORMAT = 1
+FORMAT = migrate.SUMMARY_FORMAT
 FILE = "summary.json"
-ID = re.compile(r"[a-z0-9][a-z0-9-]{0,199}")
+# In bytes. Python's objects take up to thirty times the room of their text.
+LARGEST = 2**23
+ID = re.compile(schemas.ID_PATTERN)
 ACCOUNTS = "total", "startup", "generate", "target", "judge", "triage", "recheck"
 # The order in which people want to read them.
 STATUSES = "new", "regressed", "known"
@@ -164,7 +166,7 @@ class Totals:
             self.add_declined(reason, count)
         for account, seconds in summary["cpu_seconds"].items():
             self.cpu_seconds[account] += seconds
-        self.counts.update({key: summary.get(key, 0) for key in _COUNTS})
+        self.counts.update({key: summary[key] for key in _COUNTS})
         self.errors = [*self.errors, *summary["harness_errors"]][:_ERRORS_KEPT]
 
     def described(self) -> Summary:
@@ -197,85 +199,14 @@ _COUNTS = (
     *("untriaged_count", "harness_error_count"),
 )
 
-OPTION = str, bool, *NUMBER
-_FINDING = {
-    "id": ID,
-    "kind": re.compile("|".join(Kind)),
-    "blame": str,
-    "message": str,
-    "operators": [str],
-    "count": int,
-    "first_cpu_seconds": NUMBER,
-    "seeded": bool,
-    "reduced": bool,
-    "flaky": bool,
-}
-_EARLIER = {key: _FINDING[key] for key in ("id", "blame", "message")} | {
-    "kind": re.compile("|".join([*Kind, ""])),
-    "was_fixed": bool,
-    "passes": bool,
-}
-_STATUS = {"status": re.compile("|".join(STATUSES))}
-_SHAPE = {
-    "target": str,
-    "version": str,
-    "seed": int,
-    "faults": [str],
-    "options": {str: OPTION},
-    "strict": bool,
-    "parts": [str],
-    "cases": int,
-    "tight_share": NUMBER,
-    "wall_seconds": NUMBER,
-    "cpu_seconds": {str: NUMBER},
-    "verdicts": {str: int},
-    "findings": [_FINDING | _STATUS | {"reason": re.compile("")}],
-    "doubts": [_FINDING | _STATUS | {"reason": re.compile(".+", re.DOTALL)}],
-    "fixed": [_EARLIER],
-    "unchecked": [_EARLIER],
-    "contract_differences": [
-        {"field": re.compile(r"\w{1,200}"), "count": int, "message": str, "operators": [str]}
-    ],
-    "unsupported_reasons": {str: int},
-    "operator_counts": {str: int},
-    "operator_dtype_counts": {str: {str: int}},
-    "rule_counts": {str: int},
-    "not_reached": [str],
-    "not_taken": [re.compile(r"\w+ \w+")],
-    "harness_errors": [{"case": int, "traceback": str}],
-    **dict.fromkeys(_COUNTS, int),
-}
-# What a summary may lack, having been written before there was such a thing.
-_ADDED = {
-    **{key: type(shape)() for key, shape in _SHAPE.items() if isinstance(shape, list | dict)},
-    **dict.fromkeys(_COUNTS, 0),
-    "version": "",
-    "strict": False,
-}
-
 
 def read_summary(folder: Path) -> Summary:
-    """Complete, whichever release wrote it."""
+    """A campaign's summary in today's format, whichever release wrote it."""
     path = folder / FILE
     if not path.is_file():
         raise UsageError(f"{folder}: it is not a campaign's folder, since it has no {FILE}")
-    return checked_summary(parse_json(read_text(path, LARGEST), str(path)), str(path))
-
-
-def checked_summary(given: Any, place: str) -> Summary:
-    if not isinstance(given, dict) or given.get("format") != FORMAT:
-        raise UsageError(f"{place}: it is not a summary of format {FORMAT}")
-    summary = {**_ADDED, **given}
-    for key in ("findings", "doubts"):
-        for each in summary[key] if isinstance(summary[key], list) else ():
-            if isinstance(each, dict):
-                each.setdefault("status", "new")
-                each.setdefault("reason", "")
-    check_shape(summary, _SHAPE, f"{place}: ")
-    if "elements" not in given:
-        # Cases stand in for the elements, as weights of the share.
-        summary["elements"] = 1000 * summary["cases"]
-        summary["tight_elements"] = round(summary["elements"] * summary["tight_share"])
+    stored = migrate.parse_json(read_text(path, LARGEST), str(path))
+    summary = migrate.open_summary(stored, str(path))
     return summary | describe_entries(entries_in(summary), earlier_in(summary))
 
 

@@ -1,12 +1,12 @@
 """report.html: one self-contained page for a campaign, made from its folder alone."""
 
-import json
 import math
 import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fuzzir.campaign.migrate import open_evidence, parse_json
 from fuzzir.campaign.summary import STATUSES, Entry, Summary, entries_in, read_summary
 from fuzzir.case.reader import load_case
 from fuzzir.case.writer import format_case
@@ -83,12 +83,13 @@ def _card(folder: Path, summary: Summary, entry: Entry) -> dict[str, Any]:
 
 
 def _evidence(path: Path) -> dict[str, Any]:
-    """A finding need not have any, and the page does without what it cannot read."""
-    try:
-        evidence = json.loads(read_text(path, _LARGEST_EVIDENCE))
-        return {**evidence, "values": list(map(dict, evidence["values"]))}
-    except (OSError, ValueError, TypeError, LookupError, RecursionError):
+    """A finding need not have any. If it is damaged, the page says where and does without it."""
+    if not path.is_file():
         return {}
+    try:
+        return open_evidence(parse_json(read_text(path, _LARGEST_EVIDENCE), str(path)), str(path))
+    except (OSError, UsageError) as error:
+        return {"damage": str(error).replace(f"{path.parent}/", "")}
 
 
 def _timeline(entries: list[Entry], summary: Summary) -> dict[str, Any]:

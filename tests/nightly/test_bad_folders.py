@@ -17,6 +17,7 @@ from fuzzir.campaign.merge import merge
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.summary import read_summary
 from fuzzir.report.markdown import job_summary
+from fuzzir.report.morning import write_report
 from support import ROOT, fuzzir
 
 SAMPLE = ROOT / "tests" / "formats" / "campaign-1-database"
@@ -64,7 +65,7 @@ def test_a_retyped_summary_is_refused_or_can_be_used(tmp_path_factory, summary):
         ('{"format": 1, "target', "summary.json:1:15: Unterminated string"),
         ("[" * 10**5, "nested too deeply"),
         (" " * (2**23 + 1), "larger than the limit"),
-        ('{"format": 1, "target": "mini", "seed": 1e999}', "seed is missing, or of the wrong type"),
+        ('{"format": 1, "target": "mini", "seed": 1e999}', r"got `float` - at `\$\.seed`"),
     ],
     ids=["truncated", "deep", "enormous", "infinite"],
 )
@@ -72,6 +73,20 @@ def test_a_bad_summary(tmp_path, text, words):
     (tmp_path / "summary.json").write_text(text)
     with pytest.raises(UsageError, match=words):
         read_summary(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{"format": 1, "values', "evidence.json:1:15: Unterminated string"),
+        ('{"format": 1, "values": [7]}', "got `int` - at `$.values[0]`"),
+        ('{"format": 99}', "evidence.json: format 99 is unknown"),
+    ],
+)
+def test_the_page_says_where_evidence_is_damaged(folder, text, words):
+    next(folder.glob("findings/*/evidence.json")).write_text(text)
+    write_report(folder)
+    assert words in (folder / "report.html").read_text()
 
 
 def resume(folder):
@@ -85,12 +100,13 @@ def set_state(key, path, value):
 @pytest.mark.parametrize(
     ("script", "words"),
     [
-        (set_state("cursor", ".next", '"7"'), "cursor.next is missing, or of the wrong type"),
-        (set_state("settings", ".shard", "[0, 0]"), "its settings are damaged"),
-        (set_state("summary", ".verdicts", "[]"), "summary: verdicts is missing"),
-        (set_state("sightings", "", "[[1]]"), r"sightings\[0\] is missing"),
+        (set_state("cursor", ".next", '"7"'), r"got `str` - at `\$\.cursor\.next`"),
+        (set_state("settings", ".shard", "[0, 0]"), r"settings\.shard\[1\]"),
+        (set_state("summary", ".verdicts", "[]"), r"summary: .* at `\$\.verdicts`"),
+        (set_state("sightings", "", "[[1]]"), r"at `\$\.sightings\[0\]"),
         (set_state("causes", "", '[[["", "", "", true], "lost"]]'), "its summary lacks"),
-        ("DELETE FROM state WHERE key = 'causes'", "causes is missing"),
+        ("DELETE FROM state WHERE key = 'causes'", "missing required field `causes`"),
+        (set_state("format", "", "99"), "format 99 is unknown"),
         ("UPDATE state SET json = printf('%.99999c', '[')", "nested too deeply"),
         ("UPDATE state SET json = x'ff'", "UTF-8"),
         ("ALTER TABLE state RENAME json TO other", "no such column"),
