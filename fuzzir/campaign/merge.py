@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fuzzir.campaign import summary
 from fuzzir.campaign.leftovers import example_path, untriaged_in
+from fuzzir.campaign.migrate import SUMMARY_FORMAT
 from fuzzir.campaign.summary import STATUSES, Earlier, Entry, Summary, Totals
 from fuzzir.case.writer import save_case
 from fuzzir.errors import UsageError
@@ -75,7 +76,7 @@ def _merged(parts: Sequence[_Part], out: Path) -> Summary:
     totals.counts["untriaged_count"] -= _merge_untriaged(parts, out)
     first = summaries[0]
     return {
-        "format": summary.FORMAT,
+        "format": SUMMARY_FORMAT,
         "target": first["target"],
         "version": "; ".join(dict.fromkeys(each["version"] for each in summaries)),
         "seed": first["seed"],

@@ -10,6 +10,7 @@ from fuzzir.campaign.findings import Findings
 from fuzzir.campaign.jobs import Explore, Recheck, Report, Waiting
 from fuzzir.campaign.known import Known, digest_of
 from fuzzir.campaign.leftovers import Differences, Untriaged
+from fuzzir.campaign.migrate import SUMMARY_FORMAT
 from fuzzir.campaign.queue import TriageQueue
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.store import Store
@@ -210,7 +211,7 @@ class Statistics:
     def commit(self, wall_seconds: float) -> Summary:
         settings = self.settings
         described = {
-            "format": summary.FORMAT,
+            "format": SUMMARY_FORMAT,
             "target": settings.target,
             "version": "; ".join(dict.fromkeys(self._versions)),
             "seed": settings.seed,

@@ -15,7 +15,6 @@ from fuzzir.triage.bucket import severity
 from fuzzir_oracles.judge import Status
 from fuzzir_oracles.outcome import Kind
 
-FORMAT = migrate.SUMMARY_FORMAT
 FILE = "summary.json"
 # In bytes. Python's objects take up to thirty times the room of their text.
 LARGEST = 2**23

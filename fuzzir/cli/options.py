@@ -90,7 +90,7 @@ def check_writable(path: Path, sources: Sequence[Path | None] = ()) -> None:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0))
 
 
 PATH = click.Path(path_type=Path)

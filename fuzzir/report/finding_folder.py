@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+from fuzzir.campaign.migrate import EVIDENCE_FORMAT
 from fuzzir.case.writer import case_files
 from fuzzir.files import Files
 from fuzzir.report.issue import issue_text
@@ -21,7 +22,11 @@ def finding_files(finding: Finding) -> Files:
         "issue.md": issue_text(finding),
     }
     if finding.evidence:
-        evidence = {**finding.evidence, "details": finding.failure.details}
+        evidence = {
+            "format": EVIDENCE_FORMAT,
+            **finding.evidence,
+            "details": finding.failure.details,
+        }
         files["evidence.json"] = json.dumps(evidence, indent=2) + "\n"
     return {
         name: data.encode(errors="backslashreplace") if isinstance(data, str) else data

@@ -53,9 +53,8 @@ class Pool(Protocol):
 
 
 def end_with_parent(parent: int, number: signal.Signals) -> None:
-    """Even a parent that is killed outright must leave no process behind. Only Linux can."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, int(number))
+    """Even a parent that is killed outright must leave no process behind."""
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, int(number))
     if os.getppid() != parent:
         os._exit(1)
 

@@ -41,4 +41,4 @@ def in_child() -> None:
 
 
 def _has_other_threads() -> bool:
-    return sys.platform == "linux" and len(os.listdir("/proc/self/task")) > 1
+    return len(os.listdir("/proc/self/task")) > 1

@@ -115,8 +115,8 @@ def _confine(megabytes: int) -> None:
         signal.signal(number, signal.SIG_DFL)
         faulthandler.register(number, 2, all_threads=False, chain=True)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # Only Linux has this file, and only there does the limit work.
-    with contextlib.suppress(OSError, ValueError):
+    # A lower limit that the user has set stands.
+    with contextlib.suppress(ValueError):
         held = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
         ceiling = resource.getrlimit(resource.RLIMIT_AS)[1]
         resource.setrlimit(resource.RLIMIT_AS, (held + megabytes * 2**20, ceiling))

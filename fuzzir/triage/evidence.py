@@ -12,7 +12,6 @@ from fuzzir_oracles.bounded import leaves
 from fuzzir_oracles.judge import describe
 from fuzzir_oracles.outcome import Returned, arrays_in
 
-FORMAT = 1
 _ROWS = 10
 _LONGEST_IR = 40_000
 
@@ -21,7 +20,7 @@ def gather_evidence(
     checker: Checker, case: Case, blame: str, *, has_values: bool
 ) -> dict[str, Any]:
     values = _values(checker, case) if has_values else []
-    return {"format": FORMAT, "values": values, **_around(checker, case, blame)}
+    return {"values": values, **_around(checker, case, blame)}
 
 
 def _values(checker: Checker, case: Case) -> list[dict[str, Any]]:

@@ -1,6 +1,8 @@
 """The backend's shortcuts give what its long ways do."""
 
 import itertools
+import mmap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,3 +64,18 @@ def test_a_float64_is_rounded_to_float16_once() -> None:
     x = np.array([1 + 2**-11 + 2**-40, 2**-25 + 2**-60, 65519.999999])
     halves = run(ir.op_call("cast", ("a",), {"dtype": "float16"}), [x], 0)
     assert halves.tolist() == [1 + 2**-10, 2**-24, 65504]
+
+
+def test_code_outlives_its_linker_and_dropped_code_leaves_nothing_behind() -> None:
+    def address_space() -> int:
+        return int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+
+    text = '@R.function\ndef main(x: R.Tensor((1,), "float16")):\n    return R.negative(x)'
+    module, options = compiler.run_passes(compiler.parse_module(text)), compiler.Options(llvm_opt=0)
+    first, sizes = compiler.Executable(module, options), []
+    for _ in range(1000):
+        compiler.Executable(module, options)
+        sizes.append(address_space())
+    assert first(np.float16([2])).tolist() == [-2]
+    # One linker for all of them would grow by 7 MB.
+    assert sizes[-1] - sizes[300] < 3 * 2**20

@@ -58,16 +58,6 @@ def emit_module(
     return "\n".join([*sorted(declarations), *lines])
 
 
-def joined(modules: Mapping[str, str]) -> str:
-    """One text for several from `emit_module`. Each one's symbols get its key as their prefix."""
-    declarations, definitions = set(), []
-    for prefix, text in modules.items():
-        head, keyword, rest = text.partition("define ")
-        declarations.update(head.splitlines())
-        definitions.append(keyword + rest.replace("@kernel", f"@{prefix}kernel"))
-    return "\n".join([*sorted(declarations), *definitions])
-
-
 def _dispatch(kernels: Sequence[ir.Kernel], code: Instructions, rules: Rules) -> None:
     """A chain of tests, since level 0 is slow to compile a `switch`."""
     emitters = [_Emitter(kernel, code, rules) for kernel in kernels]

@@ -3,7 +3,6 @@
 import functools
 import importlib.resources
 import itertools
-import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,7 +14,9 @@ _HALF_SYMBOLS = (
 )
 # A context is expensive to make, and keeps every constant that it has seen.
 _MODULES_PER_CONTEXT = 32
-_compiled = itertools.count()
+# A linker keeps 11 kB of each library that it has linked, until the last of them is dropped.
+_LIBRARIES_PER_LINKER = 128
+_compiled, _linked = itertools.count(), itertools.count()
 
 
 class Library:
@@ -50,8 +51,8 @@ def _preamble(level: int, cpu: str) -> str:
     return f'target datalayout = "{machine.target_data}" target triple = "{machine.triple}" '
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(turn: int) -> Any:
     return llvm.create_lljit_compiler(_machine(0, "host"))
 
 
@@ -88,4 +89,5 @@ def _link(image: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> A
         builder.import_symbol(symbol, address)
     for symbol in exports:
         builder.export_symbol(symbol)
-    return builder.link(_linker(), os.urandom(16).hex())
+    number = next(_linked)
+    return builder.link(_linker(number // _LIBRARIES_PER_LINKER), f"library{number}")

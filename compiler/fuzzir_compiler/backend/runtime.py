@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fuzzir_compiler import ir
-from fuzzir_compiler.backend.emit import STEPS, emit_module, grouped, joined, size_order
+from fuzzir_compiler.backend.emit import STEPS, emit_module, grouped, size_order
 from fuzzir_compiler.backend.jit import Library
 from fuzzir_compiler.backend.memory import Memory
 from fuzzir_compiler.context import Options, Rules
@@ -35,13 +35,10 @@ class _Native(NamedTuple):
 class Executable:
     """A module compiled once, for all values of its symbolic sizes.
 
-    A result may share memory with an argument, as a view in NumPy does. With `linked=False` it
-    stops at `llvm_ir`, and cannot be called until `link` has been.
+    A result may share memory with an argument, as a view in NumPy does.
     """
 
-    def __init__(
-        self, module: ir.Module, options: Options, rules: Rules = STEPS, *, linked: bool = True
-    ) -> None:
+    def __init__(self, module: ir.Module, options: Options, rules: Rules = STEPS) -> None:
         in_place = set()
         for value in (binding.value for function in module.functions for binding in function.body):
             if isinstance(value, ir.OpCall) or (isinstance(value, ir.Call) and value.gradient):
@@ -53,35 +50,14 @@ class Executable:
         optimizing = options.llvm_opt > 0
         groups = grouped([k for k in module.kernels if k.name in called], optimizing=optimizing)
         self.llvm_ir = emit_module(groups, in_place, rules, optimizing=optimizing)
-        self._groups, self._options = groups, options
         self._native: dict[str, _Native] = {}
-        if linked:
-            self.link()
+        if groups:
+            self._link(groups, options)
 
-    def link(self) -> None:
-        options = self._options
-        if self._groups and not self._native:
-            self._take(Library(self.llvm_ir, self._groups, options.llvm_opt, options.llvm_cpu), "")
-
-    @staticmethod
-    def link_together(executables: Sequence["Executable"]) -> None:
-        """As `link` for each. At level 0, setting LLVM up is a good part of the cost, paid once."""
-        alike: dict[tuple[int, str], dict[str, Executable]] = {}
-        for number, each in enumerate(executables):
-            if each._groups:
-                settings = each._options.llvm_opt, each._options.llvm_cpu
-                alike.setdefault(settings, {})[f"module{number}."] = each
-        for settings, members in alike.items():
-            text = joined({prefix: each.llvm_ir for prefix, each in members.items()})
-            exports = [prefix + name for prefix, each in members.items() for name in each._groups]
-            library = Library(text, exports, *settings)
-            for prefix, each in members.items():
-                each._take(library, prefix)
-
-    def _take(self, library: Library, prefix: str) -> None:
-        self._library = library
-        for symbol, kernels in self._groups.items():
-            pointer = _KernelPointer(library.address(prefix + symbol))
+    def _link(self, groups: Mapping[str, Sequence[ir.Kernel]], options: Options) -> None:
+        self._library = Library(self.llvm_ir, groups, options.llvm_opt, options.llvm_cpu)
+        for symbol, kernels in groups.items():
+            pointer = _KernelPointer(self._library.address(symbol))
             orders = [(kernel, size_order(kernel)) for kernel in kernels]
             length = 8 * max(len(k.params) + len(k.scratch) + len(order) for k, order in orders)
             for number, (kernel, order) in enumerate(orders):
