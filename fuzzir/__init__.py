@@ -9,11 +9,11 @@ if TYPE_CHECKING:
     from fuzzir.case.writer import format_case, save_case
     from fuzzir.errors import CaseError, UnsupportedError, UsageError
     from fuzzir.export.program import Program, Step, Tensor
-    from fuzzir.generate.cases import generate_case
     from fuzzir.importers.torch.load import from_torch
     from fuzzir.run.check import check_case
     from fuzzir.targets.conformance import check_target
     from fuzzir.targets.custom import Target
+    from fuzzir.targets.mini.generation import generate_case
 
 __all__ = [
     "Case",
@@ -41,7 +41,7 @@ _HOMES = (
     "case",
     "case.reader",
     "case.writer",
-    "generate.cases",
+    "targets.mini.generation",
     "run.check",
     "targets.custom",
     "targets.conformance",

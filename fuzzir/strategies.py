@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from fuzzir.case import Case
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import Draw
+from fuzzir.targets.mini.generation import CAPABILITIES
 from fuzzir_compiler import ir
 
 __all__ = ["broken_cases", "cases", "modules"]
@@ -23,14 +24,14 @@ class _HypothesisDraw(Draw):
 def cases(draw: st.DrawFn, *, min_ops: int = 1, max_ops: int = 8) -> Case:
     """Valid, defined cases, with their inputs and with settings for the mini compiler."""
     ops = draw(st.integers(min_ops, max_ops))
-    return draw_case(_HypothesisDraw(draw), ops=ops, broken_share=0)[0]
+    return draw_case(_HypothesisDraw(draw), ops=ops, broken_share=0, capabilities=CAPABILITIES)[0]
 
 
 @st.composite
 def broken_cases(draw: st.DrawFn, *, min_ops: int = 1, max_ops: int = 8) -> Case:
     """Cases that one change has made invalid."""
     ops = draw(st.integers(min_ops, max_ops))
-    case, _ = draw_case(_HypothesisDraw(draw), ops=ops, broken_share=1)
+    case, _ = draw_case(_HypothesisDraw(draw), ops=ops, broken_share=1, capabilities=CAPABILITIES)
     assume(case.expect == "refuse")
     return case
 

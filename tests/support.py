@@ -13,10 +13,16 @@ import numpy as np
 
 import fuzzir_compiler as compiler
 from fuzzir import Case
+from fuzzir.generate.draw import SeededDraw
+from fuzzir.generate.focused import GENERATORS, draw_focused
+from fuzzir.targets.mini.generation import CAPABILITIES
 from fuzzir_compiler import ir
+from fuzzir_compiler.ir.text.parser import read_module
+from fuzzir_compiler.ir.text.source import parse_documented_source
 from fuzzir_compiler.pipeline import completed
 from fuzzir_oracles import Reference
 from fuzzir_oracles.bounded import leaves
+from fuzzir_oracles.judge import expect
 from fuzzir_oracles.outcome import arrays_in
 
 ROOT = Path(__file__).parent.parent
@@ -25,6 +31,11 @@ FOUNDING = ROOT / "corpora" / "founding"
 
 def parse(text):
     return compiler.parse_module(textwrap.dedent(text))
+
+
+def read_as_file(text):
+    """Files go by another way than `parse_module`, which passes over long runs of numbers."""
+    return read_module(parse_documented_source(text)[0])
 
 
 def case_of(text, *arrays, **settings):
@@ -68,6 +79,17 @@ def _renumbered(module):
         return ir.renamed(replace(function, body=tuple(bindings[name] for name in order)), order)
 
     return replace(module, functions=tuple(map(rename, module.functions)))
+
+
+def generator_of(add):
+    return next(each for each in GENERATORS if each.add is add)
+
+
+def focused_cases(generator, count, capabilities=CAPABILITIES):
+    """Cases from the first seeds, each with its expectation."""
+    for seed in range(count):
+        if drawn := draw_focused(SeededDraw(seed), generator, capabilities):
+            yield drawn[0], expect(drawn[0].module, drawn[0].arrays())
 
 
 def check_pass(before, passes, after, *inputs, schedule=(), renumber=False):

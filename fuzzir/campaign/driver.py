@@ -12,6 +12,7 @@ from fuzzir.campaign.suppression import Suppression
 from fuzzir.case import Case
 from fuzzir.errors import HarnessError
 from fuzzir.generate.draw import SeededDraw
+from fuzzir.generate.mutate import variants
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir.triage.confirm import confirmed, second_opinion
@@ -20,7 +21,6 @@ from fuzzir.triage.investigation import Investigator
 from fuzzir.triage.pattern import Pattern
 from fuzzir.triage.record import describe, fails_as_recorded, with_record
 from fuzzir.triage.triage import as_reduced
-from fuzzir.triage.variants import variants
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Expectation, Status, Verdict
 from fuzzir_oracles.outcome import Failure, Kind, Returned

@@ -8,12 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fuzzir.campaign.starts import Start, draw_variation, read_starts
+from fuzzir.campaign.starts import read_starts
 from fuzzir.case import Case, OptionValue, splitmix
 from fuzzir.errors import UsageError
 from fuzzir.generate.capabilities import Capabilities, Selection
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import TURN, SeededDraw
+from fuzzir.generate.mutate import Start, draw_variation
 from fuzzir.run.sandbox import Limits
 from fuzzir.targets import load_target
 from fuzzir_oracles.judge import Expectation

@@ -6,13 +6,14 @@ The input is made to fit the indices, and its elements differ, so that any wrong
 import math
 
 from fuzzir.generate import config
+from fuzzir.generate.constants import draw_number, draw_position
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.graph import Graph, RejectedError
+from fuzzir.generate.intervals import interval_of
 from fuzzir.generate.kernels import neutral
 from fuzzir.generate.operands import draw_dtype, draw_size, fresh, operand
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Index, symbolic
-from fuzzir_compiler.ir.verifier.bounds import check_indexing
 
 _DIVISORS = (2, 2, 3, 4, 4, 5, 6, 8, 12, 16)
 _LONGEST_AXIS, _MOST_LANES = 200, 17
@@ -24,16 +25,15 @@ def add_affine_kernel(graph: Graph) -> None:
     loops = tuple((f"i{number}", size) for number, size in enumerate(sizes))
     graph.check_bound(sizes)
     graph.check_size(tuple(sizes))
-    ranges = ir.Ranges(loops)
     if draw.chance(config.Gathers.from_existing_tensor):
         x = operand(graph, ir.NUMBERS, min_rank=1)
         shape = graph.tensor_type(x).shape
-        at = tuple(_within(draw, draw_index(draw, loops, 1), size, ranges) for size in shape)
+        at = tuple(_within(draw, draw_index(draw, loops, 1), size, loops) for size in shape)
     else:
         indices = [
             draw_index(draw, loops, 2) for _ in range(draw.weighted(config.Gathers.source_rank))
         ]
-        at, shape = zip(*(_with_axis(draw, index, ranges) for index in indices), strict=True)
+        at, shape = zip(*(_with_axis(draw, index, loops) for index in indices), strict=True)
         x = fresh(
             graph,
             shape,
@@ -46,15 +46,18 @@ def add_affine_kernel(graph: Graph) -> None:
     out = ir.Buffer("out", tuple(sizes[:kept]), source.dtype)
     block = _block(graph, out, loops, kept, source[at])
     body = ir.loop_nest(loops, block)
-    irregular_share = 0.1 if graph.features.tensor_expressions else 0.35
+    irregular_share = config.Gathers.scatters
+    if graph.features.tensor_expressions:
+        irregular_share = config.Gathers.scatters_under_gradient
     if "lowered" in graph.capabilities.features and draw.chance(irregular_share):
         body = _irregular(draw, out, loops, block)
     passed = sorted(ir.variables(*sizes, *shape) - ir.bound_variables(source.type, out.type))
     kernel = ir.Kernel(f"gather{len(state.callees.kernels)}", (source, out), (), body, (*passed,))
-    # The verifier may refuse what it cannot prove, and that would be no bug.
-    if any(check_indexing(body, kernel.buffers())):
-        raise RejectedError
     graph.add_kernel_call(kernel, (x,), out.type, tuple(map(ir.var, passed)))
+
+
+def _literal(draw: Draw, dtype: str) -> ir.Literal:
+    return ir.literal(draw_number(draw, dtype), dtype)
 
 
 def _block(graph: Graph, out: ir.Buffer, loops: ir.Loops, kept: int, value: ir.Expr) -> ir.Block:
@@ -64,12 +67,12 @@ def _block(graph: Graph, out: ir.Buffer, loops: ir.Loops, kept: int, value: ir.E
     if draw.chance(config.Gathers.conditional):
         sides = (ir.IndexValue(draw_index(draw, loops, 1)), ir.IndexValue(draw.integer(0, 3)))
         condition = ir.prim(draw.choice(ir.COMPARISONS), *sides)
-        value = ir.Select(condition, value, ir.literal(1, out.dtype))
+        value = ir.Select(condition, value, _literal(draw, out.dtype))
     if draw.chance(config.Gathers.adds_index):
         value += ir.cast(ir.IndexValue(draw_index(draw, loops, 2) % 64), out.dtype)
     if kept == len(loops):
         return ir.Block("out", names, (), (), (ir.Store("out", point, value),))
-    start = ir.literal(draw.choice((0, 0, 1)), out.dtype)
+    start = _literal(draw, out.dtype)
     update = ir.prim(draw.weighted(config.Gathers.folds), out[point], value)
     start = neutral(update.op, out.dtype) if graph.features.tensor_expressions else start
     init = ir.Store("out", point, start)
@@ -78,15 +81,15 @@ def _block(graph: Graph, out: ir.Buffer, loops: ir.Loops, kept: int, value: ir.E
 
 def _irregular(draw: Draw, out: ir.Buffer, loops: ir.Loops, block: ir.Block) -> tuple[ir.Stmt, ...]:
     """The output is filled first, and then the block may skip elements or write some twice."""
-    (store,), ranges = block.body, ir.Ranges(loops)
-    fill = ir.Store(out.name, store.indices, ir.literal(draw.choice((0, 1)), out.dtype))
+    (store,) = block.body
+    fill = ir.Store(out.name, store.indices, _literal(draw, out.dtype))
     filling = ir.loop_nest(loops[: out.rank], ir.Block("fill", block.spatial, (), (), (fill,)))
     at = store.indices
     if at and draw.chance(config.Scatters.moved_store):
         axis = draw.integer(0, len(at) - 1)
         at = (
             *at[:axis],
-            _within(draw, draw_index(draw, loops, 1), out.shape[axis], ranges),
+            _within(draw, draw_index(draw, loops, 1), out.shape[axis], loops),
             *at[axis + 1 :],
         )
     value = store.value.args[1] if block.init and isinstance(store.value, ir.Prim) else store.value
@@ -100,22 +103,24 @@ def _irregular(draw: Draw, out: ir.Buffer, loops: ir.Loops, block: ir.Block) -> 
         ),
     )
     for depth, (name, extent) in reversed(list(enumerate(loops))):
-        kinds = {ir.LoopKind.SERIAL: 4}
+        kinds = [ir.LoopKind.SERIAL]
         if depth and draw.chance(config.Scatters.triangular_loop):
             extent = symbolic.minimum(ir.var(loops[depth - 1][0]) + 1, extent)
         elif depth == len(loops) - 1 and isinstance(extent, int) and 1 <= extent <= _MOST_LANES:
-            kinds[ir.LoopKind.UNROLLED] = 1
-            kinds[ir.LoopKind.VECTORIZED] = 3 * (
-                name in block.spatial and name in ir.variables(*at)
-            )
-        body = (ir.For(name, extent, body, draw.weighted(kinds)),)
+            kinds.append(ir.LoopKind.UNROLLED)
+            if name in block.spatial and name in ir.variables(*at):
+                kinds.append(ir.LoopKind.VECTORIZED)
+        kind = draw.weighted({each: config.Scatters.loop_kinds[each] for each in kinds})
+        body = (ir.For(name, extent, body, kind),)
     return (*filling, *body)
 
 
 def draw_index(draw: Draw, loops: ir.Loops, depth: int) -> Index:
     """Strides and divisors share factors, since that is what simplifiers have rules for."""
     base = draw.choice(_DIVISORS)
-    index: Index = draw.integer(-base, base) if draw.chance(config.Indices.offset) else 0
+    index: Index = 0
+    if draw.chance(config.Indices.offset):
+        index = draw_position(draw, draw.integer(-base, base))
     for name, _ in draw.some(loops, config.Indices.each_loop):
         term: Index = ir.var(name)
         if depth > 1 and draw.chance(config.Indices.nested):
@@ -138,9 +143,9 @@ def draw_index(draw: Draw, loops: ir.Loops, depth: int) -> Index:
     return index
 
 
-def _with_axis(draw: Draw, index: Index, ranges: ir.Ranges) -> tuple[Index, int]:
+def _with_axis(draw: Draw, index: Index, loops: ir.Loops) -> tuple[Index, int]:
     """The index moved to start at about 0, and a size that holds it."""
-    low, high = ranges.interval(index)
+    low, high = interval_of(index, dict(loops))
     if not math.isfinite(high - low) or high - low >= _LONGEST_AXIS:
         size = draw.choice(_DIVISORS)
         return index % size, size
@@ -152,10 +157,11 @@ def _with_axis(draw: Draw, index: Index, ranges: ir.Ranges) -> tuple[Index, int]
     return index - int(low) + before, int(high - low) + 1 + before + after
 
 
-def _within(draw: Draw, index: Index, size: Index, ranges: ir.Ranges) -> Index:
+def _within(draw: Draw, index: Index, size: Index, loops: ir.Loops) -> Index:
     if not isinstance(size, int) or size == 0:
         raise RejectedError
-    if ranges.proves_within(index, size):
+    low, high = interval_of(index, dict(loops))
+    if low >= 0 and high < size:
         return index
     clamped = symbolic.minimum(symbolic.maximum(index, 0), size - 1)
     return clamped if draw.chance(config.Indices.clamped) else index % size

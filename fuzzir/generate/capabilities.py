@@ -3,37 +3,58 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
 from fuzzir.export.program import Step
+from fuzzir.generate.config import Profile
 from fuzzir.generate.draw import Draw
-from fuzzir.generate.settings import with_settings
 from fuzzir_compiler import ir
+
+if TYPE_CHECKING:
+    from fuzzir.generate.graph import Graph
 
 ALL_CALLS = frozenset((name, dtype) for name, op in ir.OPERATORS.items() for dtype in op.dtypes)
 # "invalid" is for a target that promises to refuse each invalid module.
 # "lowered" is for what passes leave behind: views, guards, scatters, and scheduled loops.
-# "drills" is for one that takes the mini compiler's passes, options and schedules.
-FEATURES = frozenset(
-    {"symbolic", "empty_axes", "kernels", "gradients", "invalid", "lowered", "drills"}
-)
+FEATURES = frozenset({"symbolic", "empty_axes", "kernels", "gradients", "invalid", "lowered"})
+
+
+@dataclass(frozen=True, eq=False)
+class FocusedGenerator:
+    """A maker of small cases that press on one part of a compiler."""
+
+    # Adds the case's steps to an empty graph.
+    add: Callable[["Graph"], None]
+    profile: Profile
+    # The features that a target must have.
+    needs: tuple[str, ...] = ()
+    # Used in the place of the target's own.
+    with_settings: Callable[[Draw, Case], Case] | None = None
+
+
+def _without_settings(draw: Draw, case: Case) -> Case:
+    return case
 
 
 @dataclass(frozen=True)
 class Capabilities:
-    """The defaults are the mini compiler's."""
+    """By default a target takes all of the IR, and has no settings."""
 
     # Operators, each with a dtype.
     calls: frozenset[tuple[str, str]] = ALL_CALLS
     features: frozenset[str] = FEATURES
     # The reason why a call is declined for its shapes or attributes, or "".
     why_unsupported: Callable[[Step], str] | None = None
-    with_settings: Callable[[Draw, Case], Case] = with_settings
+    # Adds options, passes or a schedule to a case.
+    with_settings: Callable[[Draw, Case], Case] = _without_settings
     # For each of the compiler's rewrites, the operators that it matches.
     rewrite_patterns: tuple[tuple[str, ...], ...] = ()
     # How many further sets of values to try, where a run costs little beside a compilation.
     more_input_sets: int = 0
+    # These join the focused generators that all targets share.
+    own_generators: tuple[FocusedGenerator, ...] = ()
 
     @cached_property
     def dtypes(self) -> frozenset[str]:

@@ -59,7 +59,7 @@ class Profiles:
     bulk = Profile(6, _MIXED, most_elements=2048, symbolic=0)
     attributes = Profile(12, _MIXED, has_hard_values=True, symbolic=0.2)
     sweep = Profile(10, (*ir.DTYPES, "bool"), has_hard_values=True)
-    special_values = Profile(14, (*ir.FLOATS, "float32", "float32"), has_hard_values=True)
+    special_values = Profile(14, (*ir.FLOATS, "float32", "int32"), has_hard_values=True)
     sizes = Profile(12, symbolic=1)
     calls = Profile(8, symbolic=0.4)
     stack = Profile(4, _EXACT, most_elements=12)
@@ -90,6 +90,10 @@ class Focused:
     roomy_attributes = 0.4
     roomy_gradient = 0.6
     roomy_but_for_one_axis = 0.25
+    short_axis = {0: 2, 1: 1}
+    weight_of_attribute = 8  # an operator with more of them is drawn more often
+    layer_families = {"reduction": 1, "network": 2, "image": 1}
+    gradient_families = {"shape": 1, "reduction": 2, "network": 2, "image": 2}
     layer_on_hard_sums = 0.3
     hard_sum_classes = {"offset": 2, "huge": 1}
     bulk_layer = 0.7  # and otherwise a plain operator
@@ -110,18 +114,18 @@ class Focused:
 class Algebra:
     """The focused generators for an optimiser's algebra."""
 
-    drawn_number = 0.3  # and otherwise the next of the numbers that have rules
-    each_operation = 0.8
+    each_operation = 0.6
     constant_on_left = 0.3
     each_sign_function = 0.5
     one_element_differs = 0.3
+    weight_rank = {2: 3, 1: 1, 3: 1}
     computed_weight = 0.25
     equal_sizes = 0.25  # in a tree of matmuls
     batched = 0.4
     vector_factor = 0.12
     factor_with_own_batch = 0.15
-    transposed_factor = 0.7
-    left_is_tree = 0.3
+    transposed_factor = 0.5
+    matrix_sizes = {2: 1, 1: 2, 3: 1, 4: 1, 5: 1}
     nested_product = 0.6
 
 
@@ -213,6 +217,7 @@ class Patterns:
         "edges": 2,
         "huge": 1,
         "tiny": 1,
+        "limits": 1,
     }
     steps_before_special_value = {1: 3, 2: 1}
     receivers = {"elementwise": 5, "reduction": 3, "network": 2, "image": 1, "shape": 1}

@@ -47,7 +47,7 @@ class Draw(abc.ABC):
         left = list(items)
         return [left.pop(self.integer(0, len(left) - 1)) for _ in items]
 
-    def some(self, items: Sequence[_T], probability: float = 0.5) -> list[_T]:
+    def some(self, items: Sequence[_T], probability: float) -> list[_T]:
         """A subset in the same order, which is empty only if `items` is."""
         kept = [item for item in items if self.chance(probability)]
         return kept if kept or not items else [self.choice(items)]

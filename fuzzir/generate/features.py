@@ -7,13 +7,11 @@ import functools
 from dataclasses import dataclass, replace
 
 from fuzzir.generate.capabilities import EVERYTHING, Capabilities
+from fuzzir.generate.config import Swarm
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.values import VALUE_CLASSES
 from fuzzir_compiler import ir
 
-_DTYPE_CHANCES = {"float32": 0.6, "float64": 0.2, "bool": 0.2}
-_OTHER_DTYPE_CHANCE = 0.16
-_REWRITE_PATTERN_CHANCE = 0.5
 # Most of any real program, and so what optimisers look at. They are also a family of their own.
 _COMMON = (
     "add",
@@ -51,7 +49,7 @@ class Features:
     dead_code: bool
     echoes: bool
     gradients: bool
-    motifs: bool
+    patterns: bool
     # The size of every fixed axis, or 0. A wrong axis then has the right shape, and is let pass.
     only_size: int
     affine_kernels: bool
@@ -79,45 +77,47 @@ def _families(calls: frozenset[tuple[str, str]], dtypes: tuple[str, ...]) -> _Fa
 def draw_features(
     draw: Draw, capabilities: Capabilities = EVERYTHING, *, long_axes: bool = False
 ) -> Features:
-    dtypes = [d for d in ir.DTYPES if draw.chance(_DTYPE_CHANCES.get(d, _OTHER_DTYPE_CHANCE))]
+    dtypes = [d for d in ir.DTYPES if draw.chance(Swarm.dtypes.get(d, Swarm.each_other_dtype))]
     usual = "float32" if "float32" in capabilities.dtypes else min(capabilities.dtypes)
     dtypes = [dtype for dtype in dtypes if dtype in capabilities.dtypes] or [usual]
     # The reference takes some loops of kernels and gradients one step at a time.
     has_kernels = "kernels" in capabilities.features and not long_axes
     differentiable = [dtype for dtype in ("float32", "float64") if dtype in capabilities.dtypes]
-    gradients = draw.chance(0.1) and "gradients" in capabilities.features and not long_axes
+    gradients = (
+        draw.chance(Swarm.gradients) and "gradients" in capabilities.features and not long_axes
+    )
     if gradients and differentiable:
         dtypes = [draw.choice(differentiable)]
     families = _families(capabilities.calls, tuple(dtypes))
-    wide_axes = not long_axes and draw.chance(0.08)
-    most = draw.weighted({512: 1, 2048: 1} if wide_axes else {32: 5, 128: 4, 512: 1})
+    wide_axes = not long_axes and draw.chance(Swarm.wide_axes)
+    most = draw.weighted(Swarm.max_elements_if_wide if wide_axes else Swarm.max_elements)
     features = Features(
         families={
-            name: draw.some(families[name], draw.choice((0.15, 0.4, 1.0)))
-            for name in draw.some(list(families), 0.65)
+            name: draw.some(families[name], draw.choice(Swarm.operator_shares))
+            for name in draw.some(list(families), Swarm.each_family)
         },
         dtypes=tuple(dtypes),
-        value_classes=tuple(draw.some(list(VALUE_CLASSES), draw.choice((0.1, 0.3, 0.6)))),
-        max_rank=draw.weighted({1: 1, 2: 3, 3: 3, 4: 2, 5: 1}),
-        max_elements=draw.weighted({9_000: 3, 70_000: 1}) if long_axes else most,
-        symbolic=draw.chance(0.3) and "symbolic" in capabilities.features,
-        empty_axes=draw.chance(0.08) and "empty_axes" in capabilities.features,
-        constants=draw.chance(0.5),
-        kernels=draw.chance(0.3) and has_kernels,
-        helpers=draw.chance(0.3),
-        tuples=draw.chance(0.35),
-        diamonds=draw.chance(0.4),
-        repeated_operands=draw.chance(0.3),
-        dead_code=draw.chance(0.2),
-        echoes=draw.chance(0.3),
+        value_classes=tuple(draw.some(list(VALUE_CLASSES), draw.choice(Swarm.value_class_shares))),
+        max_rank=draw.weighted(Swarm.max_rank),
+        max_elements=draw.weighted(Swarm.max_elements_if_long) if long_axes else most,
+        symbolic=draw.chance(Swarm.symbolic) and "symbolic" in capabilities.features,
+        empty_axes=draw.chance(Swarm.empty_axes) and "empty_axes" in capabilities.features,
+        constants=draw.chance(Swarm.constants),
+        kernels=draw.chance(Swarm.kernels) and has_kernels,
+        helpers=draw.chance(Swarm.helpers),
+        tuples=draw.chance(Swarm.tuples),
+        diamonds=draw.chance(Swarm.diamonds),
+        repeated_operands=draw.chance(Swarm.repeated_operands),
+        dead_code=draw.chance(Swarm.dead_code),
+        echoes=draw.chance(Swarm.echoes),
         gradients=gradients and bool(differentiable),
-        motifs=draw.chance(0.45),
-        only_size=draw.choice((2, 3)) * draw.chance(0.12),
-        affine_kernels=draw.chance(0.2) and has_kernels,
+        patterns=draw.chance(Swarm.patterns),
+        only_size=draw.integer(2, 3) if draw.chance(Swarm.equal_axes) else 0,
+        affine_kernels=draw.chance(Swarm.affine_kernels) and has_kernels,
         wide_axes=wide_axes,
         long_axes=long_axes,
     )
-    if capabilities.rewrite_patterns and draw.chance(_REWRITE_PATTERN_CHANCE):
+    if capabilities.rewrite_patterns and draw.chance(Swarm.rewrite_pattern):
         # Among all the operators, the few that one rewrite matches would seldom meet.
         usable = {operator.name for members in families.values() for operator in members}
         if names := [name for name in draw.choice(capabilities.rewrite_patterns) if name in usable]:

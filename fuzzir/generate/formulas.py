@@ -1,14 +1,15 @@
 """Formulas of the kind that optimisers look for: inverses, identities, and layers spelled out.
 
-`x` is the operand, and `y` and `z` broadcast with it. `c` and `d` are constants that optimisers
-have rules for. A reduction runs along the last axis. A subexpression that recurs is computed once.
+`x` is the operand, and `y` and `z` broadcast with it. `c` and `d` are any constants.
+A reduction runs along the last axis. A subexpression that recurs is computed once.
 """
 
 import ast
 from dataclasses import dataclass
 
+from fuzzir.generate import config
 from fuzzir.generate.graph import Graph, RejectedError
-from fuzzir.generate.operands import SPECIAL_NUMBERS, beside, filled, fresh, mapped
+from fuzzir.generate.operands import beside, draw_constant, filled, fresh, mapped
 from fuzzir_compiler import ir
 
 _INVERSES = (
@@ -98,35 +99,40 @@ _BINARY = [
 ]
 _PAIRS = [pair.split() for pair in _INVERSES.split(",")]
 _UNDONE = [_formula(f"{f}({g}(x))") for pair in _PAIRS for f, g in (pair, pair[::-1])]
-_GROUPS = (
-    _UNDONE,
-    _UNDONE,
-    _parsed("x + c; c + x; x - c; c - x; x * c; c * x; x / c; c / x; x ** c; c ** x"),
-    [_formula(f"{name}({args})") for name in _BINARY for args in ("x, c", "c, x", "x, x")],
-    _parsed(_ALGEBRA),
-    _parsed(_ALGEBRA + _LAYERS.lstrip()),
-)
+_GROUPS = {
+    "inverses": _UNDONE,
+    "arithmetic": _parsed("x + c; c + x; x - c; c - x; x * c; c * x; x / c; c / x; x ** c; c ** x"),
+    "binary": [
+        _formula(f"{name}({args})") for name in _BINARY for args in ("x, c", "c, x", "x, x")
+    ],
+    "algebra": _parsed(_ALGEBRA),
+    "algebra and layers": _parsed(_ALGEBRA + _LAYERS.lstrip()),
+}
 
 
 def add_formula(graph: Graph, room: int) -> None:
     """One of at most `room` operators."""
     draw = graph.draw
     dtype = draw.choice(graph.features.dtypes)
-    fitting = [f for f in draw.choice(_GROUPS) if dtype in f.dtypes and len(f.operators) <= room]
+    group = _GROUPS[draw.weighted(config.Formulas.groups)]
+    fitting = [f for f in group if dtype in f.dtypes and len(f.operators) <= room]
     if not fitting:
         raise RejectedError
     formula = draw.choice(fitting)
     along_rows = any(ir.OPERATORS[name].family != "elementwise" for name in formula.operators)
-    x = mapped(graph, [dtype], along_rows, share=0.2 if along_rows else 0.6)
+    share = config.Formulas.new_input_along_rows if along_rows else config.Formulas.new_input
+    x = mapped(graph, [dtype], along_rows, share)
     shape = graph.tensor_type(x).shape
     names: dict[_Term, str] = {"x": x}
 
     def leaf(term: str | float) -> str:
         if term in ("y", "z"):
             return beside(graph, x, dtype)
-        number = draw.choice(SPECIAL_NUMBERS) if isinstance(term, str) else term
+        if isinstance(term, str) or draw.chance(config.Formulas.other_number):
+            term = draw_constant(graph, dtype)
         sizes = [size if isinstance(size, int) else 1 for size in shape]
-        return filled(graph, number, tuple(sizes) if draw.chance(0.15) else (), dtype)
+        is_full = draw.chance(config.Formulas.constant_has_full_shape)
+        return filled(graph, term, tuple(sizes) if is_full else (), dtype)
 
     for name, operands in _calls(formula.term):
         for term in operands:

@@ -55,12 +55,14 @@ class State:
     body: list[ir.Binding] = field(default_factory=list)
     # Each leaf in scope, oldest first, and whether anything reads it yet.
     pool: dict[Leaf, bool] = field(default_factory=dict)
+    # Leaves that must join the result, whatever reads them.
+    shown: tuple[Leaf, ...] = ()
     callees: ir.Module = field(default_factory=ir.Module)
     operator_count: int = 0
 
     def copy(self) -> "State":
         lists = [*self.params], [*self.inputs], [*self.body]
-        return State(*lists, {**self.pool}, self.callees, self.operator_count)
+        return State(*lists, {**self.pool}, self.shown, self.callees, self.operator_count)
 
 
 class Graph:
@@ -80,6 +82,8 @@ class Graph:
         self.values: dict[str, list[Tree]] = {}
         # A tensor that the next step must take as its first operand.
         self.focus: str | None = None
+        # The constants drawn so far, for later steps to repeat.
+        self.numbers: list[float] = []
         self._leaves: dict[str, list[Leaf]] = {}
         self._shapes: dict[ir.Shape, list[tuple[int, ...]]] = {}
         self._counts: dict[ir.Shape, int] = {}
@@ -90,8 +94,10 @@ class Graph:
         return _Attempt(self, self.state.copy())
 
     def tensor_type(self, name: str) -> ir.TensorType:
+        """Rejects the step if the name is a tuple's."""
         type_ = self.types[name]
-        assert isinstance(type_, ir.TensorType)
+        if not isinstance(type_, ir.TensorType):
+            raise RejectedError
         return type_
 
     def shapes(self, shape: ir.Shape) -> list[tuple[int, ...]]:
@@ -137,8 +143,8 @@ class Graph:
         except ir.DiagnosticError:
             type_ = self.types[same_as] if same_as else self._type_by_reference(value)
         binding = ir.Binding(f"{hint}{len(state.body)}", type_, value)
-        if self.capabilities is not EVERYTHING and isinstance(value, ir.OpCall):
-            self._check_scope(binding)
+        if isinstance(value, ir.OpCall):
+            self._check_supported(binding)
         results = self.values[same_as] if same_as else self._evaluate(binding)
         state.operator_count += isinstance(value, (ir.OpCall, ir.CallTIR))
         state.body.append(binding)
@@ -159,6 +165,10 @@ class Graph:
         for index in leaf.path:
             name = self.add(ir.GetItem((name,), index))
         return name
+
+    def show(self, name: str) -> None:
+        """Make it an output, so that no later step can hide what it holds."""
+        self.state.shown += tuple(self._leaves[name])
 
     def check_bound(self, shape: Sequence[ir.Index]) -> None:
         """Only an input's axis can bind a size."""
@@ -184,15 +194,16 @@ class Graph:
                 return Reference(self.state.callees).type_of(value, args)
         raise RejectedError
 
-    def _check_scope(self, binding: ir.Binding) -> None:
+    def _check_supported(self, binding: ir.Binding) -> None:
         call, capabilities = binding.value, self.capabilities
         assert isinstance(call, ir.OpCall)
-        step = step_of(binding, self.types, {})
-        if (call.op, step.dtype) not in capabilities.calls:
+        dtype = ir.OPERATORS[call.op].dtype_in(call, [self.types[arg] for arg in call.args])
+        if (call.op, dtype) not in capabilities.calls:
             raise RejectedError
         if call.op == "cast" and dict(call.attrs)["dtype"] not in capabilities.dtypes:
             raise RejectedError
         if capabilities.why_unsupported:
+            step = step_of(binding, self.types, {})
             fixed = [each for each in map(step.at_sizes, self.sizes) if each is not step]
             if any(map(capabilities.why_unsupported, [step, *fixed])):
                 raise RejectedError

@@ -1,4 +1,7 @@
-"""Interval arithmetic on an index, as multiplied out. A verifier must know at least this much."""
+"""Interval arithmetic on an index, so that kernels keep in bounds without the compiler's prover.
+
+A verifier must know at least this much.
+"""
 
 import math
 from collections.abc import Mapping

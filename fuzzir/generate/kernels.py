@@ -4,9 +4,10 @@ A stage maps over the whole shape, or reduces its trailing axes to one value for
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from fuzzir.generate import config
+from fuzzir.generate.constants import draw_number
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.graph import Graph
 from fuzzir.generate.operands import companion, operand
@@ -238,10 +239,7 @@ class _Writer:
         return guarded + reader(point) if draw.chance(config.Stencils.adds_own_point) else guarded
 
     def _literal(self) -> ir.Literal:
-        choices: Sequence[float] = (1, 0, 2, 3, 7)
-        if ir.is_float(self._dtype):
-            choices = (*choices, 0.5, -1.5, 0.05)
-        return ir.literal(self._draw.choice(choices), self._dtype)
+        return ir.literal(draw_number(self._draw, self._dtype), self._dtype)
 
     def _value(self, point: Shape) -> Expr:
         """Reads all that nothing has read yet, so that no stage is dead."""
@@ -276,4 +274,4 @@ class _Writer:
         op = draw.choice(("negative", "abs", *ops))
         if ir.PRIMITIVES[op][0] == 1:
             return prim(op, value)
-        return prim(op, value, draw.choice((2, 3, -3) if ir.extremes(self._dtype)[0] else (2, 3)))
+        return prim(op, value, draw_number(draw, self._dtype) or 3)

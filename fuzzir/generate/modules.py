@@ -4,33 +4,24 @@ import contextlib
 
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
-from fuzzir.generate import structure
+from fuzzir.generate import config, structure
 from fuzzir.generate.affine import add_affine_kernel
 from fuzzir.generate.capabilities import Capabilities
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import Features, draw_features
 from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.kernels import add_kernel
-from fuzzir.generate.motifs import add_motif, add_stack
 from fuzzir.generate.operands import fresh
 from fuzzir.generate.operators import add_operator
+from fuzzir.generate.patterns import add_pattern, add_stack
 from fuzzir_oracles.bounded import Tree
 
 _ATTEMPTS = 12
 _RESTARTS = 200
 _MAX_NESTING = 2
-# Such a case costs as much as several others, and so has few operators unless it is told to.
-_LONG_SHARE, _MOST_LONG_OPERATORS = 0.015, 3
-_DEEP_SHARE, _LEAST_STACK = 0.025, 24
-# Between an even share for each family, and one for each operator.
-_FAMILY_WEIGHTS = {
-    "common": 4,
-    "elementwise": 9,
-    "shape": 6,
-    "reduction": 3,
-    "network": 4,
-    "image": 2,
-}
+# Long axes cost much, and so get few operators.
+_MOST_LONG_OPERATORS = 3
+_LEAST_STACK = 24
 
 
 def draw_module(
@@ -47,14 +38,14 @@ def draw_module(
 def _draw_module(
     draw: Draw, operators: int | None, capabilities: Capabilities
 ) -> tuple[Case, list[Tree]]:
-    long_axes = (operators or 0) <= _MOST_LONG_OPERATORS and draw.chance(_LONG_SHARE)
+    long_axes = (operators or 0) <= _MOST_LONG_OPERATORS and draw.chance(config.Modules.long_axes)
     features = draw_features(draw, capabilities, long_axes=long_axes)
     if not features.families:
         raise RejectedError
     graph = Graph(draw, features, draw_sizes(draw, features), capabilities)
     if operators is None and long_axes:
         operators = draw.integer(1, _MOST_LONG_OPERATORS)
-    elif operators is None and draw.chance(_DEEP_SHARE):
+    elif operators is None and draw.chance(config.Modules.deep_stack):
         _stack(graph, draw.integer(_LEAST_STACK, 3 * _LEAST_STACK))
         operators = 1
     return grown(graph, operators or draw.integer(1, 8) + draw.integer(0, 9))
@@ -64,8 +55,10 @@ def draw_sizes(draw: Draw, features: Features) -> list[dict[str, int]]:
     """The first set has ordinary sizes. One compilation then also serves the awkward ones."""
     names = ("n", "m")[: draw.integer(1, 2)] if features.symbolic else ()
     sizes = [{name: draw.integer(2, 6) for name in names}]
-    for _ in range(draw.integer(1, 2) if names else draw.weighted({0: 4, 1: 1})):
-        sizes.append({name: draw.weighted({1: 3, 0: 2, 2: 1, 3: 1, 5: 1, 8: 1}) for name in names})
+    for _ in range(
+        draw.integer(1, 2) if names else draw.weighted(config.Modules.further_input_sets)
+    ):
+        sizes.append({name: draw.weighted(config.Modules.awkward_sizes) for name in names})
     return sizes
 
 
@@ -93,27 +86,30 @@ def _grow(graph: Graph, goal: int, nesting: int) -> None:
             if graph.state.operator_count > count:
                 break
         else:
-            # Nothing fits here, as when all values are NaN. This works if it is in scope.
+            # Nothing fits here, as when all values are NaN. This works if the target takes it.
             graph.add_operator("logical_not", fresh(graph, (2,), "bool"))
 
 
 def _step(graph: Graph, goal: int, nesting: int) -> None:
     draw, features, count = graph.draw, graph.features, graph.state.operator_count
-    steps = {
-        "operator": 20,
-        "kernel": 4 * features.kernels,
-        "helper": 4 * (features.helpers and nesting < _MAX_NESTING),
-        "tuple": 4 * features.tuples,
-        "diamond": 2 * (features.diamonds and goal - count >= 2),
+    is_allowed = {
+        "operator": True,
+        "kernel": features.kernels,
+        "helper": features.helpers and nesting < _MAX_NESTING,
+        "tuple": features.tuples,
+        "diamond": features.diamonds and goal - count >= 2,
         "alias": features.tuples,
-        "motif": 9 * features.motifs,
-        "affine": 5 * features.affine_kernels,
-        "echo": 6 * features.echoes,
-        "gradient": 12 * (features.gradients and nesting == 0),
+        "pattern": features.patterns,
+        "gather": features.affine_kernels,
+        "echo": features.echoes,
+        "gradient": features.gradients and nesting == 0,
     }
+    steps = {step: weight for step, weight in config.Modules.steps.items() if is_allowed[step]}
     match draw.weighted(steps):
         case "operator":
-            family = draw.weighted({name: _FAMILY_WEIGHTS[name] for name in features.families})
+            family = draw.weighted(
+                {name: config.Modules.families[name] for name in features.families}
+            )
             add_operator(graph, draw.choice(features.families[family]))
         case "kernel":
             add_kernel(graph)
@@ -124,9 +120,9 @@ def _step(graph: Graph, goal: int, nesting: int) -> None:
             if step == "gradient" and graph.state.callees.kernels != before.callees.kernels:
                 raise RejectedError
             structure.outline(graph, before, gradient=step == "gradient")
-        case "motif":
-            add_motif(graph, goal - count)
-        case "affine":
+        case "pattern":
+            add_pattern(graph, goal - count)
+        case "gather":
             add_affine_kernel(graph)
         case "echo":
             structure.add_echo(graph)

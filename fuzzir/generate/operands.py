@@ -5,19 +5,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fuzzir.generate import config
+from fuzzir.generate.constants import as_value, draw_number
+from fuzzir.generate.draw import Draw
 from fuzzir.generate.graph import Graph, Leaf, RejectedError
 from fuzzir.generate.values import VALUE_CLASSES, draw_tensors
 from fuzzir_compiler import ir
 
-# Mostly small, and some around the widths of vectors.
-_SIZES = {2: 8, 3: 8, 4: 7, 1: 6, 5: 4, 6: 4, 7: 2, 8: 3, 9: 1, 12: 1, 16: 1, 17: 1, 33: 1}
 _RECENT = 24
 # Vectors and their unrolled loops.
 _WIDTHS = (8, 16, 32, 48, 64, 128, 256)
 # Past 2,048 float16 cannot count by ones, and past 65,504 it cannot hold the count at all.
 _LENGTHS = (2_049, 2_304, 4_096, 4_099, 8_191, 65_505, 65_536, 69_001)
-# The constants that optimisers have rules for.
-SPECIAL_NUMBERS = (0, 1, -1, 2, 0.5, -0.0)
 
 Fits = Callable[[ir.TensorType], bool]
 
@@ -27,7 +25,7 @@ def draw_size(graph: Graph) -> ir.Index:
     if graph.features.empty_axes and draw.chance(config.Shapes.empty_axis):
         return 0
     if not graph.features.symbolic or not draw.chance(config.Shapes.symbolic_axis):
-        return graph.features.only_size or draw.weighted(_SIZES)
+        return graph.features.only_size or draw.weighted(config.Shapes.sizes)
     name = draw.choice(list(graph.sizes[0]))
     size = ir.var(name)
     is_bound = name in ir.bound_variables(*(p.type for p in graph.state.params))
@@ -57,6 +55,14 @@ def draw_shape(graph: Graph, min_rank: int = 0, rank: int | None = None) -> ir.S
         shape[large] = _draw_large_size(graph)
         return _fitted(graph, shape, [axis for axis in axes if axis != large])
     return _fitted(graph, shape, axes)
+
+
+def draw_roomy_shape(draw: Draw, operator: ir.Operator) -> tuple[int, ...]:
+    """A shape for the operator's first operand with no short axis, which would hide a mistake."""
+    if operator.family == "image":
+        window = [draw.integer(4, 6) for _ in range(operator.spatial_rank)]
+        return draw.integer(1, 2), 2, *window
+    return tuple(draw.shuffled((2, 2, 2, 3) if operator.name == "attention" else (2, 3, 4)))
 
 
 def _draw_large_size(graph: Graph) -> int:
@@ -98,7 +104,12 @@ def draw_axes(graph: Graph, rank: int) -> list[int]:
 
 
 def fresh(
-    graph: Graph, shape: ir.Shape, dtype: str, *, constant: float = 0.4, value_class: str = ""
+    graph: Graph,
+    shape: ir.Shape,
+    dtype: str,
+    *,
+    constant: float = config.Operands.constant,
+    value_class: str = "",
 ) -> str:
     """A new input or, with that probability where it can be, a constant."""
     draw = graph.draw
@@ -112,12 +123,20 @@ def fresh(
         type_ = ir.TensorType(shape, dtype)
         return graph.add_input(type_, draw_tensors(draw, value_class, dtype, shapes))
     if draw.chance(config.Operands.uniform_constant):
-        return filled(graph, draw.choice(SPECIAL_NUMBERS), shapes[0], dtype)
+        return filled(graph, draw_constant(graph, dtype), shapes[0], dtype)
     return graph.add(ir.Constant(draw_tensors(draw, value_class, dtype, shapes[:1])[0]), "c")
 
 
+def draw_constant(graph: Graph, dtype: str) -> float:
+    """Any value of the dtype, or one that the module has already, perhaps in another dtype."""
+    if graph.numbers and graph.draw.chance(config.Numbers.used_before):
+        return as_value(graph.draw.choice(graph.numbers), dtype)
+    graph.numbers.append(draw_number(graph.draw, dtype))
+    return graph.numbers[-1]
+
+
 def filled(graph: Graph, number: float, shape: tuple[int, ...], dtype: str) -> str:
-    values = np.full(shape, number if ir.is_float(dtype) else int(number))
+    values = np.full(shape, as_value(number, dtype))
     return graph.add(ir.Constant(ir.TensorData.of(values.astype(dtype))), "c")
 
 
@@ -133,7 +152,9 @@ def existing(graph: Graph, fits: Fits) -> str | None:
         if age >= _RECENT and weights:
             break
         if fits(leaf.type):
-            weights[leaf] = (1 if read else 8) * (3 if age < 2 else 1)
+            weights[leaf] = 1 if read else config.Operands.unread_factor
+            if age < 2:
+                weights[leaf] *= config.Operands.newest_factor
     return graph.name_of(graph.draw.weighted(weights)) if weights else None
 
 
@@ -151,7 +172,12 @@ def operand(graph: Graph, dtypes: Sequence[str], min_rank: int = 0) -> str:
     )
 
 
-def mapped(graph: Graph, dtypes: Sequence[str], min_rank: int = 0, share: float = 0.2) -> str:
+def mapped(
+    graph: Graph,
+    dtypes: Sequence[str],
+    min_rank: int = 0,
+    share: float = config.Operands.new_mapped,
+) -> str:
     """The first operand of an elementwise operator.
 
     Few operators' results lie at the edges, where rules go wrong, so that share come fresh.

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from fuzzir.case import Case
+from fuzzir.generate import config
 from fuzzir.generate.capabilities import EVERYTHING, Capabilities
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import draw_features
@@ -22,9 +23,10 @@ def draw_single_call(
     *,
     empty_axes: bool = False,
 ) -> Case | None:
-    """On ordinary values. None if the scope leaves no such call."""
+    """One call on ordinary values. None if the target takes no such call."""
     for _ in range(_ATTEMPTS):
-        graph = _plain_graph(draw, dtype, capabilities, empty_axes=empty_axes and draw.chance(0.1))
+        may_be_empty = empty_axes and draw.chance(config.Swarm.empty_axes)
+        graph = _plain_graph(draw, dtype, capabilities, empty_axes=may_be_empty)
         with graph.attempt():
             return graph.case(add_operator(graph, ir.OPERATORS[name]))
     return None
@@ -53,7 +55,7 @@ def _plain_graph(
         draw_features(draw),
         dtypes=(dtype,),
         value_classes=("ordinary", "positive"),
-        max_elements=max(draw.weighted({32: 5, 128: 4, 512: 1}), least_room),
+        max_elements=max(draw.weighted(config.Swarm.max_elements), least_room),
         empty_axes=empty_axes,
         symbolic=False,
         constants=False,

@@ -8,7 +8,6 @@ from fuzzir.generate.graph import Graph, Leaf, RejectedError, State
 from fuzzir.generate.operands import companion, draw_size, existing, operand
 from fuzzir.generate.operators import add_operator
 from fuzzir_compiler import ir
-from fuzzir_compiler.ir.verifier.declarations import sizes_in_scope
 from fuzzir_oracles.bounded import leaves
 
 _ELEMENTWISE = [each for each in ir.OPERATORS.values() if each.family == "elementwise"]
@@ -60,6 +59,7 @@ def add_result(graph: Graph, candidates: Sequence[Leaf]) -> str:
     chosen = [leaf for leaf in computed if not pool[leaf]] or [computed[-1]]
     if graph.features.dead_code:
         chosen = draw.some(chosen, config.Results.each_kept_beside_dead_code)
+    chosen += [leaf for leaf in graph.state.shown if leaf in candidates and leaf not in chosen]
     if draw.chance(config.Results.intermediate):
         chosen.append(
             draw.choice(
@@ -160,7 +160,8 @@ def outline(graph: Graph, before: State, *, gradient: bool = False, is_odd: bool
 
 def _add_resized_call(graph: Graph, callee: ir.Function) -> None:
     """With numbers, sums and multiples in the place of its symbolic sizes."""
-    sizes = {name: draw_size(graph) for name in sorted(sizes_in_scope(callee))}
+    names = {*ir.bound_variables(*callee.param_types), *callee.size_params}
+    sizes = {name: draw_size(graph) for name in sorted(names)}
     types = [ir.substitute_type(type_, sizes) for type_ in callee.param_types]
     tensors = [type_ for type_ in types if isinstance(type_, ir.TensorType)]
     if not sizes or tensors != types:

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from fuzzir.case import Case, Input
+from fuzzir.generate.mutate import with_operator
 from fuzzir.run.check import Checker
 from fuzzir.triage.bucket import WRONG_NUMBERS, is_same_failure
 from fuzzir.triage.laws import Law, laws_linking
@@ -16,7 +17,6 @@ from fuzzir.triage.record import varies
 from fuzzir.triage.shrink.edits import with_function
 from fuzzir.triage.shrink.retype import retyped
 from fuzzir.triage.shrink.values import map_tensors
-from fuzzir.triage.variants import with_operator
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import leaves
 from fuzzir_oracles.judge import Status, Verdict

@@ -5,7 +5,7 @@ import torch
 import fuzzir_compiler as compiler
 from fuzzir import load_case
 from fuzzir.generate.draw import SeededDraw
-from fuzzir.generate.settings import draw_schedule
+from fuzzir.targets.mini.settings import draw_schedule
 from fuzzir_compiler.schedule.steps import PRIMITIVES
 from fuzzir_oracles import Reference
 from fuzzir_oracles.outcome import arrays_in

@@ -1,11 +1,11 @@
+import ast
 import functools
-import itertools
 import os
 import subprocess
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
-from unittest import mock
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,33 +13,25 @@ from hypothesis import Phase, find, given, settings
 
 import fuzzir_compiler as compiler
 from fuzzir import format_case, generate_case, parse_case, strategies
-from fuzzir.generate import near_misses
+from fuzzir.campaign.settings import Settings
 from fuzzir.generate.capabilities import EVERYTHING, Capabilities
 from fuzzir.generate.cases import draw_case
 from fuzzir.generate.draw import SeededDraw
-from fuzzir.generate.drills import draw_drill
 from fuzzir.generate.features import draw_features
 from fuzzir.generate.formulas import add_formula
 from fuzzir.generate.graph import Graph
-from fuzzir.generate.near_misses import draw_near_miss
 from fuzzir.generate.structure import add_selector
-from fuzzir.generate.walks import walk
-from fuzzir.targets.mini.adapter import MiniTarget
-from fuzzir.targets.mini_text import check_text
+from fuzzir.generate.values import draw_tensors
 from fuzzir_compiler import ir
-from fuzzir_compiler.ir.text import source
-from fuzzir_compiler.ir.verifier import CHECKS
 from fuzzir_oracles.bounded import leaves
-from fuzzir_oracles.judge import expect, judge
-from fuzzir_oracles.outcome import Kind
+from fuzzir_oracles.judge import expect
 from fuzzir_oracles.reference.defaults import DEFAULTS
+from support import ROOT
 
 
 @functools.cache
 def sample():
-    modules_only = Capabilities(features=EVERYTHING.features - {"invalid"})
-    modules = [draw_case(SeededDraw(seed), capabilities=modules_only)[0] for seed in range(400)]
-    return [*modules, *map(generate_case, range(100))]
+    return [*map(generate_case, range(900))]
 
 
 @given(strategies.cases())
@@ -97,7 +89,7 @@ def sizes(case):
     }
 
 
-MOTIFS = {
+FEATURES = {
     "helper": lambda c: any(f.private and not f.primitive for f in c.module.functions),
     "fused function": lambda c: any(f.primitive for f in c.module.functions),
     "scratch": lambda c: any(k.scratch for k in c.module.kernels),
@@ -142,11 +134,11 @@ MOTIFS = {
 
 
 @pytest.mark.slow
-def test_every_motif_turns_up():
-    assert [name for name, holds in MOTIFS.items() if sum(map(holds, sample())) < 2] == []
+def test_every_feature_turns_up():
+    assert [name for name, holds in FEATURES.items() if sum(map(holds, sample())) < 2] == []
 
 
-def test_a_scope_gathers_the_operators_of_a_rewrite_and_adds_defined_values():
+def test_a_target_gathers_the_operators_of_a_rewrite_and_adds_defined_values():
     capabilities = Capabilities(
         features=frozenset(), rewrite_patterns=(("matmul", "add"),), more_input_sets=5
     )
@@ -158,7 +150,7 @@ def test_a_scope_gathers_the_operators_of_a_rewrite_and_adds_defined_values():
         assert (fresh.problem, len(fresh.results)) == (None, len(expectation.results))
 
 
-def test_formulas_keep_within_the_scope_and_bring_inverses_together():
+def test_formulas_keep_to_what_a_target_takes_and_bring_inverses_together():
     calls = frozenset((name, "float32") for name in ("sinh", "asinh", "add"))
     capabilities, made = Capabilities(calls, frozenset()), set()
     for seed in range(1000):
@@ -168,37 +160,6 @@ def test_formulas_keep_within_the_scope_and_bring_inverses_together():
             add_formula(graph, 2)
             made.add(tuple(b.value.op for b in graph.state.body if isinstance(b.value, ir.OpCall)))
     assert made - {("add", "add")} == {("sinh", "asinh"), ("asinh", "sinh"), ("add",)}
-
-
-def test_near_misses_land_on_both_sides_and_the_verifier_agrees_with_the_reference():
-    drawn = filter(None, (draw_near_miss(SeededDraw(seed), EVERYTHING) for seed in range(400)))
-    cases = [case for case, _ in drawn]
-    assert 100 < sum(case.expect == "refuse" for case in cases) < len(cases) - 100
-    for case in cases:
-        if case.expect == "refuse":
-            with pytest.raises(compiler.DiagnosticError):
-                compiler.verify(case.module)
-        else:
-            compiler.verify(case.module)
-
-
-@functools.cache
-def drills():
-    drawn = (draw_drill(SeededDraw(seed), EVERYTHING) for seed in range(120))
-    return [each for each in drawn if each]
-
-
-def test_drills_pass_and_make_rare_rules_fire():
-    target, fired = MiniTarget(), set()
-    rare = {"transposes.reassociate", "algebra.divide_by_power_of_two", "schedule.compute_at"}
-    rare.add("default_schedule.map")
-    # The rarest fires in about one drill of 140.
-    drawn = filter(None, (draw_drill(SeededDraw(seed), EVERYTHING) for seed in range(900)))
-    for case, expectation in itertools.takewhile(lambda _: not rare <= fired, drawn):
-        outcome = target.run(case, mock.Mock())
-        assert judge(expectation, outcome).failure is None, format_case(case)
-        fired.update(getattr(outcome, "fired", ()))
-    assert rare <= fired
 
 
 def test_a_function_is_called_at_other_sizes_than_its_own():
@@ -226,42 +187,10 @@ def test_a_call_that_inference_wrongly_refuses_stays_in_the_case(monkeypatch):
     compiler.verify(module)
 
 
-@pytest.mark.parametrize("check", ["verify.param_bounds", "verify.kernel", "verify.function"])
-def test_a_walk_finds_what_a_lax_verifier_accepts(monkeypatch, check):
-    valid = [each for each in drills() if each[0].module.kernels and not each[1].defect]
-    monkeypatch.setitem(CHECKS, check, lambda *_: ())
-    walked = (walk(SeededDraw(seed), *each) for seed, each in enumerate(valid))
-    case, expectation = next(each for each in walked if each[0].expect == "refuse")
-    monkeypatch.undo()
-    assert expectation.defect
-    with pytest.raises(compiler.DiagnosticError):
-        compiler.verify(case.module)
-
-
-def test_a_near_miss_is_one_on_which_inference_is_wrong(monkeypatch):
-    lax = replace(ir.OPERATORS["softmax"], infer=lambda x, axis: x)
-    monkeypatch.setitem(ir.OPERATORS, "softmax", lax)
-    monkeypatch.setattr(near_misses, "OPERATOR_WEIGHTS", {"softmax": 1})
-    cases = [draw_near_miss(SeededDraw(seed), EVERYTHING)[0] for seed in range(10)]
-    assert sum(case.expect == "refuse" for case in cases) >= 9
-
-
 def test_the_reference_has_its_own_defaults_and_they_are_the_irs():
     for name, operator in ir.OPERATORS.items():
         declared = {key: a.default for key, a in operator.attrs.items() if not a.required}
         assert DEFAULTS[name] == declared
-
-
-def test_text_checks_see_a_parser_that_misreads_shorthand_or_trips_on_a_typo(monkeypatch):
-    modules = [
-        case.module for case, _ in drills() if case.module.kernels and case.expect != "refuse"
-    ][:12]
-    assert [check_text(module, "") for module in modules] == [None] * 12
-    with monkeypatch.context() as patch:
-        patch.setattr(source, "without_docstrings", list)
-        assert check_text(modules[0], "").kind == Kind.ROUND_TRIP
-    monkeypatch.setattr(source, "read_name", lambda node: node.id)
-    assert any("a typo raises" in f.message for m in modules if (f := check_text(m, "")))
 
 
 def test_every_broken_case_can_be_saved():
@@ -278,3 +207,75 @@ def test_a_call_that_only_inference_refuses_is_still_generated(monkeypatch):
     capabilities = Capabilities(frozenset({("flip", "float32")}), frozenset({"invalid"}))
     case, expectation = draw_case(SeededDraw(1), ops=1, broken_share=0, capabilities=capabilities)
     assert (case.module.operators(), expectation.problem) == (["flip"], None)
+
+
+def test_seeds_that_follow_each_other_share_out_the_even_choices():
+    def choices(seed):
+        draw = SeededDraw(seed)
+        return draw.evenly({"rare": 1, "common": 9}), draw.evenly(dict.fromkeys(range(10), 1))
+
+    counts = Counter(map(choices, range(7000, 8000)))
+    assert all(8 <= counts["rare", each] <= 12 for each in range(10))
+    assert all(88 <= counts["common", each] <= 92 for each in range(10))
+
+
+def test_even_choices_stay_random_when_the_seed_is_used_up():
+    draw = SeededDraw(0)
+    counts = Counter(draw.evenly({0: 1, 1: 1}) for _ in range(2000))
+    assert 900 < counts[0] < 1100
+
+
+def test_a_campaigns_seeds_follow_each_other_only_in_their_low_part():
+    notes = (Settings(Path(), 3, ops=1).case(index)[0].note for index in range(3))
+    highs, lows = zip(*(divmod(int(note.split()[3]), 2**32) for note in notes), strict=True)
+    assert (len(set(highs)), np.diff(lows).tolist()) == (3, [1, 1])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "float16"])
+def test_flat_tensors_lie_at_each_extreme(dtype):
+    arrays = (draw_tensors(SeededDraw(s), "flat", dtype, [(9,)])[0].array() for s in range(60))
+    assert {x[0].item() for x in arrays if (x == x[0]).all()} >= set(ir.extremes(dtype))
+
+
+def test_every_set_of_inputs_has_its_result():
+    drawn = [draw_case(SeededDraw(seed)) for seed in range(60)]
+    valid = [(case, each) for case, each in drawn if not each.problem and case.expect != "refuse"]
+    assert all(len(c.inputs) == len(each.inputs) == len(each.results) for c, each in valid)
+    assert sum(len(case.inputs) > 1 for case, _ in valid) > 15
+
+
+def generator_nodes():
+    paths = [
+        *(ROOT / "fuzzir/generate").rglob("*.py"),
+        *(ROOT / "fuzzir/targets/mini").glob("*.py"),
+    ]
+    for path in paths:
+        yield from ((path, node) for node in ast.walk(ast.parse(path.read_text())))
+
+
+def test_no_weight_is_written_where_it_is_drawn():
+    def is_literal(node):
+        if isinstance(node, ast.IfExp):
+            return is_literal(node.body) or is_literal(node.orelse)
+        if isinstance(node, ast.Dict):
+            return any(map(is_literal, node.values))
+        return isinstance(node, ast.Constant)
+
+    inline = [
+        f"{path.name}:{node.lineno}"
+        for path, node in generator_nodes()
+        if isinstance(node, ast.Call)
+        and getattr(node.func, "attr", "") in ("chance", "some", "weighted", "evenly")
+        and is_literal(node.args[-1])
+    ]
+    assert inline == []
+
+
+def test_generation_asks_neither_the_verifier_nor_the_prover():
+    """The IR's package hands out both, which the import rules cannot see."""
+    uses = [
+        f"{path.name}:{node.lineno}"
+        for path, node in generator_nodes()
+        if isinstance(node, ast.Attribute) and node.attr in ("verify", "Ranges")
+    ]
+    assert uses == []

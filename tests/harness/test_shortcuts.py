@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fuzzir.generate.cases import generate_case
+from fuzzir import generate_case
 from fuzzir.targets.onnxruntime.contract import CONTRACT
 from fuzzir.targets.scripted import define
 from fuzzir_oracles.bounded import leaves

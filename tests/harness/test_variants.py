@@ -1,7 +1,7 @@
 from fuzzir import load_case
 from fuzzir.generate.capabilities import EVERYTHING, Selection
 from fuzzir.generate.draw import SeededDraw
-from fuzzir.triage.variants import variants
+from fuzzir.generate.mutate import variants
 from support import FOUNDING, ROOT, fuzzir, summary_of
 
 CASE = load_case(FOUNDING / "2-large-close-values-reduced.fzr")

@@ -1,4 +1,4 @@
-"""The expected gradients of hand-written kernels, and the drill that asks the compiler for them."""
+"""The expected gradients of hand-written kernels, and the focused generator that asks for them."""
 
 from dataclasses import replace
 from unittest import mock
@@ -7,17 +7,16 @@ import numpy as np
 import pytest
 
 import fuzzir_compiler as compiler
-from fuzzir.generate import drills
-from fuzzir.generate.capabilities import EVERYTHING
-from fuzzir.generate.draw import SeededDraw
+from fuzzir.generate.focused import gradients
 from fuzzir.targets.mini.adapter import MiniTarget
+from fuzzir.targets.mini.generation import KERNEL_GRADIENT
 from fuzzir_compiler import ir
 from fuzzir_compiler.kernel import adjoint
 from fuzzir_oracles import Reference
 from fuzzir_oracles.errors import TooLargeError
 from fuzzir_oracles.judge import Status, judge
 from fuzzir_oracles.reference.derivatives import SLOPES
-from support import parse
+from support import focused_cases, generator_of, parse
 
 X, DY = np.float64([0.5, -1.25, 2, 0.75]), np.float64([1, 2, -3, 5])
 PRIMITIVES = [op for op, (_, dtypes) in ir.PRIMITIVES.items() if "float64" in dtypes]
@@ -125,27 +124,24 @@ def test_a_long_run_is_given_up():
         Reference(through(body))(X, DY)
 
 
-def verdicts(monkeypatch, add, count):
-    weights = {each: 1 for each in drills._WEIGHTS if each.add is add}
-    monkeypatch.setattr(drills, "_WEIGHTS", weights)
-    drawn = (drills.draw_drill(SeededDraw(seed), EVERYTHING) for seed in range(count))
-    for case, expectation in filter(None, drawn):
+def verdicts(generator, count):
+    for case, expectation in focused_cases(generator, count):
         yield judge(expectation, MiniTarget().run(case, mock.Mock())).status
 
 
-def test_the_drill_passes_or_is_declined(monkeypatch):
-    seen = list(verdicts(monkeypatch, drills._kernel_gradient, 40))
+def test_focused_cases_pass_or_are_declined():
+    seen = list(verdicts(KERNEL_GRADIENT, 40))
     assert Status.FAIL not in seen
     assert seen.count(Status.PASS) > seen.count(Status.UNSUPPORTED) > 0
 
 
 @pytest.mark.parametrize("guard", ["_starts_afresh", "_runs_forward"])
-def test_the_drill_shows_a_compiler_that_should_have_declined(monkeypatch, guard):
+def test_focused_cases_show_a_compiler_that_should_have_declined(monkeypatch, guard):
     monkeypatch.setattr(adjoint, guard, lambda *_: True)
-    assert Status.FAIL in verdicts(monkeypatch, drills._kernel_gradient, 300)
+    assert Status.FAIL in verdicts(KERNEL_GRADIENT, 300)
 
 
 def test_the_gradient_of_operators_may_not_be_declined(monkeypatch):
     monkeypatch.setattr(adjoint, "_runs_forward", lambda *_: False)
     with pytest.raises(compiler.UnsupportedError):
-        next(verdicts(monkeypatch, drills._gradients, 1))
+        next(verdicts(generator_of(gradients.add_primitives), 1))

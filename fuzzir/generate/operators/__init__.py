@@ -1,6 +1,7 @@
 """Adds a call of an operator. The signature gives the dtypes, and a rule the rest of the call."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 
 from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.operators import elementwise, image, network, reduction, shape
@@ -27,3 +28,18 @@ def apply_operator(graph: Graph, name: str, x: str) -> str:
     if graph.focus:
         raise RejectedError
     return result
+
+
+@functools.cache
+def names_in(*families: str) -> tuple[str, ...]:
+    return tuple(name for name, each in ir.OPERATORS.items() if each.family in families)
+
+
+def usable(graph: Graph, names: Sequence[str], x: str | None = None) -> list[str]:
+    """Those operators that the target takes at the dtype of `x`, or else at one of the case's."""
+    dtypes = graph.features.dtypes if x is None else [graph.tensor_type(x).dtype]
+    calls = graph.capabilities.calls
+    taken = [name for name in names if any((name, dtype) in calls for dtype in dtypes)]
+    if not taken:
+        raise RejectedError
+    return taken

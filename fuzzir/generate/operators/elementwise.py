@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from fuzzir.generate import config
+from fuzzir.generate.constants import draw_attribute
 from fuzzir.generate.graph import Graph
 from fuzzir.generate.operands import beside, draw_broadcastable, fresh, mapped
 from fuzzir_compiler import ir
@@ -43,8 +44,9 @@ def _with_operand_of(value_class: str, graph: Graph, operator: ir.Operator) -> s
 
 
 def _leaky_relu(graph: Graph, operator: ir.Operator) -> str:
-    alpha = graph.draw.choice((0.01, 0.2, 0.0, -1.0, 3.0))
-    return graph.add_operator(operator.name, mapped(graph, operator.dtypes), alpha=alpha)
+    x = mapped(graph, operator.dtypes)
+    alpha = draw_attribute(graph.draw, (0.01, 0.2, 0.0), graph.tensor_type(x).dtype)
+    return graph.add_operator(operator.name, x, alpha=alpha)
 
 
 RULES: dict[str, Callable[[Graph, ir.Operator], str]] = {

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fuzzir.generate import config
+from fuzzir.generate.constants import draw_attribute
 from fuzzir.generate.graph import Graph
 from fuzzir.generate.operands import (
     accumulated,
@@ -29,7 +30,7 @@ def _norm_extras(
         if draw.chance(config.Norms.each_optional_operand)
     }
     if draw.chance(config.Norms.own_epsilon):
-        named["epsilon"] = draw.choice((1e-3, 0.5, 1e-12, 0.0))
+        named["epsilon"] = abs(draw_attribute(draw, (1e-3, 0.5, 1e-12, 0.0), dtype))
     return named
 
 
@@ -112,11 +113,9 @@ def _attention(graph: Graph, operator: ir.Operator) -> str:
     key = companion(graph, (batch, keys, heads, features), type_.dtype)
     width = draw_size(graph) if draw.chance(config.Attention.other_value_width) else features
     value = companion(graph, (batch, keys, heads, width), type_.dtype)
-    named: dict[str, Any] = (
-        {"scale": draw.choice((1.0, 0.125, -0.5))}
-        if draw.chance(config.Attention.own_scale)
-        else {}
-    )
+    named: dict[str, Any] = {}
+    if draw.chance(config.Attention.own_scale):
+        named["scale"] = draw_attribute(draw, (1.0, 0.125, -0.5), type_.dtype)
     if draw.chance(config.Attention.masked):
         named["mask"] = companion(
             graph, draw_broadcastable(graph, (batch, heads, length, keys)), "bool"

@@ -4,6 +4,7 @@ from typing import Any
 
 from fuzzir.generate import config
 from fuzzir.generate.graph import Graph
+from fuzzir.generate.intervals import interval_of
 from fuzzir.generate.operands import accumulated, draw_axes, draw_axis, operand
 from fuzzir_compiler import ir
 
@@ -30,7 +31,7 @@ def _topk(graph: Graph, operator: ir.Operator) -> str:
     draw, x = graph.draw, operand(graph, operator.dtypes, min_rank=1)
     shape = graph.tensor_type(x).shape
     axis = draw_axis(graph, len(shape))
-    most = int(max(ir.Ranges().interval(shape[axis])[0], 1))
+    most = int(max(interval_of(shape[axis], {})[0], 1))
     k = draw.choice((1, most, draw.integer(1, most)))
     return graph.add_operator("topk", x, k=k, axis=axis, largest=draw.choice((True, False)))
 

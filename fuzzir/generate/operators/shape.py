@@ -5,11 +5,13 @@ import math
 import numpy as np
 
 from fuzzir.generate import config
+from fuzzir.generate.constants import draw_position
 from fuzzir.generate.graph import Graph, RejectedError
 from fuzzir.generate.operands import (
     companion,
     draw_axes,
     draw_axis,
+    draw_constant,
     draw_dtype,
     draw_shape,
     draw_size,
@@ -108,15 +110,18 @@ def _strided_slice(graph: Graph, operator: ir.Operator) -> str:
     axes = draw_axes(graph, len(sizes))
     begin: list[int] = []
     end: list[int | None] = []
-    strides = [draw.weighted(config.Moves.slice_strides) for _ in axes]
+    strides = [draw_position(draw, draw.weighted(config.Moves.slice_strides)) for _ in axes]
     for size, step in zip((sizes[axis] for axis in axes), strides, strict=True):
         first = draw.integer(0, size // 2)
         last = draw.integer(min(first + 1, size), size)
-        before, beyond = -size - 2, size + 2
+        beyond = size + abs(draw_position(draw, 2))
+        before = -beyond
         if step < 0:
             first, last, before, beyond = size - 1 - first, size - 1 - last, beyond, before
-        begin.append(draw.weighted({first: 6, first - size: 2, before: 1}))
-        end.append(draw.weighted({None: 3, last: 4, last - size: 2, beyond: 1}))
+        begins = {"from start": first, "from end": first - size, "outside": before}
+        ends = {"open": None, "from start": last, "from end": last - size, "outside": beyond}
+        begin.append(begins[draw.weighted(config.Moves.slice_begins)])
+        end.append(ends[draw.weighted(config.Moves.slice_ends)])
     return graph.add_operator("strided_slice", x, axes=axes, begin=begin, end=end, strides=strides)
 
 
@@ -153,9 +158,9 @@ def _concat(graph: Graph, operator: ir.Operator) -> str:
 
 
 def _draw_fill(graph: Graph, dtype: str) -> float:
-    if ir.is_float(dtype):
-        return graph.draw.choice((0, 1, -1.5, -0.0, 2, 0.1, -math.inf))
-    return graph.draw.choice((0, 1, *ir.extremes(dtype)))
+    """Any value of the dtype but NaN, which no attribute may be."""
+    number = draw_constant(graph, dtype)
+    return 0 if math.isnan(number) else number
 
 
 def _pad(graph: Graph, operator: ir.Operator) -> str:
@@ -171,7 +176,7 @@ def _pad(graph: Graph, operator: ir.Operator) -> str:
             else 0
         )
         widths += [
-            draw.integer(0, max(room, 0)) * draw.chance(config.Moves.pad_each_side)
+            draw.integer(0, max(room, 0)) if draw.chance(config.Moves.pad_each_side) else 0
             for _ in range(2)
         ]
     value = _draw_fill(graph, type_.dtype) if mode == "constant" else 0
@@ -213,7 +218,8 @@ def _flip(graph: Graph, operator: ir.Operator) -> str:
 
 def _triangle(graph: Graph, operator: ir.Operator) -> str:
     x = operand(graph, operator.dtypes, min_rank=2)
-    return graph.add_operator(operator.name, x, diagonal=graph.draw.choice((0, 1, -1, 2, -3)))
+    diagonal = draw_position(graph.draw, graph.draw.choice((0, 1, -1, 2, -3)))
+    return graph.add_operator(operator.name, x, diagonal=diagonal)
 
 
 def _full(graph: Graph, operator: ir.Operator) -> str:
@@ -224,7 +230,8 @@ def _full(graph: Graph, operator: ir.Operator) -> str:
 
 def _arange(graph: Graph, operator: ir.Operator) -> str:
     draw = graph.draw
-    start, step = draw.choice((0, 1, -3, 120, 2045)), draw.choice((1, 2, -1, -3))
+    start = draw_position(draw, draw.choice((0, 1, -3, 120, 2045)))
+    step = draw_position(draw, draw.choice((1, 2, -1, -3)))
     stop, dtype = (
         start + draw.integer(0, 9) * step + draw.integer(0, 1),
         draw_dtype(graph, operator.dtypes),

@@ -10,7 +10,7 @@ import numpy as np
 
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
-from fuzzir.generate.capabilities import ALL_CALLS, Capabilities
+from fuzzir.targets.mini.generation import CAPABILITIES
 from fuzzir.targets.mini.repro import write_reproducer
 from fuzzir.targets.target import Adapter, Bench, Progress, Switch
 from fuzzir_compiler import errors, ir, pipeline
@@ -39,7 +39,7 @@ _UNDER_TEST = {"verify_each": True}
 
 class MiniTarget(Adapter):
     name = "mini"
-    capabilities = Capabilities(frozenset(call for call in ALL_CALLS if call[0] in LOWERED))
+    capabilities = CAPABILITIES
     cases_per_worker = 3000
     first_run_seconds = 1.0
     has_cheap_blame = True
