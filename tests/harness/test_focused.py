@@ -60,7 +60,8 @@ def test_its_cases_keep_to_what_a_target_takes(generator):
         tensors = ir.tensors_in(*(b.type for b in bindings))
         assert not {"add", "reshape", "call_tir"} & set(case.module.operators())
         assert not any(isinstance(b.value, ir.View) for b in bindings)
-        assert {each.dtype for each in tensors} <= {"float32", "int32", "bool"}
+        # Comparisons give bools, and argmax gives int64.
+        assert {each.dtype for each in tensors} <= {"float32", "int32", "bool", "int64"}
         assert all(isinstance(size, int) and size for each in tensors for size in each.shape)
         assert (case.passes, case.schedule, case.options) == (None, (), ())
 

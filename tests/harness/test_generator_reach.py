@@ -59,12 +59,14 @@ def test_a_number_is_a_value_of_its_dtype(dtype):
 )
 def test_attributes_have_either_sign_and_any_size(name, key):
     numbers, draw = [], SeededDraw(0)
+    # A huge scale leaves the bounds of a softmax slack, and such a step is undone.
+    large = 4 if name == "attention" else 2**16
     for _ in range(2000):
         call = draw_single_call(draw, name, "float32").module.main.body[-1].value
         numbers += np.ravel(dict(call.attrs).get(key, 0)).tolist()
-        if signs_and_sizes(numbers, 2**16) == ALL_FOUR:
+        if signs_and_sizes(numbers, large) == ALL_FOUR:
             break
-    assert signs_and_sizes(numbers, 2**16) == ALL_FOUR
+    assert signs_and_sizes(numbers, large) == ALL_FOUR
 
 
 @functools.cache

@@ -136,8 +136,12 @@ def valid_call(draw, name):
 def type_by_inference(call):
     """None if the call is refused."""
     value = call.value()
+    types = dict(zip(value.args, call.operands, strict=True))
     with contextlib.suppress(ir.DiagnosticError):
-        return ir.infer_type(value, dict(zip(value.args, call.operands, strict=True)), ir.Module())
+        result = ir.Binding("y", ir.infer_type(value, types, ir.Module()), value)
+        params = tuple(ir.Param(*each) for each in types.items())
+        ir.verify(ir.Module((ir.Function("f", params, (result,), "y"),)))
+        return result.type
 
 
 def type_by_reference(call):
