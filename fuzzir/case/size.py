@@ -155,6 +155,10 @@ def _terms(call: ir.OpCall, args: Sequence[ir.Type], sizes: _Sizes) -> int:
             return list(map(shape_of, type_.fields))
         return _numbers(type_.shape, sizes)
 
+    roles = ir.OPERATORS[call.op].operands + call.keywords
+    for role, type_ in zip(roles, args, strict=False):
+        if isinstance(type_, ir.TupleType) and role != "tensors":
+            raise _InvalidError
     try:
         shapes, named = ir.OPERATORS[call.op].arguments(call, list(map(shape_of, args)))
     except ir.DiagnosticError:

@@ -20,6 +20,7 @@ from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.features import draw_features
 from fuzzir.generate.formulas import add_formula
 from fuzzir.generate.graph import Graph
+from fuzzir.generate.single_calls import draw_single_call
 from fuzzir.generate.structure import add_selector
 from fuzzir.generate.values import draw_tensors
 from fuzzir_compiler import ir
@@ -279,3 +280,17 @@ def test_generation_asks_neither_the_verifier_nor_the_prover():
         if isinstance(node, ast.Attribute) and node.attr in ("verify", "Ranges")
     ]
     assert uses == []
+
+
+def test_a_case_with_a_tuple_for_any_operand_can_be_saved():
+    for name in ir.OPERATORS:
+        case = draw_single_call(SeededDraw(0), name, ir.OPERATORS[name].dtypes[0])
+        *before, last = case.module.main.body
+        for place, arg in enumerate(last.value.args):
+            type_ = ir.TupleType((case.module.main.types()[arg],))
+            args = [*last.value.args[:place], "packed", *last.value.args[place + 1 :]]
+            packed = ir.Binding("packed", type_, ir.MakeTuple((arg,)))
+            call = replace(last, value=ir.with_args(last.value, args))
+            main = replace(case.module.main, body=(*before, packed, call))
+            broken = replace(case, module=ir.Module((main,)), expect="refuse")
+            assert parse_case(format_case(broken)) == broken
