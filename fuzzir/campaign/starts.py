@@ -27,5 +27,3 @@ def read_starts(paths: Sequence[Path]) -> tuple[Start, ...]:
     if paths and not starts:
         raise UsageError(f"{paths[0]}: holds no valid module with an operator in it")
     return tuple(starts)
-
-

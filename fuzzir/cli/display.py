@@ -59,7 +59,7 @@ class Display:
             lines = [f"known: {entry.id}"]
         else:
             label = f"{'regressed ' * (entry.status != 'new')}{'seeded ' * entry.seeded}finding"
-            label = f"the harness's doubt, since {entry.reason}" if entry.reason else label
+            label = f"suspected false positive, since {entry.reason}" if entry.reason else label
             operators = ", ".join(entry.operators) or "no operator"
             lines = [
                 f"{label}: {entry.kind} in {entry.blame} ({operators}){', flaky' * entry.flaky}",
@@ -95,7 +95,7 @@ def conclude(summary: Summary, folder: Path) -> int:
         fields = ", ".join(f"{each['count']:,} {each['field']}" for each in differences)
         say(f"contract differences, which are not bugs: {fields}")
     if doubts := summary["doubts"]:
-        say(f"{counted(len(doubts), 'doubt')} about the harness itself; see doubts/")
+        say(f"{counted(len(doubts), 'suspected false positive')}; see doubts/")
     if untriaged := summary["untriaged_count"]:
         say(f"{counted(untriaged, 'failing case')} left untriaged; see untriaged/")
     if unchecked := summary["unchecked"]:

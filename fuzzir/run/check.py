@@ -32,7 +32,7 @@ from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned
 # A larger module gets more time, in proportion, or a model's size alone would read as a hang.
 _BINDINGS_IN_TIME = 100
 _CRASHES_KEPT = 16
-# A round trip prints and parses the constants some forty times.
+# A round trip prints and parses the constants after every pass.
 _ELEMENTS_IN_TIME = 20_000
 
 
