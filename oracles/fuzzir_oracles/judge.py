@@ -273,6 +273,7 @@ def _spelled(dtype: object) -> str:
     return str(dtype)
 
 
+@quietly
 def _mismatch(bounds: Bounded, actual: Array, wrong: Array, label: str) -> Failure:
     kind = Kind.WRONG_VALUE
     if bounds.is_float and (lost := wrong & ~np.isfinite(actual) & np.isfinite(bounds.lo)).any():
