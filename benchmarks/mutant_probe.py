@@ -11,11 +11,10 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-EVALUATED, DIFFERED, OUTPUTS, SLACKED = "evaluated", "differed", "outputs", "slacked"
+EVALUATED, DIFFERED, OUTPUTS = "evaluated", "differed", "outputs"
 IMPORT_FAILED = 4
 
 
@@ -67,10 +66,7 @@ def _digest(value: object) -> str:
 
 
 def record_outputs(path: Path) -> None:
-    """A line for each run: digests of the case, of the code made for it, and of its outcome.
-
-    A missed optimisation is noted and passed over, so as to learn whether anything else is found.
-    """
+    """A line for each run: digests of the case, of the code made for it, and of its outcome."""
     from fuzzir.targets.mini.adapter import MiniTarget
     from fuzzir_compiler.backend.runtime import Executable
     from fuzzir_oracles.outcome import Returned, arrays_in
@@ -90,9 +86,6 @@ def record_outputs(path: Path) -> None:
         if isinstance(outcome, Returned):
             arrays = (x for each in outcome.runs for x in arrays_in(each.result))
             shown = [hashlib.sha1(x.tobytes()).digest() for x in arrays]
-            if outcome.missed:
-                path.with_name(SLACKED).touch()
-                outcome = replace(outcome, missed=None)
         os.write(log, f"{_digest(case)} {_digest(code)} {_digest(shown)}\n".encode())
         return outcome
 

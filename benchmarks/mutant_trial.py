@@ -36,7 +36,6 @@ class Trial:
     cases: int
     is_evaluated: bool
     has_differed: bool
-    has_missed_optimisation: bool
     # By the digest of each case, those of its code and its outcome.
     outputs: dict[str, list[str]]
     last_words: str
@@ -85,7 +84,6 @@ def run_trial(snapshot: Path, mutation: Mutation | None, flags: list[str], budge
             summary.get("cases", 0),
             (folder / mutant_probe.EVALUATED).exists(),
             (folder / mutant_probe.DIFFERED).exists(),
-            (folder / mutant_probe.SLACKED).exists(),
             {case: digests for case, *digests in map(str.split, outputs)},
             _last_words(summary, _read(folder / "stderr")),
         )

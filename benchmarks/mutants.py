@@ -1,8 +1,7 @@
 """How many random mutants of the compiler a short default campaign catches, and which it misses.
 
 Nobody chose these bugs, so the survivors show blind spots. A survivor counts against the goal
-unless mutant_judgements.toml says why it changes no behaviour. One that is reported only for a
-missed optimisation is judged too, and counts as caught only if some input shows it to be wrong.
+unless mutant_judgements.toml says why it changes no behaviour.
 FLAGS, after --, go to `fuzzir run`.
 """
 
@@ -30,7 +29,6 @@ HARMLESS, BLIND_SPOT = ("equivalent", "optimisation", "message"), "blind spot"
 # What a survivor was seen to do, from the least to the most.
 UNREACHED, SAME_VALUE, SAME_OUTPUT = "never evaluated", "never another value", "same output"
 OTHER_CODE, OTHER_OUTCOME, STALLED = "other code", "other outcome", "stalled"
-REPORTED = "reported for a missed optimisation"
 # With less than this share of the cases that the compiler as it is gets through.
 _STALLED_BELOW = 0.25
 
@@ -45,7 +43,6 @@ def evidence(trial: Trial, baseline: Trial) -> Record:
         for part in (0, 1)
     )
     effects = {
-        REPORTED: trial.has_missed_optimisation,
         UNREACHED: not trial.is_evaluated,
         SAME_VALUE: not trial.has_differed,
         STALLED: trial.cases < _STALLED_BELOW * baseline.cases,
@@ -160,19 +157,15 @@ def report(records: list[Record], judgements: dict[str, str]) -> bool:
     judged = Counter(judgements.get(r["id"], "not judged") for r in survivors)
     print_table(("judgement", "survivors"), judged.most_common())
 
-    reported = [r for r in survivors if r["effect"] == REPORTED]
     visible = sum(r["effect"] in (OTHER_CODE, OTHER_OUTCOME, STALLED) for r in survivors)
-    harmful = len(survivors) - sum(judged[each] for each in HARMLESS)
-    further = sum(judgements.get(r["id"]) == BLIND_SPOT for r in reported)
-    found, missed = len(caught) + further, harmful - further
+    missed = len(survivors) - sum(judged[each] for each in HARMLESS)
+    found = len(caught)
     is_met = found > 0 and found >= GOAL * (found + missed)
     if caught:
         median = statistics.median(r["cpu_seconds"] for r in caught)
         print(f"\nthe median catch took at most {median:.1f} CPU seconds, start-up included")
-    noticed = len(caught) + len(reported)
-    print(f"reported, of all: {_share(noticed, len(survivors) - len(reported))}")
-    print(f"reported, of those seen to change the output: {_share(noticed, visible)}")
-    print(f"caught without the check for missed optimisations: {_share(len(caught), harmful)}")
+    print(f"caught, of all: {_share(found, len(survivors))}")
+    print(f"caught, of those seen to change the output: {_share(found, visible)}")
     print(
         f"caught, of those not judged harmless: {_share(found, missed)}, "
         f"goal {GOAL:.0%}: {'met' if is_met else 'MISSED'}"
@@ -213,8 +206,6 @@ def main(
         def baseline() -> Trial:
             if (trial := try_out(None)).outcome != SURVIVED:
                 sys.exit(f"without any mutant: {trial.outcome}. {trial.last_words}")
-            if trial.has_missed_optimisation:
-                sys.exit("without any mutant: a missed optimisation")
             if not trial.cases:
                 sys.exit(f"{seconds:g} CPU seconds are too few for any case")
             print(f"{len(order)} possible mutants; without any, {trial.cases} cases", flush=True)

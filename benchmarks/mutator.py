@@ -80,15 +80,15 @@ def mutated(source: str, mutation: Mutation) -> str:
 
 def _named_changes(tree: ast.Module, path: str) -> Iterator[tuple[Mutation, _Change]]:
     seen: Counter[tuple[str, ...]] = Counter()
-    for node, capabilities in _walk(tree, ""):
-        for change in _changes(node, capabilities):
+    for node, scope in _walk(tree, ""):
+        for change in _changes(node, scope):
             before, after = ast.unparse(change.node), ast.unparse(change.plain)
-            seen[key := (path, capabilities, before, after)] += 1
+            seen[key := (path, scope, before, after)] += 1
             name = _digest(*key, seen[key])[:8]
             yield Mutation(name, path, change.node.lineno, change.kind, before, after), change
 
 
-def _walk(node: ast.AST, capabilities: str) -> Iterator[tuple[ast.AST, str]]:
+def _walk(node: ast.AST, scope: str) -> Iterator[tuple[ast.AST, str]]:
     """Each node that may be mutated, with the name of the definition that it is in."""
     match node:
         case ast.Raise() | ast.Yield(value=ast.JoinedStr()):
@@ -96,19 +96,19 @@ def _walk(node: ast.AST, capabilities: str) -> Iterator[tuple[ast.AST, str]]:
         case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
             if name in _WORDING_FUNCTIONS:
                 return
-            capabilities = f"{capabilities}.{name}"
-    yield node, capabilities
+            scope = f"{scope}.{name}"
+    yield node, scope
     for field, value in ast.iter_fields(node):
         for child in value if isinstance(value, list) else [value]:
             if isinstance(child, ast.AST) and field not in _IDLE_FIELDS:
-                yield from _walk(child, capabilities)
+                yield from _walk(child, scope)
 
 
-def _changes(node: ast.AST, capabilities: str) -> Iterator[_Change]:
+def _changes(node: ast.AST, scope: str) -> Iterator[_Change]:
     match node:
         case ast.Constant(value=value) if type(value) is int:
             # One way only, or numbers would be drawn twice as often as other sites.
-            other = ast.Constant(value + (1 if _digest(capabilities, value) < "8" else -1))
+            other = ast.Constant(value + (1 if _digest(scope, value) < "8" else -1))
             yield _Change(node, OFF_BY_ONE, other, _probe("instead", node, other))
         case ast.Compare():
             yield from _comparisons(node)

@@ -42,7 +42,7 @@ inputs(x=tensor((1,), "float32", [1234.5]), y=tensor((1,), "float32", [1.0]))
 
 
 def test_a_campaign_finds_the_sibling_that_was_left_broken(tmp_path):
-    status, (finding,) = campaign_knowing(tmp_path, "HalfMended", "")
+    status, (finding,) = campaign_knowing(tmp_path, "HalfFixed", "")
     assert (status, finding["operators"], finding["status"]) == (1, ["subtract"], "new")
 
 
