@@ -15,7 +15,6 @@ from fuzzir.generate.operands import draw_dtype, draw_size, fresh, operand
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir import Index, symbolic
 
-_DIVISORS = (2, 2, 3, 4, 4, 5, 6, 8, 12, 16)
 _LONGEST_AXIS, _MOST_LANES = 200, 17
 
 
@@ -117,7 +116,12 @@ def _irregular(draw: Draw, out: ir.Buffer, loops: ir.Loops, block: ir.Block) -> 
 
 def draw_index(draw: Draw, loops: ir.Loops, depth: int) -> Index:
     """Strides and divisors share factors, since that is what simplifiers have rules for."""
-    base = draw.choice(_DIVISORS)
+    base = draw.weighted(config.Indices.bases)
+
+    def stride(weights: dict[tuple[int, int], int]) -> int:
+        number, power = draw.weighted(weights)
+        return number * base if power else number
+
     index: Index = 0
     if draw.chance(config.Indices.offset):
         index = draw_position(draw, draw.integer(-base, base))
@@ -127,17 +131,17 @@ def draw_index(draw: Draw, loops: ir.Loops, depth: int) -> Index:
             term = draw_index(draw, loops, depth - 1)
         elif draw.chance(config.Indices.both_digits):
             # Both digits of one variable, as a split or a change of layout leaves them.
-            index += term // base * draw.choice((base, base, -base, 1, 2 * base))
+            index += term // base * stride(config.Indices.quotient_strides)
             term %= base
-        index += term * draw.choice((1, 1, 1, -1, -1, base, base, -base, 2, 3, 2 * base))
-    divisor = base * draw.choice((1, 1, 2, 3))
+        index += term * stride(config.Indices.strides)
+    divisor = base * draw.weighted(config.Indices.divisor_multiples)
     match draw.weighted(config.Indices.outermost_operation):
         case "floormod":
             return index % divisor
         case "floordiv":
             return index // divisor
         case "both":
-            return index // base % draw.choice(_DIVISORS)
+            return index // base % draw.weighted(config.Indices.bases)
         case "min" | "max" as operation:
             return symbolic.OPERATIONS[operation](index, draw.integer(0, base))
     return index
@@ -147,7 +151,7 @@ def _with_axis(draw: Draw, index: Index, loops: ir.Loops) -> tuple[Index, int]:
     """The index moved to start at about 0, and a size that holds it."""
     low, high = interval_of(index, dict(loops))
     if not math.isfinite(high - low) or high - low >= _LONGEST_AXIS:
-        size = draw.choice(_DIVISORS)
+        size = draw.weighted(config.Indices.bases)
         return index % size, size
     # With room to spare, a wrong index may pass the verifier and go on to give a wrong value.
     before, after = (

@@ -117,6 +117,7 @@ class Algebra:
     each_operation = 0.6
     constant_on_left = 0.3
     each_sign_function = 0.5
+    constant_shapes = {"scalar": 2, "same": 2, "larger": 1}
     one_element_differs = 0.3
     weight_rank = {2: 3, 1: 1, 3: 1}
     computed_weight = 0.25
@@ -254,7 +255,14 @@ class Numbers:
 
 
 class Quality:
-    """How often a step is kept though its values are poor."""
+    """When a step's values are poor, and how often it is kept all the same."""
+
+    # Shares of a step's elements.
+    least_tight = 0.9  # bounded within 1%; with fewer, the step is ill-conditioned
+    least_telling = 0.7  # bounded within 25%; with fewer, the step is never kept
+    many_nans = 0.45
+    rise_in_nans = 0.05  # over the operands' share
+    mostly_nans = 0.7
 
     keep_ill_conditioned = 0.4  # a step whose bounds are wide, but still tell right from wrong
     keep_new_nans = 0.15  # a step that makes many NaNs or infinities
@@ -264,6 +272,8 @@ class Quality:
 class Shapes:
     # Mostly small, and some around the widths of vectors.
     sizes = {2: 8, 3: 8, 4: 7, 1: 6, 5: 4, 6: 4, 7: 2, 8: 3, 9: 1, 12: 1, 16: 1, 17: 1, 33: 1}
+    steps_of_compound_size = {2: 2, 3: 1, 4: 1, 6: 1}
+    distance_from_vector_width = {0: 2, 1: 1, -1: 1, 3: 1}
     empty_axis = 0.12  # in a case that may have them
     symbolic_axis = 0.4  # in a case that may have them
     compound_of_bound_size = 0.45  # 2 * n or n + 1, once an input binds n
@@ -467,6 +477,12 @@ class Scatters:
 
 
 class Indices:
+    # Each index draws one base, so that its strides and divisors share factors.
+    bases = {2: 2, 3: 1, 4: 2, 5: 1, 6: 1, 8: 1, 12: 1, 16: 1}
+    # A number, and the power of the base by which it is multiplied.
+    strides = {(1, 0): 3, (-1, 0): 2, (1, 1): 2, (-1, 1): 1, (2, 0): 1, (3, 0): 1, (2, 1): 1}
+    quotient_strides = {(1, 1): 2, (-1, 1): 1, (1, 0): 1, (2, 1): 1}
+    divisor_multiples = {1: 2, 2: 1, 3: 1}
     offset = 0.4
     each_loop = 0.7
     nested = 0.3
@@ -481,6 +497,7 @@ class Invalid:
 
     mistakes = {"shape": 1, "dtype": 1, "arity": 1, "operand": 1, "order": 1}
     mistakes_in_kernels = {"buffer size": 5, "index": 2, "kernel call": 3}
+    wrong_shapes = {"resized": 2, "extra axis": 1, "missing axis": 1}
     too_few_arguments = 0.5  # and otherwise too many
     tuple_for_tensor = 0.35
     name_taken = 0.5  # and otherwise a binding that reads itself

@@ -10,8 +10,8 @@ import numpy as np
 
 from fuzzir.case import Case
 from fuzzir.export.program import step_of
-from fuzzir.generate import config
 from fuzzir.generate.capabilities import EVERYTHING, Capabilities
+from fuzzir.generate.config import Quality
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.features import Features
 from fuzzir_compiler import ir
@@ -23,8 +23,6 @@ from fuzzir_oracles.reference.sizes import shape_value
 _MAX_RANK = 5
 # Results may outgrow the inputs by this much, through broadcasts and joins.
 _GROWTH = 4
-# The share of a step's elements whose bounds must tell something.
-_LEAST_TELLING = 0.7
 
 
 class RejectedError(Exception):
@@ -266,26 +264,29 @@ class Graph:
             shapes = [shape for each in ir.tensors_in(type_) for shape in self.shapes(each.shape)]
             count = sum(map(math.prod, shapes))
             mute = sum(tensor.lo.size - _telling_count(tensor) for tensor in loose)
-            if count - mute < _LEAST_TELLING * count:
+            if count - mute < Quality.least_telling * count:
                 raise RejectedError
 
     def _check_quality(self, results: list[Tree], operands: list[list[Tree]]) -> None:
         made, count, tight = leaves(*results), 0, 0
         for tensor in made:
             count, tight = count + tensor.lo.size, tight + tensor.tight_count
-        if tight < 0.9 * count:
+        if tight < Quality.least_tight * count:
             # Ill-conditioned values are where bugs hide, so keep some whose bound still tells.
-            telling = sum(map(_telling_count, made))
-            if telling < _LEAST_TELLING * count or not self.draw.chance(
-                config.Quality.keep_ill_conditioned
-            ):
+            if sum(map(_telling_count, made)) < Quality.least_telling * count:
                 raise RejectedError
+            self._keep_sometimes(Quality.keep_ill_conditioned)
         # NaN spreads, and then hides whatever else goes wrong.
         lost = _share_not_finite(made)
-        if lost > 0.45 and lost > _share_not_finite(leaves(*map(tuple, operands))) + 0.05:
-            if not self.draw.chance(config.Quality.keep_new_nans):
-                raise RejectedError
-        elif lost > 0.7 and not self.draw.chance(config.Quality.keep_mostly_nans):
+        if lost > Quality.many_nans:
+            before = _share_not_finite(leaves(*map(tuple, operands)))
+            if lost > before + Quality.rise_in_nans:
+                self._keep_sometimes(Quality.keep_new_nans)
+            elif lost > Quality.mostly_nans:
+                self._keep_sometimes(Quality.keep_mostly_nans)
+
+    def _keep_sometimes(self, probability: float) -> None:
+        if not self.draw.chance(probability):
             raise RejectedError
 
 

@@ -86,7 +86,8 @@ def _resized(draw: Draw, shape: ir.Shape, sizes: Callable[[ir.Index], ir.Shape])
 def _shape(draw: Draw, module: ir.Module) -> ir.Module:
     def change(type_: ir.TensorType) -> ir.TensorType:
         resized = _resized(draw, type_.shape, lambda size: (size + 1, 2 * size, 1))
-        return replace(type_, shape=draw.choice((resized, resized, (*resized, 1), type_.shape[1:])))
+        shapes = {"resized": resized, "extra axis": (*resized, 1), "missing axis": type_.shape[1:]}
+        return replace(type_, shape=shapes[draw.weighted(config.Invalid.wrong_shapes)])
 
     return _change_result(draw, module, change)
 

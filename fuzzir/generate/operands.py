@@ -36,7 +36,7 @@ def draw_size(graph: Graph) -> ir.Index:
     if not is_bound:
         # Only a whole axis binds a size, and this one may be there for nothing else.
         fresh(graph, (size,), graph.features.dtypes[0])
-    step = draw.choice((2, 2, 3, 4, 6))
+    step = draw.weighted(config.Shapes.steps_of_compound_size)
     return draw.choice((step * size, step * size, size + step - 1, (size + step - 1) // step))
 
 
@@ -69,7 +69,7 @@ def _draw_large_size(graph: Graph) -> int:
     draw, most = graph.draw, graph.features.max_elements
     if graph.features.long_axes:
         return draw.choice([length for length in _LENGTHS if most / 5 < length <= most])
-    return draw.choice(_WIDTHS) + draw.choice((0, 0, 1, -1, 3))
+    return draw.choice(_WIDTHS) + draw.weighted(config.Shapes.distance_from_vector_width)
 
 
 def _fitted(graph: Graph, shape: list[ir.Index], axes: Sequence[int]) -> ir.Shape:

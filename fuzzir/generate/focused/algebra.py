@@ -65,7 +65,8 @@ def add_identities(graph: Graph) -> None:
 def _constant(graph: Graph, number: float, shape: tuple[int, ...], dtype: str) -> str:
     """A constant that may do the broadcasting, and of which one element may differ."""
     draw = graph.draw
-    own = draw.choice(((), (), shape, shape, (2, *shape)))
+    shapes = {"scalar": (), "same": shape, "larger": (2, *shape)}
+    own = shapes[draw.weighted(config.Algebra.constant_shapes)]
     if not own or not draw.chance(config.Algebra.one_element_differs):
         return filled(graph, number, own, dtype)
     values = np.full(own, as_value(number, dtype)).astype(dtype)

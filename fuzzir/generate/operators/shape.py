@@ -32,7 +32,8 @@ def draw_regrouping(graph: Graph, shape: ir.Shape) -> ir.Shape:
             if size != 0 and (rest := divide_exactly(size, prime)) is not None:
                 factors.append(prime)
                 size = rest
-        factors += [size] * (size != 1)
+        if size != 1:
+            factors.append(size)
     if draw.chance(config.Moves.reshape_shuffles_factors):
         factors = draw.shuffled(factors)
     rank = draw.integer(1 if factors else 0, max(graph.features.max_rank, 2))

@@ -49,6 +49,7 @@ class Schedules:
         "split split reorder": 1,
         "split compute_at": 1,
     }
+    recipe_loops = {-1: 2, 0: 1, 1: 1}  # the one that a recipe splits or fuses
     factors = {2: 1, 3: 1, 4: 2, 5: 1, 6: 1, 8: 1}
     moves_to_other_block = 0.3
     each_primitive_on_every_block = 0.4

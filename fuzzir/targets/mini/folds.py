@@ -48,7 +48,7 @@ def add_fold_kernel(graph: Graph) -> None:
     term = a[_I, _K, _L] + a[2, _L, ir.var(spatial[-1])]
     # An init is what rfactor needs, and a store that moves with the reduction can have none.
     has_init = ir.variables(*at).isdisjoint("kl") and draw.chance(config.Folds.has_init)
-    init = (ir.Store(out.name, at, a[_I, 1, 1]),) * has_init
+    init = (ir.Store(out.name, at, a[_I, 1, 1]),) if has_init else ()
     step = ir.Store(out.name, at, update(out[at], term))
     fold = ir.Block("fold", tuple(spatial), ("k", "l"), init, (step,), guards)
     body = (
@@ -76,7 +76,7 @@ def add_row_kernel(graph: Graph) -> None:
         term = ir.Select(outer, ir.Select(inner, term, a[0, 0]), a[1, 1])
     start = a[_I, 1] if quirk == "start" else neutral(fold, dtype)
     step = ir.prim(fold, out[at] * 2 if quirk == "update" else out[at], term)
-    guards = (_K - _I,) * (quirk == "guard")
+    guards = (_K - _I,) if quirk == "guard" else ()
     init, update = (ir.Store(out.name, at, each) for each in (start, step))
     block = ir.Block(out.name, ("i",), ("k",), (init,), (update,), guards)
     body: tuple[ir.Stmt, ...] = (ir.For("k", _I + 1 if quirk == "triangle" else 3, (block,)),)
@@ -137,7 +137,7 @@ def add_scan_kernel(graph: Graph) -> None:
         stores.append(ir.Store(target.name, (_I, _J), value))
     block = ir.Block("scan", ("i", "j"), (), (), tuple(stores))
     body = ir.loop_nest(tuple(zip("ij", shape, strict=True)), block)
-    scratch = (other,) * (other in written)
+    scratch = (other,) if other in written else ()
     kernel = ir.Kernel(f"scan{len(graph.state.callees.kernels)}", (a, out), scratch, body)
     x = fresh(graph, shape, dtype, constant=0, value_class="ordinary")
     graph.add_kernel_call(kernel, (x,), out.type)

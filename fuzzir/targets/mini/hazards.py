@@ -71,7 +71,7 @@ class _Writer:
             is_old = target in before
             at = self._draw_store(reduce, is_old=is_old)
             is_update = is_old and self._has("update")
-            value = self._value(reduce, [*before, *[target] * is_update], is_last=is_last)
+            value = self._value(reduce, [*before, target] if is_update else before, is_last=is_last)
             fold = draw.weighted(config.Hazards.folds)
             if reduce and not is_update and ir.variables(*at).isdisjoint(reduce):
                 start = self._load((), before) if self._has("odd inits") else self._start(fold)
@@ -79,10 +79,11 @@ class _Writer:
             if reduce or is_update:
                 value = self._folded(fold, target[at], value)
             body.append(ir.Store(target.name, at, value))
-            self._written += [target] * (target not in self._written)
-            self._unread += [target] * (target not in self._unread)
+            for buffers in (self._written, self._unread):
+                if target not in buffers:
+                    buffers.append(target)
         # The points that a guard skips must hold something all the same.
-        guarded = reduce + self._axes * (self._written == before)
+        guarded = reduce + self._axes if self._written == before else reduce
         guards = (self._draw_guard(guarded),) if guarded and self._has("guards") else ()
         self._add(ir.Block(body[0].buffer, self._axes, reduce, tuple(init), tuple(body), guards))
 

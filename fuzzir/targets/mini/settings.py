@@ -127,7 +127,7 @@ def draw_schedule(draw: Draw, most_steps: int = 6) -> tuple[ScheduleStep, ...]:
 def _draw_recipe(draw: Draw) -> tuple[ScheduleStep, ...]:
     """The same few steps for several blocks in a row, as an automatic scheduler takes them."""
     recipe, first = draw.weighted(Schedules.recipes), draw.integer(0, 11)
-    loop = draw.choice((-1, -1, 0, 1))
+    loop = draw.weighted(Schedules.recipe_loops)
     return tuple(
         _draw_step(draw, primitive, block, loop if primitive in ("split", "fuse") else -1)
         for block in range(first, first + draw.integer(1, 4))
