@@ -21,7 +21,7 @@ from onnx.reference import ReferenceEvaluator
 from fuzzir.errors import UsageError
 from fuzzir.importers.model import case_of
 from fuzzir.importers.onnx.load import model_of
-from fuzzir_compiler import Options, compile_module, ir
+from fuzzir_compiler import Options, UnsupportedError, compile_module, ir
 from fuzzir_oracles.bounded import leaves
 from fuzzir_oracles.judge import expect, judge
 from fuzzir_oracles.outcome import Returned, Run, arrays_in
@@ -30,6 +30,7 @@ PASS, WRONG, INCONCLUSIVE, OTHER = "pass", "wrong", "inconclusive", "refused for
 OPERATOR = "refused for an operator"
 UNREACHABLE = "not counted: onnx's own evaluator gives our result, and not the expected one"
 ROUNDED = "not counted: past its rtol, but within two ulps of float16"
+DECLINED = "imported, and declined by the mini compiler"
 _REFUSALS = {
     OPERATOR: r"unsupported operator",
     "refused for an old opset": r"have changed since",
@@ -65,7 +66,10 @@ def run(test: Any) -> Result:
     expectation = expect(case.module, [arrays])
     if expectation.problem:
         return Result(WRONG if expectation.defect else INCONCLUSIVE, str(expectation.problem))
-    result = compile_module(case.module, options=Options(llvm_opt=0))(*arrays)
+    try:
+        result = compile_module(case.module, options=Options(llvm_opt=0))(*arrays)
+    except UnsupportedError as error:
+        return Result(DECLINED, str(error))
     if failure := judge(expectation, Returned((Run(result, tuple(arrays)),))).failure:
         return Result(WRONG, f"against the reference, {failure.message}")
     if difference := _difference(arrays_in(result), outputs, test):
@@ -121,7 +125,7 @@ def main() -> None:
     }
     counts = collections.Counter(result.outcome for result in results.values())
     print(f"| onnx {onnx.__version__} node tests | {len(results)} |\n|---|---|")
-    for outcome in (PASS, WRONG, INCONCLUSIVE, UNREACHABLE, ROUNDED, *_REFUSALS, OTHER):
+    for outcome in (PASS, WRONG, INCONCLUSIVE, UNREACHABLE, ROUNDED, DECLINED, *_REFUSALS, OTHER):
         print(f"| {outcome} | {counts[outcome]} |")
     lacking = collections.Counter(
         name

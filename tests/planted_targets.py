@@ -86,7 +86,7 @@ class Flushing(_Changed):
 
 
 class Widening(Declared):
-    """Right by torch in float64, and wrong by its own contract."""
+    """More exact than its own contract allows."""
 
     def compile(self, program):
         run = super().compile(program)

@@ -57,10 +57,7 @@ class Needs:
     @property
     def is_erratic(self) -> bool:
         """Whether stray memory decides where it shows, or rounding, as it is near its bounds."""
-        mistakes = self.failure.mistakes
-        return varies(self.case) or all(
-            0 < abs(each.offset) < _MARGIN * each.slack for each in mistakes
-        )
+        return varies(self.case) or _is_marginal(self.failure)
 
     @cached_property
     def laws(self) -> set[Law]:
@@ -173,7 +170,9 @@ class Needs:
         def is_cured_by(change: Callable[[ir.Array, str], ir.Array]) -> bool:
             pairs = list(zip(self._inputs, self.case.inputs[0], strict=True))
             draws = ([change(x, tensor.dtype) for x, tensor in pairs] for _ in range(_DRAWS))
-            failures = filter(None, map(self._failure_on, draws))
+            failures: Iterator[Failure] = filter(None, map(self._failure_on, draws))
+            # A gross error that comes down to a matter of rounding is cured.
+            failures = (each for each in failures if self.is_erratic or not _is_marginal(each))
             count = sum(not same_kind or each.kind == self.failure.kind for each in failures)
             return count < _DRAWS / 2
 
@@ -279,6 +278,10 @@ def layouts_of(sites: Sequence[Site]) -> Iterator[tuple[object, ...]]:
         if isinstance(named.get("axes"), tuple):
             named["axes"] = tuple(axis % rank for axis in named["axes"])
         yield call.op, *shapes, *named.items()
+
+
+def _is_marginal(failure: Failure) -> bool:
+    return all(0 < abs(each.offset) < _MARGIN * each.slack for each in failure.mistakes)
 
 
 def _widened(tensor: Input) -> ir.Array:

@@ -12,11 +12,14 @@ import numpy as np
 import pytest
 
 import fuzzir as api
+from fuzzir.campaign.replay import Overrides
+from fuzzir.cli.workbench import Workbench
 from fuzzir.export.program import flatten
 from fuzzir.run.check import Checker
 from fuzzir.run.sandbox import without_folders
 from fuzzir.targets import load_target
 from fuzzir.triage.triage import Repeats, triage
+from fuzzir_oracles.reference.rules import RULES
 from support import FOUNDING, ROOT, case_of, fuzzir, ramp
 
 EXAMPLE = "examples.numpy_target:NumPyTarget"
@@ -57,7 +60,7 @@ def test_an_entry_point_gives_a_target_its_name(tmp_path, monkeypatch):
     (info := tmp_path / "mine-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Name: mine\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text("[fuzzir.targets]\nmine = planted_targets:Declared\n")
-    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{TESTS}")
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{TESTS}", prepend=":")
     (row,) = json.loads(fuzzir("targets", "mine", "--json").stdout)
     assert row["operators"]["relu"] == ["float32", "int32"]
     (path := tmp_path / "case.fzr").write_text(
@@ -125,18 +128,24 @@ def test_a_contract_difference_fails_only_when_asked(tmp_path):
     assert campaign(tmp_path / "strict", "Flushing", *flags, "--strict")[0].returncode == 1
 
 
-def test_where_torch_sides_with_the_target_it_is_the_harness_that_is_doubted(tmp_path):
-    text = """
-    @R.function
-    def main(x: R.Tensor((), "float32"), y: R.Tensor((), "float32")):
-        return R.subtract(R.add(x, y), y)
-    """
-    api.save_case(case_of(text, np.float32(1), np.float32(1e9)), path := tmp_path / "case.fzr")
-    flags = "--target", "planted_targets:Widening", "--report", tmp_path / "report"
-    assert (
-        "torch in float64 sides with the target" in fuzzir("reduce", path, *flags, cwd=TESTS).stderr
-    )
-    assert "Do not file this yet" in (tmp_path / "report" / "issue.md").read_text()
+def reported(folder, target, body, *arrays):
+    params = ", ".join(f'{name}: R.Tensor((), "float32")' for name in "xy"[: len(arrays)])
+    case = case_of(f"@R.function\ndef main({params}):\n    return {body}", *arrays)
+    api.save_case(case, folder / "case.fzr")
+    with Workbench(Overrides(f"planted_targets:{target}")) as workbench:
+        workbench.reduce(folder / "case.fzr", folder / "small.fzr", folder / "report", 60)
+    return (folder / "report" / "issue.md").read_text()
+
+
+def test_where_torch_sides_with_the_target_it_is_the_harness_that_is_doubted(tmp_path, monkeypatch):
+    monkeypatch.setitem(RULES, "relu", RULES["abs"])
+    issue = reported(tmp_path, "Declared", "R.relu(x)", np.float32(-2))
+    assert "fuzzir's mistake, since torch in float64 sides with the target" in issue
+
+
+def test_a_skipped_rounding_is_no_doubt(tmp_path):
+    body = "R.subtract(R.add(x, y), y)"
+    assert "Do not file" not in reported(tmp_path, "Widening", body, np.float32(1), np.float32(1e9))
 
 
 @pytest.mark.slow
