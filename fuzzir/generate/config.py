@@ -432,6 +432,7 @@ class KernelValues:
     """What a stage computes."""
 
     rearranged_load = 0.35
+    looked_up_load = 0.2  # of those
     guarded_load = 0.2
     extra_term = 0.5
     operations = {"add": 3, "subtract": 3, "multiply": 3, "maximum": 1, "less": 1}

@@ -166,9 +166,12 @@ def _index(draw: Draw, module: ir.Module) -> ir.Module:
     kernel, step = draw.choice(module.kernels), draw.choice((1, -1))
     access = draw.choice(ir.accesses_in(kernel.body))
 
+    def shifted(index: ir.Index) -> ir.Shape:
+        return (index if index is ir.FROM_DATA else index + step,)
+
     def change(buffer: str, at: ir.Shape) -> tuple[str, ir.Shape]:
         is_chosen = (buffer, at) == (access.buffer, access.indices)
-        return buffer, _resized(draw, at, lambda index: (index + step,)) if is_chosen else at
+        return buffer, _resized(draw, at, shifted) if is_chosen else at
 
     return with_kernel(module, replace(kernel, body=ir.map_accesses(kernel.body, change)))
 

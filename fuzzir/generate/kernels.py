@@ -206,6 +206,11 @@ class _Writer:
         def at(index: ir.Index) -> Expr:
             return buffer[(*point[:axis], index, *point[axis + 1 :])]
 
+        if draw.chance(config.KernelValues.looked_up_load):
+            # An index that depends on data, and that may lie past either end.
+            near = ir.IndexValue(i - step), ir.IndexValue(i + step)
+            index = ir.Select(prim("less", buffer[point], self._literal()), *near)
+            return buffer.look_up([*point[:axis], index, *point[axis + 1 :]])
         if draw.chance(config.KernelValues.guarded_load) and ir.as_variable(i):
             inside = prim("greater_equal", ir.IndexValue(i), ir.IndexValue(step))
             return ir.Select(inside, at(i - step), self._literal())
