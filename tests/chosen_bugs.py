@@ -32,6 +32,7 @@ WRONG = {
     "exp-tail": ("exp", _spoilt_tail),
     "exp-half": ("exp", lambda x, y: y * 1.25 if y.dtype == "float16" else y),
     "relu": ("relu", lambda x, y: y + y.dtype.type(1)),
+    "subtract-high": ("subtract", lambda x, y: np.where(x > 3, y + 1, y)),
     "sum-large": ("sum", lambda x, y: y * 1.5 if np.any(np.abs(x) > 100) else y),
     "sum-three": ("sum", lambda x, y: y + x.flat[0] ** 2 if x.shape == (3,) else y),
     "sum-matrix": ("sum", lambda x, y: y + x.flat[0] ** 2 if x.ndim == 2 and x.size > 1 else y),

@@ -72,6 +72,7 @@ def test_the_night_resumes_and_triages_what_it_had_left(resumed):
 
 
 @pytest.mark.parametrize(("known", "new"), [("night", 1), ("corpus", 0)])
+@pytest.mark.slow
 def test_its_bugs_are_known_to_the_next_night(home, known, new):
     """The night's untriaged failure is a new bug. The case that is generated is a sound one."""
     flags = "--known", known, "--operators", "add", "--cases", 1, "--jobs", 1, "--seed", 1

@@ -11,6 +11,8 @@ import numpy as np
 from fuzzir.case.writer import format_case
 from fuzzir.triage.bucket import WRONG_NUMBERS
 from fuzzir.triage.finding import Finding
+from fuzzir_oracles.baseline.noise import MULTIPLE
+from fuzzir_oracles.judge import BY_BASELINE
 
 _LONGEST_SHOWN = 20_000
 _LINES_SHOWN = 40
@@ -36,7 +38,12 @@ def issue_text(finding: Finding) -> str:
     parts += ["## What happens", fenced(failure.message)]
     if case.expect == "refuse":
         parts += ["The module is invalid, and should be refused with a diagnostic."]
-    if failure.kind in WRONG_NUMBERS:
+    if BY_BASELINE in failure.message:
+        parts += [
+            "The expected range lies around the program's result in float64. It is"
+            f" {MULTIPLE} times as wide as the spread of runs that round in other ways."
+        ]
+    elif failure.kind in WRONG_NUMBERS:
         parts += [
             "The expected range is not a chosen tolerance. Interval arithmetic gives it, and it"
             " holds every result that rounding and the order of summing can explain."

@@ -43,6 +43,7 @@ class Needs:
 
     def __init__(self, checker: Checker, case: Case, verdict: Verdict) -> None:
         assert verdict.failure
+        case = _in_order_of_use(case)
         self.case, self.verdict, self.failure = case, verdict, verdict.failure
         self.sites = list(sites_in(case.module))
         self._checker = checker
@@ -278,6 +279,17 @@ def layouts_of(sites: Sequence[Site]) -> Iterator[tuple[object, ...]]:
         if isinstance(named.get("axes"), tuple):
             named["axes"] = tuple(axis % rank for axis in named["axes"])
         yield call.op, *shapes, *named.items()
+
+
+def _in_order_of_use(case: Case) -> Case:
+    """With its inputs in the order that calls read them, so that two cases' inputs pair up."""
+    main = case.module.main
+    read = [name for binding in main.body for name in binding.value.args]
+    names = [*read, *(each.name for each in main.params)]
+    order = sorted(range(len(main.params)), key=lambda n: names.index(main.params[n].name))
+    main = replace(main, params=tuple(main.params[n] for n in order))
+    inputs = tuple(tuple(tensors[n] for n in order) for tensors in case.inputs)
+    return replace(case, module=with_function(case.module, main), inputs=inputs)
 
 
 def _is_marginal(failure: Failure) -> bool:

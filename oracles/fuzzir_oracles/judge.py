@@ -218,7 +218,7 @@ def _failure(expectation: Expectation, outcome: Outcome) -> Failure | None:
         failures += _check_run(inputs, expected, bounds, run, expectation.contract, place)
     if len(failures) > 1:
         return replace(failures[0], message=f"{failures[0].message}; {len(failures)} results fail")
-    return failures[0] if failures else outcome.missed
+    return failures[0] if failures else None
 
 
 def _check_run(

@@ -25,6 +25,7 @@ class Kind(enum.StrEnum):
     WRONG_TYPE = "wrong-type"
     CHANGED_INPUT = "changed-input"
     ROUND_TRIP = "round-trip"
+    # Only saved cases and campaigns hold it.
     MISSED_OPTIMISATION = "missed-optimisation"
     CONTRACT = "contract"
 
@@ -72,8 +73,6 @@ class Returned:
     runs: tuple[Run, ...]
     # The compiler's rules that took effect, each as often as it did.
     fired: tuple[str, ...] = ()
-    # Work that a pass left undone. It is reported only if the results are right.
-    missed: Failure | None = None
 
 
 @dataclass(frozen=True)

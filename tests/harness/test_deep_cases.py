@@ -88,6 +88,7 @@ def test_undecided_outputs_are_a_failure_in_junit(tmp_path):
     assert report.read_text().count('<failure type="inconclusive"') == 1
 
 
+@pytest.mark.slow
 def test_what_only_the_baseline_finds_is_reduced_and_reproduced(tmp_path):
     save_case(chain(), path := tmp_path / "chain.fzr")
     flags = "--target", "planted_deep:SlightlyOff"
@@ -154,6 +155,7 @@ def test_a_failing_window_is_reduced_and_says_where_it_was(tmp_path):
     assert "reduced from the window " in reduced.note
 
 
+@pytest.mark.slow
 def test_a_campaign_from_a_case_finds_what_its_own_values_do_not(tmp_path):
     save_case(deep_case(0), path := tmp_path / "deep.fzr")
     assert check_case(deep_case(0), faults=[FAULT]).failure is None

@@ -32,6 +32,12 @@ def total(values):
     return program("R.sum(x)", values)
 
 
+def difference(params, *values):
+    typed = ", ".join(f'{name}: R.Tensor((), "float32")' for name in params)
+    text = f"@R.function\ndef main({typed}):\n    return R.subtract(x, y)"
+    return case_of(text, *np.float32(values), target=TARGET)
+
+
 RELU = "R.relu(x)"
 # The bugs that the compiler has, the known bug's case, and the failure.
 SAME = {
@@ -40,6 +46,7 @@ SAME = {
     "another width": ("exp-high", exp(4), exp([6, 1], "float16")),
     "among others": ("exp-high", exp(4), program("R.sum(R.exp(R.add(x, x)))", [3, 2.5])),
     "one offset": ("relu", program(RELU, 0), program(RELU, [1000, -1e30, 1e-40])),
+    "inputs in another order": ("subtract-high", difference("xy", 4, 0), difference("yx", 1, 9)),
     "a long tail": ("exp-tail", exp(np.zeros(17)), exp(np.linspace(-1, 1, 40))),
     "large terms": ("sum-large", total([200]), total([[1, 2], [3, 5000]])),
     "a lost NaN": ("sum-nan", total([np.nan]), total([1, np.nan, 2])),

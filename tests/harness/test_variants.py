@@ -1,3 +1,5 @@
+import pytest
+
 from fuzzir import load_case
 from fuzzir.generate.capabilities import EVERYTHING, Selection
 from fuzzir.generate.draw import SeededDraw
@@ -52,6 +54,7 @@ def test_a_sibling_of_a_known_bug_is_new(tmp_path):
     assert (status, found) == (1, [("known", "add"), ("new", "subtract")])
 
 
+@pytest.mark.slow
 def test_a_sibling_that_fails_as_a_new_bug_does_is_kept_with_it(tmp_path):
     status, (finding,) = campaign_knowing(tmp_path, "WrongAtOneValue", "")
     assert (status, finding["status"], finding["count"]) == (1, "regressed", 1)

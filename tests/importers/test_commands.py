@@ -21,6 +21,7 @@ add (float[n, 2] x, int64[n, 2] y) => (float[n, 2] z) { f = Cast <to = 1> (y) z 
 
 
 @pytest.mark.parametrize("suffix", ["onnx", "pt2"])
+@pytest.mark.slow
 def test_an_encoder_is_reduced_to_the_norm_that_goes_wrong(tmp_path, suffix):
     module, (x,) = models.encoder()
     model, case = tmp_path / f"encoder.{suffix}", tmp_path / "encoder.fzr"

@@ -47,6 +47,7 @@ def statuses(summary):
 
 
 @pytest.mark.parametrize("bug", ["worn-crash", "worn-wrong"])
+@pytest.mark.slow
 def test_a_failure_that_needs_earlier_cases_keeps_them(bug, night, tmp_path):
     status, summary = night(bug, "a", "--cases", 15, "--ops", 2)
     (finding,) = summary["findings"]
@@ -68,6 +69,7 @@ def test_a_crash_by_chance_is_a_flaky_finding(night):
     )
 
 
+@pytest.mark.slow
 def test_a_second_bug_of_one_operator_gets_its_own_finding(night):
     flags = "--cases", 40, "--operators", "exp", "--ops", 1
     assert night("exp-high", "a", *flags)[0] == 1
@@ -86,6 +88,7 @@ def test_a_known_case_that_fails_in_another_way_is_new(night):
     assert (status, statuses(summary)) == (1, ["new"])
 
 
+@pytest.mark.slow
 def test_two_faults_of_one_pass_are_two_bugs(tmp_path):
     flags = "run", "--seed", 1, "--jobs", 1, "--max-findings", 1, "--fault", "mul-zero-hides-nan"
     assert fuzzir(*flags, "--operators", "multiply", "--out", tmp_path / "a").returncode == 1
@@ -105,6 +108,7 @@ def test_a_known_bug_that_shows_only_in_a_window_is_not_fixed(tmp_path):
     assert statuses(summary_of(tmp_path / "a")) == ["known"]
 
 
+@pytest.mark.slow
 def test_a_hang_at_the_end_fails_the_night_and_is_carried_over(night, tmp_path):
     status, summary = night("late-hang", "a", "--time", "4s", "--operators", "exp")
     assert (status, summary["untriaged_count"], summary["findings"]) == (1, 1, [])
@@ -118,6 +122,7 @@ def test_a_hang_at_the_end_fails_the_night_and_is_carried_over(night, tmp_path):
     assert len(list(tmp_path.glob("merged/untriaged/*.fzr"))) == 1
 
 
+@pytest.mark.slow
 def test_a_crash_that_triage_meets_is_a_finding(night, tmp_path):
     text = format_case(EXP).replace("()", "(1,)")
     (tmp_path / "a" / "untriaged").mkdir(parents=True)

@@ -71,6 +71,7 @@ def test_an_external_targets_known_bugs_are_steered_away_from_at_once(tmp_path):
     assert after["avoided_cases"] > 0
 
 
+@pytest.mark.slow
 def test_merged_shards_equal_the_whole(tmp_path):
     night(tmp_path / "whole", 1, "--fault", LOWERING)
     for shard in (1, 2, 3):

@@ -151,6 +151,7 @@ def test_a_target_that_hangs_floods_or_exhausts_memory_gives_findings(tmp_path):
     assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 2**20
 
 
+@pytest.mark.slow
 def test_the_end_of_the_time_does_not_wait_for_a_target_that_hangs(tmp_path):
     flags = "--target", "planted_targets:Unruly", "--operators", "exp", "--timeout", "1h"
     result = fuzzir(
