@@ -27,6 +27,7 @@ NUMPY = {
     "relu": lambda x: np.maximum(x, 0),
     "softmax": softmax,
     "layer_norm": lambda x: (x - x.mean(-1)[:, None]) / np.sqrt(x.var(-1)[:, None] + 1e-5),
+    "asin": np.arcsin,
     "argmax": lambda x: x.argmax(-1),
     "cast": lambda x, dtype: x.astype(dtype),
 }
@@ -149,6 +150,20 @@ def test_terms_of_one_sign_may_come_before_the_others():
     assert abs(in_order - 20) > 0.01
     assert p.verdict(in_order).status == Status.PASS
     assert p.expectation.results[0].radius < p.bounds.results[0].radius
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_what_is_left_of_a_cancellation_is_rounded_at_its_own_size(dtype):
+    def excess(p, x):
+        return p("subtract", p("asin", x), x)
+
+    p = Program()
+    small = p.stack(excess, 2, p.given(np.array([0.755, 0, 0, 0], dtype)))
+    p.expect(excess(p, p("subtract", p.values[small], small)))
+    # One ulp in the first functions leaves this much, and the last function errs by an ulp of it.
+    left = np.spacing(np.array([0.1, 0, 0, 0], dtype)) * (p.values[small] != 0)
+    assert p.verdict(np.spacing(left) * (left != 0)).failure is None
+    assert p.verdict(left * 1000).failure is not None
 
 
 def test_a_contract_widens_what_rounding_explains():

@@ -82,6 +82,27 @@ def test_a_sum_may_be_taken_in_any_order(orders):
     assert folds.total(exact(values)).contains(total)
 
 
+@pytest.mark.parametrize("swapped", [False, True])
+def test_attention_may_scale_an_operand_before_the_product(swapped):
+    def result(size):
+        query, key = (exact([[[[x]]]]) for x in ((0.0, size) if swapped else (size, 0.0)))
+        return apply("attention", query, key, exact([[[[2.0]]]]), mask=None, scale=4.0)
+
+    assert result(3e38).unknown.all()
+    assert result(3e37).contains(np.float32(2)).all()
+    assert result(3e37).radius < 1e-4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_norm_may_fold_its_weight_into_a_scale_that_underflows(dtype):
+    def result(weight):
+        operands = exact([[9.0]], dtype), exact([0.0], dtype), exact([0.0], dtype)
+        return apply("batch_norm", *operands, weight=exact([weight], dtype), epsilon=8.0)
+
+    assert result(np.finfo(dtype).smallest_subnormal).unknown.all()
+    assert result(0.0).radius < 1e-30
+
+
 def test_small_integers_are_exact():
     x = exact(np.arange(12).reshape(3, 4) - 5)
     for result in (folds.total(x), folds.product(x), folds.dot(x, x.moved(np.transpose))):

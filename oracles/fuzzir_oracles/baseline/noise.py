@@ -30,6 +30,8 @@ _COMPOUND = _NORMS | {"softmax", "log_softmax", "attention", "variance"}
 _MOST_INDEPENDENT = 256
 # Partial sums are looked at after each stretch of this many terms, and in this many vector lanes.
 _STRETCH, _MOST_STRETCHES, _LANES = 32, 256, 8
+# The runs are in float64 themselves, where a disturbance of an ulp would be rounded away.
+_FLOAT64_BOOST = 32
 
 
 def rounds(op: str) -> bool:
@@ -112,8 +114,14 @@ def rounding_error(
     is_inexact = op in contract.approximated or any(op == name for name, *_ in contract.tolerances)
     error = error + (relaxed if is_inexact else relaxed / root)
     error = (error + size * limits.roundoff + limits.smallest) / 2
-    # The runs are in float64 themselves, where a disturbance of an ulp would be rounded away.
-    return np.asarray(error * 32 if allowed.dtype == "float64" else error)
+    return np.asarray(error * _FLOAT64_BOOST if allowed.dtype == "float64" else error)
+
+
+def carried_error(dtype: str, spread: Array, contract: Contract) -> Array:
+    """The rounding of what the runs differ by. After a cancellation, that is the whole value."""
+    share = format_of(dtype).roundoff * contract.function_ulps
+    error = np.where(np.isfinite(spread), spread * share, 0)
+    return np.asarray(error * _FLOAT64_BOOST if dtype == "float64" else error)
 
 
 def jump_error(op: str, bounds: Bounded, centre: Array, spread: Array) -> Array:

@@ -134,6 +134,7 @@ class Baseline(Reference):
                 error = noise.rounding_error(
                     op, terms, partial, strict[number], allowed[number], self._contract
                 )
+                error = error + noise.carried_error(each.dtype, _spread(wide), self._contract)
             plain = rounded(np.asarray(allowed[number].centre), each.dtype)
             estimate = self._disturbed(op, each, plain, wide, error)
             estimates.append(_narrowed(estimate, error) if is_mixing else estimate)

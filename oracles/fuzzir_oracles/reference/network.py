@@ -78,9 +78,12 @@ def attention_weights(
     contract: Contract, query: Bounded, key: Bounded, mask: Bounded | None, scale: float | None
 ) -> Bounded:
     """From operands with the heads first. Implementations differ on a query that sees no key."""
-    # The scale may be applied to the operands, before their products are rounded.
+    # The scale may be applied to the operands, before their products are rounded. ONNX defines
+    # it so, and then a large operand overflows though its product with the other would not.
+    factor, largest = attention_scale(query, scale), format_of(query.dtype).largest
+    query, key = (forget(x, x.magnitude * factor.magnitude > largest) for x in (query, key))
     dots = folds.dot(query, transposed(key), extra_roundings=6)
-    scores = only_finite(widen(arithmetic.multiply(dots, attention_scale(query, scale)), 2))
+    scores = only_finite(widen(arithmetic.multiply(dots, factor), 2))
     if mask is not None:
         seen = mask.moved(lambda ends: np.broadcast_to(ends, dots.shape))
         masked = arithmetic.select(seen, scores, Bounded.exactly(-np.inf, dots.dtype))

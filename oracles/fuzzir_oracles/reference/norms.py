@@ -113,15 +113,18 @@ def _norm(
     align = partial(aligned, shape=operands[0].shape, axes=standard.axes)
     scale, limits = standard.scale(contract, epsilon), format_of(standard.distances.dtype)
     result, joint = widen(arithmetic.multiply(standard.distances, scale), 1), scale.magnitude
+    # Kept apart from `joint`, which in float64 underflows to zero itself.
+    is_nonzero = joint > 0
     if weight is not None:
         factor = working(contract, weight).moved(align)
         result, joint = widen(arithmetic.multiply(result, factor), 1), joint * factor.magnitude
+        is_nonzero = is_nonzero & (factor.magnitude > 0)
     # The weight may meet the scale first, and the two may meet the values and the mean apart.
     mean = np.abs(operands[0].lo - standard.distances.lo)
     mean = np.where(np.isfinite(mean), mean, 0)
     reach = np.maximum(operands[0].magnitude, np.maximum(mean, 1)) * joint
     result = forget(
-        result, (reach > limits.largest / 4) | ((joint > 0) & (joint < limits.smallest_normal))
+        result, (reach > limits.largest / 4) | (is_nonzero & (joint < limits.smallest_normal))
     )
     if bias is not None:
         result = arithmetic.add(result, widen(working(contract, bias).moved(align), 1))
