@@ -187,6 +187,14 @@ EXAMPLES = {
         0.0,
         1e-30,
     ),
+    "a batch norm folded in 16 bits": (
+        {"rescaled": frozenset({"conv2d"})},
+        "float16",
+        "R.batch_norm(R.reshape(z, shape=[1, 1]), R.flatten(x), R.flatten(y), epsilon=0.0)",
+        (4, 1.079, 0),
+        -3.857,
+        -3.9,
+    ),
     "NaN lost": (
         {"loses_nan": frozenset({"maximum"})},
         "float32",
@@ -319,6 +327,14 @@ def test_a_relaxation_allows_what_the_strict_contract_does_not(name):
 def test_a_relaxation_excuses_no_more_than_it_names(fields, dtype, expression, operands, wrong):
     bounds = bounds_of(Contract(**fields), dtype, expression, operands)
     assert not bounds.contains(np.array(wrong, dtype), signed_zeros=True)
+
+
+def test_only_a_subnormal_factor_loses_the_weights_that_it_is_folded_into():
+    contract = Contract(rescaled=frozenset({"conv2d"}))
+    product = "R.multiply(R.reshape(x, shape=[1, 1, 1]), y)"
+    assert bounds_of(contract, "float32", product, (19, 1e-45, 0)).unknown.all()
+    assert bounds_of(contract, "float32", product, (19, 1e-30, 0)).radius == 0
+    assert bounds_of(Contract(), "float32", product, (19, 1e-45, 0)).radius == 0
 
 
 def test_attention_weights_in_16_bits():
