@@ -28,6 +28,7 @@ NUMPY = {
     "softmax": softmax,
     "layer_norm": lambda x: (x - x.mean(-1)[:, None]) / np.sqrt(x.var(-1)[:, None] + 1e-5),
     "asin": np.arcsin,
+    "prelu": lambda x, slope: np.where(x > 0, x, x * slope),
     "argmax": lambda x: x.argmax(-1),
     "cast": lambda x, dtype: x.astype(dtype),
 }
@@ -164,6 +165,15 @@ def test_what_is_left_of_a_cancellation_is_rounded_at_its_own_size(dtype):
     left = np.spacing(np.array([0.1, 0, 0, 0], dtype)) * (p.values[small] != 0)
     assert p.verdict(np.spacing(left) * (left != 0)).failure is None
     assert p.verdict(left * 1000).failure is not None
+
+
+def test_a_function_that_underflows_may_give_zero():
+    p = Program()
+    step = p("sign", p("exp", -8e6))
+    right = p.expect(p("prelu", step, step))
+    assert right == 0
+    assert p.verdict(right).failure is None
+    assert p.verdict(np.array(2, "float32")).failure is not None
 
 
 def test_a_contract_widens_what_rounding_explains():

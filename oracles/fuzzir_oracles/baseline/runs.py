@@ -172,7 +172,10 @@ class Baseline(Reference):
         plain, wide = np.where(is_usable, plain, middle), np.where(is_usable, wide, middle)
         error = np.where(is_usable, error, np.where(is_ranged, bounds.radius, 0))
         if error.any():
-            wide[1:] = np.where(error > 0, wide[1:] + error * self._draws(wide[0]), wide[1:])
+            moved = wide[1:] + error * self._draws(wide[0])
+            # A run stops at a zero that the bounds do not cross, or it would jump over that value.
+            is_across = ((bounds.lo >= 0) & (moved < 0)) | ((bounds.hi <= 0) & (moved > 0))
+            wide[1:] = np.where(error > 0, np.where(is_across, 0, moved), wide[1:])
         return _Estimate(bounds, plain, wide)
 
     def _anywhere_in(self, bounds: Bounded) -> Bounded:
