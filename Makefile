@@ -25,7 +25,7 @@ lint: .venv/has-lint
 install: .venv/has-test .venv/has-lint
 
 install-targets: .venv/has-fuzzir
-	$(INSTALL) '.[tvm,onnxruntime,inductor,iree]'
+	$(INSTALL) '.[tvm,onnxruntime,inductor,iree,openvino,xla]' tinygrad
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
