@@ -16,7 +16,7 @@ from fuzzir.errors import UsageError
 from fuzzir.files import cache_folder
 from fuzzir.releases import pip
 from fuzzir.run.interpreter import OtherInterpreter
-from fuzzir.targets import load_target
+from fuzzir.targets import is_installed, load_target
 
 
 class Recipe(NamedTuple):
@@ -35,6 +35,7 @@ RECIPES = {
     "onnxruntime": Recipe(("onnxruntime",)),
     "tvm": Recipe(("apache-tvm",), ("numpy", "onnx"), breaking="apache-tvm-ffi"),
     "iree": Recipe(("iree-base-compiler", "iree-base-runtime"), borrowed=("torch", "torch-mlir")),
+    "openvino": Recipe(("openvino",), ("numpy", "onnx"), borrowed=("torch",)),
     "inductor": Recipe(("torch",), is_large=True),
 }
 _OLD_NUMPY = "numpy<2"
@@ -82,7 +83,8 @@ def build(target: str, version: str) -> None:
 def _create(folder: Path, requirements: Sequence[str], recipe: Recipe) -> Path:
     venv.create(folder, symlinks=True)
     pip.install(requirements, packages := _packages_in(folder))
-    homes = (importlib.metadata.distribution(name).locate_file("") for name in recipe.borrowed)
+    borrowed = filter(is_installed, recipe.borrowed)
+    homes = (importlib.metadata.distribution(name).locate_file("") for name in borrowed)
     if lines := sorted({f"{home}\n" for home in homes}):
         # These come later on the path than the venv's own packages.
         (packages / "borrowed.pth").write_text("".join(lines))

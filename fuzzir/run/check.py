@@ -168,7 +168,17 @@ class Checker:
         naming_relaxation: bool = False,
     ) -> Verdict:
         """A result fails if both the strict contract and the target's own rule it out."""
-        if (case := self.form(case)).original:
+        verdict = self._judge(case := self.form(case), outcome, strict, naming_relaxation)
+        is_wrong = verdict.failure and verdict.failure.kind in (Kind.WRONG_VALUE, Kind.NON_FINITE)
+        if is_wrong and (excuse := self.target.why_excused(case, self.baselines.trace)):
+            reason = f"the results differ, but {excuse}"
+            return Verdict(Status.INCONCLUSIVE, reason=reason, elements=verdict.elements)
+        return verdict
+
+    def _judge(
+        self, case: Case, outcome: Outcome, strict: Expectation | None, naming_relaxation: bool
+    ) -> Verdict:
+        if case.original:
             if isinstance(outcome, Unsupported):
                 return Verdict(Status.UNSUPPORTED, reason=outcome.reason)
             return check_original.judge_original(self.baselines, self.target, case, outcome)

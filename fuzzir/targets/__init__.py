@@ -35,12 +35,19 @@ TARGETS = {
         "iree.adapter:Iree",
         ("iree-base-compiler", "iree-base-runtime", "torch-mlir", "torch"),
     ),
+    "openvino": BuiltIn(
+        "OpenVINO on the CPU, from ONNX and torch",
+        "openvino.adapter:OpenVino",
+        ("openvino", "onnx"),
+    ),
 }
 
 # By distribution, the module that it provides.
 MODULES = {
     "apache-tvm": "tvm",
     "onnxruntime": "onnxruntime",
+    "onnx": "onnx",
+    "openvino": "openvino",
     "torch": "torch",
     "iree-base-compiler": "iree.compiler",
     "iree-base-runtime": "iree.runtime",

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from fuzzir.case import Case, OptionValue
+from fuzzir.case.original.excerpts import Tracer
 from fuzzir.errors import UsageError
 from fuzzir.export.program import Step
 from fuzzir.generate.capabilities import ALL_CALLS, Capabilities
@@ -175,6 +176,13 @@ class Adapter(abc.ABC):
         """Why the compiler does not take these shapes or attributes, or "".
 
         It is asked about each call with its symbolic sizes, and with those of each input set.
+        """
+        return ""
+
+    def why_excused(self, case: Case, tracer: Tracer) -> str:
+        """Why the compiler promises nothing of this case's numbers, or "".
+
+        It is asked once they have proved wrong, and makes the verdict inconclusive.
         """
         return ""
 

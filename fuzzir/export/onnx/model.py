@@ -21,11 +21,12 @@ RULES: Mapping[str, Rule] = {
 }
 
 
-def write_model(program: Program, opset: int) -> str:
-    """The runtime's Python API has no bfloat16, so inputs and outputs hold its bits as uint16."""
-    graph = Graph(program.inputs, opset_for(program, opset))
+def write_model(program: Program, opset: int, *, bfloat16_as_bits: bool = True) -> str:
+    """NumPy has no bfloat16, so by default inputs and outputs hold its bits as uint16."""
+    graph = Graph(program.inputs, opset_for(program, opset, bfloat16_as_bits=bfloat16_as_bits))
+    ends = {"bfloat16": "uint16"} if bfloat16_as_bits else {}
     for x in program.inputs:
-        if x.dtype == "bfloat16":
+        if x.dtype in ends:
             graph.names[x] = graph.op("BitCast", x, to=ELEMENTS["bfloat16"].code)
     for x, array in program.constants.items():
         graph.names[x] = graph.constant(array)
@@ -41,15 +42,16 @@ def write_model(program: Program, opset: int) -> str:
     outputs: dict[str, Tensor] = {}
     for x in program.outputs:
         name = graph.names[x]
-        if x.dtype == "bfloat16":
+        if x.dtype in ends:
             name = graph.op("BitCast", x, to=ELEMENTS["uint16"].code)
         elif name in outputs or name not in computed:
             name = graph.op("Identity", x)
         outputs[name] = x
 
+    inputs = {x.name: x for x in program.inputs}
     lines = [
         f'<ir_version: {IR_VERSIONS[graph.opset]}, opset_import: ["": {graph.opset}]>',
-        f"main ({_declared({x.name: x for x in program.inputs})}) => ({_declared(outputs)})",
+        f"main ({_declared(inputs, ends)}) => ({_declared(outputs, ends)})",
         *_initialisers(graph.initialisers),
         "{",
         *(f"  {', '.join(n.outputs)} = {n.call}({', '.join(n.inputs)})" for n in graph.nodes),
@@ -58,18 +60,19 @@ def write_model(program: Program, opset: int) -> str:
     return "\n".join(lines)
 
 
-def opset_for(program: Program, wanted: int) -> int:
+def opset_for(program: Program, wanted: int, *, bfloat16_as_bits: bool = True) -> int:
     """The opset that runs. Only the latest has BitCast and CumProd, and shifts signed integers."""
-    has_bits = any(x.dtype == "bfloat16" for x in program.inputs + program.outputs)
+    ends = program.inputs + program.outputs
+    has_bits = bfloat16_as_bits and any(x.dtype == "bfloat16" for x in ends)
     shifts = (step for step in program.steps if step.operator.endswith("_shift"))
     has_new = any(step.operator in ("bitcast", "cumprod") for step in program.steps)
     needs_latest = has_bits or has_new or any(step.dtype not in ir.UNSIGNED for step in shifts)
     return max(IR_VERSIONS) if needs_latest else wanted
 
 
-def _declared(tensors: Mapping[str, Tensor]) -> str:
+def _declared(tensors: Mapping[str, Tensor], carriers: Mapping[str, str]) -> str:
     return ", ".join(
-        f"{emit_type(x.shape, 'uint16' if x.dtype == 'bfloat16' else x.dtype)} {name}"
+        f"{emit_type(x.shape, carriers.get(x.dtype, x.dtype))} {name}"
         for name, x in tensors.items()
     )
 

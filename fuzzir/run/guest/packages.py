@@ -29,6 +29,8 @@ def find_package(distribution: str, module: str) -> tuple[str, float] | None:
     except importlib.metadata.PackageNotFoundError:
         if not spec.origin:
             return None
+        # OpenVINO would import its converter, which starts telemetry.
+        sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
         version = str(getattr(importlib.import_module(module), "__version__", "unversioned"))
     return version, os.stat(spec.origin).st_mtime if spec.origin else 0.0
 

@@ -1,0 +1,80 @@
+"""Reads OpenVINO's error messages."""
+
+import re
+
+from fuzzir_oracles.judge import without_particulars
+from fuzzir_oracles.outcome import Failure, Kind, Unsupported
+
+_LONGEST = 300
+_NO_RULE = re.compile(r"No conversion rule found for operations: (.*)")
+# An operand that ONNX lets a node leave out is no tensor of dynamic rank.
+_DYNAMIC_RANK = re.compile(r"doesn't support (?!NullNode)\w+ operation with dynamic rank")
+_STATED_LIMIT = re.compile(
+    r"(?i)\bunsupported\b|\b(?:not|n't) (?:yet |currently |be )?(?:supported|implemented)"
+    r"|(?:does not|doesn't|do not) support(?! NullNode)|\bonly\b.*\bsupport|\bsupport.*\bonly\b"
+    r"|attribute must have size|representing reverse data propagation|^'torch\.\w+'$"
+)
+_FAILED_OPERATION = re.compile(r"^-- (\S+?)(?:-\d+)? with a message:", re.MULTILINE)
+_PASS = re.compile(r"^\[(?:[\w:]*::)?(\w+)\] END: node: ", re.MULTILINE)
+_NODE = re.compile(r"\[CPU\] (\w+) node with name|\b(\w+) node with name '")
+_CHECK = re.compile(r"(?:Check '(.*?)' failed at|Exception from) \S*?([\w.]+):\d+:?")
+# The lines that only say where the error has passed through, and the ends that name a tensor.
+_NOISE = re.compile(
+    r"^\[[\w:]+\] END: node: .*CALLBACK HAS THROWN:"
+    r"|^While validating node '.*|While validating ONNX node '<[^\n]*?>':?"
+    r"|^FrontEnd API failed with \w+:|^Model wasn't fully converted.*|^-- .* with a message:"
+    r"|^Exception happened during conversion of op.*|^While validating op.*"
+    r"|(?<= node) with name '[^']*'|Operation name: .*",
+    re.MULTILINE,
+)
+_SHAPES = re.compile(r"\{[^}]*\}|\([^()]*\d[^()]*\)|-(?=\d)")
+
+
+def explain(message: str, stage: str) -> Unsupported | Failure:
+    if missing := _NO_RULE.search(message):
+        names = re.sub(r" at 0x\w+", "", missing[1].strip())
+        return Unsupported(f"openvino: its front end has no rule for {names}")
+    check, file, words = _innermost(message)
+    if _DYNAMIC_RANK.search(message):
+        return Unsupported("openvino: the CPU plugin takes no tensor of dynamic rank")
+    operator = found[1] if (found := _FAILED_OPERATION.search(message)) else ""
+    lead = f"{operator}: " if operator else ""
+    if _STATED_LIMIT.search(words):
+        return Unsupported(f"openvino: {lead}{words[:_LONGEST]}")
+    said = words or f"Check '{check}' failed"
+    cause = " ".join(without_particulars(_SHAPES.sub("", said)).split())
+    place = f" ({file})" if file else ""
+    return Failure(
+        Kind.INTERNAL_ERROR,
+        f"{lead}{said[:_LONGEST]}{place}",
+        stage,
+        f"{lead}{cause}{place}",
+        details=message.strip(),
+        whole_message=message.strip(),
+    )
+
+
+def _innermost(message: str) -> tuple[str, str, str]:
+    """The check that failed first, its file, and what it says. Each layer adds a line above."""
+    message = message.partition("\nSummary:")[0]
+    # Later operations may have failed only for want of the first one's results.
+    if len(starts := [each.start() for each in _FAILED_OPERATION.finditer(message)]) > 1:
+        message = message[: starts[1]]
+    last = max(_CHECK.finditer(message), key=lambda each: each.start(), default=None)
+    words = " ".join(_NOISE.sub("", message[last.end() if last else 0 :]).split())
+    return (last[1] or "", last[2], words) if last else ("", "", words)
+
+
+def pass_named_in(message: str) -> str:
+    names = _PASS.findall(message)
+    return str(names[-1]) if names else ""
+
+
+def place_named_in(message: str) -> str:
+    """As `Adapter.locate` gives it, or ""."""
+    if name := pass_named_in(message):
+        return f"{name} (transformation)"
+    if operation := _FAILED_OPERATION.search(message):
+        return f"{operation[1]} (its rule in the front end)"
+    node = _NODE.search(message)
+    return f"{node[1] or node[2]} (node of the CPU plugin)" if node else ""
