@@ -169,8 +169,10 @@ class Checker:
     ) -> Verdict:
         """A result fails if both the strict contract and the target's own rule it out."""
         verdict = self._judge(case := self.form(case), outcome, strict, naming_relaxation)
-        is_wrong = verdict.failure and verdict.failure.kind in (Kind.WRONG_VALUE, Kind.NON_FINITE)
-        if is_wrong and (excuse := self.target.why_excused(case, self.baselines.trace)):
+        failure = verdict.failure
+        if not failure or failure.kind not in (Kind.WRONG_VALUE, Kind.NON_FINITE):
+            return verdict
+        if excuse := self.target.why_excused(case, failure, self.baselines.trace):
             reason = f"the results differ, but {excuse}"
             return Verdict(Status.INCONCLUSIVE, reason=reason, elements=verdict.elements)
         return verdict

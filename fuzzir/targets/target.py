@@ -179,7 +179,7 @@ class Adapter(abc.ABC):
         """
         return ""
 
-    def why_excused(self, case: Case, tracer: Tracer) -> str:
+    def why_excused(self, case: Case, failure: Failure, tracer: Tracer) -> str:
         """Why the compiler promises nothing of this case's numbers, or "".
 
         It is asked once they have proved wrong, and makes the verdict inconclusive.

@@ -88,8 +88,8 @@ class OpenVino(Scripted):
     def why_unsupported(self, step: Step) -> str:
         return limits.why_unsupported(step)
 
-    def why_excused(self, case: Case, tracer: Tracer) -> str:
-        return why_beyond_precision(case, tracer)
+    def why_excused(self, case: Case, failure: Failure, tracer: Tracer) -> str:
+        return why_beyond_precision(case, failure, tracer)
 
     def with_settings(self, draw: Draw, case: Case) -> Case:
         if case.original:

@@ -14,7 +14,6 @@ evaluate = ov.Model.evaluate
 
 def save_each_pass():
     def compile_(model, outputs, inputs):
-        model.friendly_name = "traced"
         os.environ["OV_ENABLE_SERIALIZE_TRACING"] = "1"
         ov.Core().compile_model(model, "CPU", CONFIG)
         os._exit(0)
@@ -42,8 +41,9 @@ def contents(path):
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
     in_child(save_each_pass)
-    before = None
-    for path in sorted(glob.glob("traced_*.xml"), key=lambda name: int(name.split("_")[1])):
+    # A file is named for its model, its turn and its pass. The later models are subgraphs.
+    paths, before = sorted(glob.glob("*.xml"), key=lambda name: int(name.split("_")[1])), None
+    for path in [each for each in paths if each.split("_")[0] == paths[0].split("_")[0]]:
         if contents(path) != before and not in_child(lambda: passes_as(path)):
             answer(path[:-4].replace("::", "_").rpartition("_")[2] if before else "")
             break

@@ -14,6 +14,7 @@ from fuzzir.case.original.excerpts import Tracer
 from fuzzir.case.original.graph import Graph, graph_of
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import leaves
+from fuzzir_oracles.outcome import Failure
 
 # By dtype, the one that is used in its place. int64 is right for as long as its values fit.
 REPLACED = {
@@ -22,12 +23,16 @@ REPLACED = {
     **dict.fromkeys(("int16", "uint16", "uint32", "uint64"), "int32"),
 }
 _INT32 = np.iinfo("int32")
+_TINY = float(np.finfo("float32").smallest_normal)
 _TOO_WIDE = "it holds an int64 that does not fit in int32, in which OpenVINO computes it"
 # Exporters give Slice the greatest int64 for "to the end", and may pass it through these first.
 _PASSING = frozenset({"Identity", "Unsqueeze", "Reshape", "Concat", "Cast"})
 
 
-def why_beyond_precision(case: Case, tracer: Tracer) -> str:
+def why_beyond_precision(case: Case, failure: Failure, tracer: Tracer) -> str:
+    # The contract lets an operator flush them, but a constant may be an output as it is.
+    if failure.mistakes and all(0 < abs(x.expected) < _TINY and not x.actual for x in failure.mistakes):
+        return "only in subnormal numbers, which OpenVINO flushes to zero"
     if case.original:
         return _of_original(case.original, tracer)
     return "" if all(map(_fits, _int64_values(case))) else _TOO_WIDE
