@@ -29,6 +29,7 @@ from fuzzir_oracles.judge import Status
 from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned, Unsupported
 
 _PLUGIN, _LOW_PRECISION, _SNIPPETS = "CPU plugin", "low precision", "snippets"
+_PLUGIN_FILE = b"libopenvino_intel_cpu_plugin"
 _SUSPECTS = "passes:"
 _WEIGHTS_SHARE = 0.4
 _WRONG_RESULTS = Kind.WRONG_VALUE, Kind.NON_FINITE, Kind.WRONG_TYPE
@@ -75,6 +76,9 @@ class OpenVino(Scripted):
         self.dialects = (_ONNX, _TORCH) if is_installed("torch") else (_ONNX,)
 
     def load(self) -> None:
+        """If the user's process has compiled a model, a fork would wait for the plugin's threads."""
+        if self.interpreter is OWN and _PLUGIN_FILE in Path("/proc/self/maps").read_bytes():
+            self.interpreter = OtherInterpreter(sys.executable)
         self.interpreter.prepare(watching.load_openvino)
 
     def move_to(self, interpreter: OtherInterpreter) -> None:

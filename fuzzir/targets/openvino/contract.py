@@ -42,7 +42,7 @@ CONTRACT = Contract(
             "bodies whose constants and steps have the operand's own dtype"
         ),
         "division_ulps": (
-            f'{_REPOSITORY}/pull/7949: a maintainer\'s stated aim is "to convert Divide with '
+            f"{_REPOSITORY}/pull/7949: a maintainer's stated aim is \"to convert Divide with "
             f'Constant to Multiply". {_REPOSITORY}/pull/9561 exempts only the divisions that work '
             "out a shape"
         ),

@@ -4,7 +4,7 @@ from fuzzir.targets.openvino.script import WITHOUT_CONVERTER
 
 # The case runs on Model.evaluate. The plugin saves the model after each of its passes, and each
 # trial evaluates one of those in the place of the case's own.
-FIRST_WRONG_PASS = f'''\
+FIRST_WRONG_PASS = f"""\
 import glob
 import tempfile
 
@@ -48,4 +48,4 @@ with tempfile.TemporaryDirectory() as folder:
             answer(path[:-4].replace("::", "_").rpartition("_")[2] if before else "")
             break
         before = contents(path)
-'''
+"""

@@ -31,7 +31,9 @@ _PASSING = frozenset({"Identity", "Unsqueeze", "Reshape", "Concat", "Cast"})
 
 def why_beyond_precision(case: Case, failure: Failure, tracer: Tracer) -> str:
     # The contract lets an operator flush them, but a constant may be an output as it is.
-    if failure.mistakes and all(0 < abs(x.expected) < _TINY and not x.actual for x in failure.mistakes):
+    if failure.mistakes and all(
+        0 < abs(x.expected) < _TINY and not x.actual for x in failure.mistakes
+    ):
         return "only in subnormal numbers, which OpenVINO flushes to zero"
     if case.original:
         return _of_original(case.original, tracer)

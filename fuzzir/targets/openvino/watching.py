@@ -38,9 +38,13 @@ def load_openvino() -> Any:
     return importlib.import_module("openvino")
 
 
-@contextlib.contextmanager
-def watcher() -> Iterator[None]:
+def watcher() -> contextlib.AbstractContextManager[None]:
     """What was seen before is kept if nothing is compiled, as when only the inputs are new."""
+    return _watching()
+
+
+@contextlib.contextmanager
+def _watching() -> Iterator[None]:
     passes: list[tuple[str, bool]] = []
     try:
         with _profiled() as passes:
