@@ -29,6 +29,8 @@ sys.exit(1)
 _COMPARE = """
 results, failed = run(arrays), False
 for label, (dtype, low, high) in expected.items():
+    if label not in results and not (label.startswith("output ") and label[7:].isdigit()):
+        continue  # This compiler gives only the outputs.
     found, actual = results.get(label, ("missing", low))
     right = (found, actual.shape) == (dtype, low.shape)
     if right:

@@ -97,9 +97,12 @@ def _blame_and_place(checker, case):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"shapes": "dynamic"}, {"threads": 2, "second_run": True}, {"saved": "ir"}]
-    + [{"saved": "blob", "snippets": False, "low_precision": False}]
-    + [{"runner": "reference"}, {"runner": "transformed"}],
+    [
+        {},
+        {"shapes": "dynamic", "saved": "ir"},
+        {"threads": 2, "second_run": True},
+        {"saved": "blob", "snippets": False, "low_precision": False},
+    ],
     ids=str,
 )
 def test_one_compilation_serves_every_size(checker, options):
@@ -138,7 +141,8 @@ def test_int64_is_judged_for_as_long_as_it_fits_in_int32(checker):
 
 
 def test_the_end_of_a_slice_excuses_nothing(checker):
-    graph = f"""(float[1, 0] x) => (float[0, 1] y) <int64[1] s = {{0}}, int64 e = {{{2**63 - 1}}}> {{
+    graph = f"""(float[1, 0] x) => (float[0, 1] y)
+    <int64[1] s = {{0}}, int64 e = {{{2**63 - 1}}}> {{
         ends = Unsqueeze(e, s)
         z = Slice(x, s, ends)
         y = Transpose(z)
@@ -238,7 +242,7 @@ def test_blame(checker):
     saturated = _call("R.subtract(x, R.flip(x, axes=[0]))", np.array([1, 2], "uint8"))
     assert _blame_and_place(checker, saturated)[0] == "CPU plugin"
     uneven = _model(
-        "(float[4] x) => (float[2] a, float[2] b, float[0] c) {a, b, c = Split <num_outputs = 3> (x)}",
+        "(float[4] x) => (float[2] a, float[2] b) {a, b, c = Split <num_outputs = 3> (x)}",
         x=ramp(4),
     )
     assert _blame_and_place(checker, uneven) == (

@@ -76,7 +76,7 @@ class OpenVino(Scripted):
         self.dialects = (_ONNX, _TORCH) if is_installed("torch") else (_ONNX,)
 
     def load(self) -> None:
-        """If the user's process has compiled a model, a fork would wait for the plugin's threads."""
+        """Once the user's process has used the plugin, a fork would wait for its threads."""
         if self.interpreter is OWN and _PLUGIN_FILE in Path("/proc/self/maps").read_bytes():
             self.interpreter = OtherInterpreter(sys.executable)
         self.interpreter.prepare(watching.load_openvino)

@@ -6,12 +6,12 @@ _REPOSITORY = "https://github.com/openvinotoolkit/openvino"
 _ONEDNN = "https://github.com/uxlfoundation/oneDNN"
 # By the error that oneDNN accepts: its elementwise functions, and those that are built on them.
 _TOLERATED = {
-    4e-5: "tanh gelu_tanh elu selu silu softplus mish log log_add_exp",
+    4e-5: "tanh gelu_tanh elu selu silu softplus mish log log_add_exp dequantize",
     4e-6: "exp sigmoid gelu erf",
 }
 
 CONTRACT = Contract(
-    approximated=frozenset({"dequantize", "DequantizeLinear"}),
+    approximated=frozenset({"DequantizeLinear"}),
     tolerances=frozenset(
         (operator, "float32", tolerance)
         for tolerance, operators in _TOLERATED.items()
@@ -28,14 +28,15 @@ CONTRACT = Contract(
     loses_nan=frozenset({"sign"}),
     sources={
         "approximated": (
-            'the specification of FakeQuantize, which stands for a Q/DQ pair, ends its formula in "* '
-            '(output_high - output_low) + output_low". That rounds to the range, and not to the value'
+            "the specification of FakeQuantize, which stands for a Q/DQ pair, ends its formula in "
+            '"* (output_high - output_low) + output_low". So its rounding error is a share of the '
+            "range, and not of the value"
         ),
         "tolerances": (
             'the manual\'s page "CPU Device" says that the plugin uses oneDNN, whose '
             "tests/benchdnn/eltwise/eltwise.cpp accepts these errors. "
             f'{_ONEDNN}/issues/1021: a maintainer finds even that "accuracy level is unnecessary '
-            'for DNN workloads", though it is kept'
+            'for DNN workloads", though it is kept. dequantize is as DequantizeLinear'
         ),
         "half_formula_ulps": (
             "the ONNX specification defines Selu, LayerNormalization and others by function "

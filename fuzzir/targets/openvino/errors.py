@@ -49,7 +49,6 @@ def explain(message: str, stage: str) -> Unsupported | Failure:
         f"{lead}{said[:_LONGEST]}{place}",
         stage,
         f"{lead}{cause}{place}",
-        details=message.strip(),
         whole_message=message.strip(),
     )
 

@@ -9,6 +9,7 @@ from fuzzir.case.original import Original
 from fuzzir.errors import UnsupportedError
 from fuzzir.export.onnx import original as onnx_original
 from fuzzir.export.torch import original as torch_original
+from fuzzir_compiler import ir
 
 Settings = Mapping[str, OptionValue]
 
@@ -76,7 +77,12 @@ def build(stage=print):
     core, data = ov.Core(), {parsed}.SerializeToString()
     stage("{front_end}")
     infer = prepare(core, core.read_model(data), stage)
-    return lambda *inputs: [{outward} for y in infer([{inward} for x in inputs])]
+
+    def run(*inputs):
+        outputs = infer([{inward} for x in inputs])
+        return [{outward} for y in outputs]
+
+    return run
 '''
 _AS_BYTES = '''
 
@@ -126,12 +132,14 @@ _FROM_ONNX = """
 
 def run(arrays, stage=print):
     core, data = ov.Core(), {parsed}.SerializeToString()
-    inputs = [{inward} for x in load_inputs(arrays).values()]
+    given = load_inputs(arrays)
+    inputs = [{inward} for x in given.values()]
     stage("{front_end}")
     model = core.read_model(data)
 {reshape}\
     outputs = prepare(core, model, stage)(inputs)
-    return {{f"output {{number}}": plain({outward}) for number, y in enumerate(outputs)}}
+    results = {{f"output {{number}}": plain({outward}) for number, y in enumerate(outputs)}}
+    return results | {{f"{{name}} after the call": plain(x) for name, x in given.items()}}
 """
 _TORCH_IMPORTS = """\
 from openvino.frontend import FrontEndManager
@@ -167,10 +175,9 @@ def run(arrays, stage=print):
     return {{f"output {{number}}": plain(array(y)) for number, y in enumerate(outputs)}}
 """
 _HEAD = f"import sys\n\n{WITHOUT_CONVERTER}"
-_PLAIN_ENDS = {"inward": "ov.Tensor(x)", "outward": "y.data.copy()"}
+_PLAIN_ENDS = {"inward": "ov.Tensor(x, shared_memory=True)", "outward": "y.data.copy()"}
 _FOREIGN_ENDS = {"inward": "tensor(x)", "outward": "array(y)"}
-_CARRIED = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float16", "float32", "float64", "bool")
-_CARRIED += tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+_CARRIED = frozenset({*ir.DTYPES, "float8_e4m3fn", "float8_e5m2"})
 
 
 def config_of(settings: Settings) -> dict[str, OptionValue]:
