@@ -37,6 +37,7 @@ RECIPES = {
     "iree": Recipe(("iree-base-compiler", "iree-base-runtime"), borrowed=("torch", "torch-mlir")),
     "openvino": Recipe(("openvino",), ("numpy", "onnx"), borrowed=("torch",)),
     "inductor": Recipe(("torch",), is_large=True),
+    "xla": Recipe(("jax", "jaxlib")),
 }
 _OLD_NUMPY = "numpy<2"
 

@@ -95,7 +95,7 @@ class OtherInterpreter(Interpreter):
 
     @property
     def environment(self) -> dict[str, str]:
-        return _environment()
+        return {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
 
     @property
     def cpu_seconds(self) -> float:  # type: ignore[override]
@@ -107,7 +107,7 @@ class OtherInterpreter(Interpreter):
 
     def ask(self, function: Callable[..., _T], *arguments: object) -> _T:
         """Call it in a process of its own, and remember the answer. Raises `UsageError`."""
-        answer: _T = _answer(self.path, function, arguments)
+        answer: _T = _answer(self.path, tuple(self.environment.items()), function, arguments)
         return answer
 
     def prepare(self, function: Callable[[], object]) -> None:
@@ -136,10 +136,21 @@ class OtherInterpreter(Interpreter):
         return last_line if is_too_old or last_line.startswith("ModuleNotFoundError") else ""
 
     def _start_child(self) -> "_Child":
-        self._child = _Child(self.path)
+        self._child = _Child(self.path, self.environment)
         for function in self._preparations:
             self.call(function)
         return self._child
+
+
+class FreshInterpreter(OtherInterpreter):
+    """fuzzir's own, started anew, for a compiler that does not outlive a fork."""
+
+    def __init__(self) -> None:
+        super().__init__(sys.executable)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
 def interpreter_of(target: object) -> Interpreter:
@@ -192,7 +203,9 @@ class _EndedError(Exception):
 
 
 class _Child:
-    def __init__(self, python: str, output: IO[bytes] | None = None) -> None:
+    def __init__(
+        self, python: str, environment: dict[str, str], output: IO[bytes] | None = None
+    ) -> None:
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
@@ -200,7 +213,7 @@ class _Child:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env=_environment(),
+                env=environment,
                 pass_fds=[theirs.fileno()],
             )
         self.pid = self._process.pid
@@ -287,15 +300,16 @@ class _Child:
         os._exit(code)
 
 
-def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-
-
 @functools.cache
-def _answer(python: str, function: Callable[..., object], arguments: tuple[object, ...]) -> Any:
+def _answer(
+    python: str,
+    environment: tuple[tuple[str, str], ...],
+    function: Callable[..., object],
+    arguments: tuple[object, ...],
+) -> Any:
     with tempfile.TemporaryFile() as output:
         try:
-            with contextlib.closing(_Child(python, output)) as child:
+            with contextlib.closing(_Child(python, dict(environment), output)) as child:
                 child.deadline = time.monotonic() + _ASKING_SECONDS
                 return child.call(function, *arguments)
         except _EndedError:

@@ -40,5 +40,11 @@ def in_child() -> None:
         os.sched_setaffinity(0, cores)  # That call also chooses cores.
 
 
+def has_started_jax() -> bool:
+    """XLA's pools can be neither ended nor done without, so no forked child can compile."""
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    return bool(bridge and bridge.backends_are_initialized())
+
+
 def _has_other_threads() -> bool:
     return len(os.listdir("/proc/self/task")) > 1

@@ -58,6 +58,8 @@ class Server:
             os.environ["TMPDIR"] = tempfile.tempdir = scratch
             thread_pools.in_child()
             self._target.load()
+            if start_threads := getattr(self._target, "start_threads", None):
+                start_threads()
             _confine(self._megabytes)
             self._note_signals_to_self()
             interpreter = interpreter_of(self._target)

@@ -40,6 +40,7 @@ TARGETS = {
         "openvino.adapter:OpenVino",
         ("openvino", "onnx"),
     ),
+    "xla": BuiltIn("XLA on the CPU, through JAX", "xla.adapter:Xla", ("jax", "jaxlib")),
 }
 
 # By distribution, the module that it provides.
@@ -52,6 +53,8 @@ MODULES = {
     "iree-base-compiler": "iree.compiler",
     "iree-base-runtime": "iree.runtime",
     "torch-mlir": "torch_mlir",
+    "jax": "jax",
+    "jaxlib": "jaxlib",
 }
 
 
@@ -104,13 +107,16 @@ def load_target(
 
     Cases may then run those of `passes` that are the user's own, and no others.
     """
+    from fuzzir.run.interpreter import FreshInterpreter, OtherInterpreter
+    from fuzzir.run.thread_pools import has_started_jax
+
     adapter = _adapter(name, faults, needs_compiler=python is None)
     if adapter.takes_own_passes:
         adapter.own_passes = tuple(filter(is_own, passes))
     if python is not None:
-        from fuzzir.run.interpreter import OtherInterpreter
-
         adapter.move_to(OtherInterpreter(python))
+    elif (name == "xla" or name not in TARGETS) and has_started_jax():
+        adapter.move_to(FreshInterpreter())
     return adapter
 
 

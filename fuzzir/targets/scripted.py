@@ -241,8 +241,7 @@ class Scripted(Adapter):
         return self._flattened[1]
 
     def _steps(self, case: Case) -> Iterator[Step]:
-        # A module that has hand-written kernels cannot be flattened.
-        if "kernels" in self.features:
+        if "functions" in self.features:
             return steps_of_functions(case)
         return steps_of_program(self.program(case), case, is_symbolic="symbolic" in self.features)
 

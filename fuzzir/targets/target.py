@@ -125,6 +125,9 @@ class Adapter(abc.ABC):
     def load(self) -> None:  # noqa: B027
         """Import the compiler, so that no case's time limit pays for that. Start no thread."""
 
+    def start_threads(self) -> None:  # noqa: B027
+        """Called in a worker before its memory is limited, so that no case pays for stacks."""
+
     def move_to(self, interpreter: OtherInterpreter) -> None:
         """Use the compiler that is installed there, or raise `UsageError`."""
         raise UsageError(f"{self.name} is a part of fuzzir, and cannot run in another interpreter")

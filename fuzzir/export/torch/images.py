@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from fuzzir.export.calls import Ints, Rule, emit_call
 from fuzzir.export.program import Step
-from fuzzir.export.torch.syntax import Ints, Rule, emit_call, emit_sizes, from_zero_point
+from fuzzir.export.torch.syntax import emit_sizes, from_zero_point
 from fuzzir_compiler import ir
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+from fuzzir.export.calls import Ints, Rule, emit_scalar
 from fuzzir.export.program import Step
-from fuzzir.export.torch.syntax import Ints, Rule, emit_scalar, emit_sizes
+from fuzzir.export.torch.syntax import emit_sizes
 
 _FOLDS = {"add": "sum", "multiply": "prod", "maximum": "amax", "minimum": "amin"}
 

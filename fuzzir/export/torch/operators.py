@@ -7,17 +7,10 @@ from collections.abc import Mapping
 from functools import partial
 
 from fuzzir.errors import UnsupportedError
+from fuzzir.export.calls import Ints, Rule, emit_call, emit_scalar
 from fuzzir.export.program import Step, Tensor
 from fuzzir.export.torch import images, indexing
-from fuzzir.export.torch.syntax import (
-    Ints,
-    Rule,
-    emit_call,
-    emit_scalar,
-    emit_sizes,
-    from_zero_point,
-    full,
-)
+from fuzzir.export.torch.syntax import emit_sizes, from_zero_point, full
 from fuzzir_compiler import ir
 
 

@@ -1,0 +1,1 @@
+"""A module as JAX functions, with its calls, conditionals, loops and gradients."""

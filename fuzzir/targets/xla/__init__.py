@@ -1,0 +1,1 @@
+"""XLA on the CPU, through JAX."""
