@@ -1,28 +1,22 @@
-"""A campaign's progress: a live bar on a terminal, and elsewhere a plain line at intervals."""
+"""What a campaign prints: its progress, each finding, and its last lines."""
 
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from fuzzir.campaign.statistics import Statistics
 from fuzzir.campaign.summary import Earlier, Entry, Summary, fails, unfired, why_unchecked
 from fuzzir.cli.output import CLEAN, FOUND, counted, printable, say
+from fuzzir.cli.progress import Meter
 from fuzzir.errors import HarnessError
 from fuzzir.report.charts import possible_rules
 from fuzzir.report.morning import FILE as REPORT
 from fuzzir.report.relaxations import in_words
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
-_LIVE_INTERVAL, _PLAIN_INTERVAL = 0.25, 15.0
-
 
 class Display:
     def __init__(self, statistics: Statistics) -> None:
         self._settings, self._cases_before = statistics.settings, statistics.totals.cases
-        self._bar = _new_bar() if sys.stderr.isatty() else None
-        self._shown_at = statistics.earlier_wall_seconds
+        self._meter = Meter(statistics.earlier_wall_seconds)
 
     def __enter__(self) -> Self:
         settings = self._settings
@@ -32,27 +26,20 @@ class Display:
             self._cases_before
         )
         say(f"fuzzing {settings.target}{faults}: seed {settings.seed}, {jobs}{resumed}")
-        if self._bar:
-            self._bar.start()
+        self._meter.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._bar:
-            self._bar.stop()
+        self._meter.__exit__()
 
     def update(self, statistics: Statistics, seconds: float) -> None:
-        if seconds - self._shown_at < (_LIVE_INTERVAL if self._bar else _PLAIN_INTERVAL):
+        if not self._meter.is_due(seconds):
             return
-        self._shown_at = seconds
         cases, findings = statistics.totals.cases, _findings(statistics.findings.described())
         line = f"{counted(cases, 'case')}, {cases / seconds:.0f} a second, {findings}"
-        if not self._bar:
-            print(f"{seconds:.0f}s: {line}", file=sys.stderr, flush=True)
-            return
         settings = self._settings
         ends = (seconds, settings.seconds), (cases * settings.shard[1], settings.cases)
-        done = max(value / end for value, end in ends if end)
-        self._bar.update(self._bar.task_ids[0], completed=done, description=line, refresh=True)
+        self._meter.show(seconds, line, max((n / end for n, end in ends if end), default=0))
 
     def announce(self, entry: Entry | Earlier) -> None:
         if isinstance(entry, Earlier):
@@ -72,23 +59,6 @@ class Display:
                 f"  {self._settings.out / entry.path}",
             ]
         print("\n".join(map(printable, lines)), flush=True)
-
-
-def _new_bar() -> "Progress":
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns = TimeElapsedColumn(), BarColumn(20), TextColumn("{task.description}", markup=False)
-    # Refreshed by hand: a thread would not mix with the forks.
-    bar = Progress(
-        *columns,
-        console=Console(stderr=True, soft_wrap=True),
-        auto_refresh=False,
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-    )
-    bar.add_task("starting", total=1.0)
-    return bar
 
 
 def conclude(summary: Summary, folder: Path) -> int:

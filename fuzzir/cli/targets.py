@@ -6,7 +6,9 @@ from typing import Any
 import click
 
 from fuzzir.cli.listings import json_flag, show
+from fuzzir.cli.options import duration
 from fuzzir.cli.output import CLEAN, FOUND, counted, printable, say
+from fuzzir.cli.progress import Meter
 from fuzzir.errors import HarnessError, UsageError
 
 
@@ -98,20 +100,46 @@ def _show_details(row: dict[str, Any]) -> None:
 
 @click.command()
 @click.argument("name", metavar="T")
-def conform(name: str) -> int:
-    """Check that a target of your own is wired up rightly, on plain programs.
+@click.option(
+    "--time",
+    "seconds",
+    metavar="TIME",
+    default="100s",
+    show_default=True,
+    callback=duration,
+    help="Start no program after this long.",
+)
+def conform(name: str, seconds: float) -> int:
+    """Check that a target of your own is wired up rightly, and print the contract that it keeps.
 
     \b
     Example: fuzzir conform my_package.fuzzing:MyTarget
     """
-    from fuzzir.targets.conformance import problems
+    from fuzzir.run.check import Checker
+    from fuzzir.run.contract_fit import as_source
+    from fuzzir.targets import load_target
+    from fuzzir.targets.conformance import Conformance
 
-    runs: list[None] = []
     count = 0
-    for problem in problems(name, lambda: runs.append(None)):
-        count += 1
-        say(problem)
-    say(f"{name}: {counted(count, 'problem')} in {counted(len(runs), 'program')}")
+    with Checker(load_target(name)) as checker, Meter() as meter:
+        conformance = Conformance(checker, seconds, meter.update)
+        for problem in conformance.problems():
+            count += 1
+            print(printable(problem), flush=True)
+    for suspect in conformance.suspects:
+        say(f"likely a bug in the compiler, which a campaign will report: {suspect}")
+    if conformance.contract == checker.target.contract:
+        say("It keeps the contract that it has:")
+    else:
+        say("It seems to keep this contract. Paste into your class the lines that are by design:")
+    for line in [
+        "from fuzzir_oracles import Contract",
+        *as_source(conformance.contract, conformance.evidence),
+    ]:
+        say(f"    {line}")
+    if untried := len(conformance.untried):
+        say(f"{counted(untried, 'pair')} of an operator and a dtype had no turn; see --time")
+    say(f"{name}: {counted(count, 'problem')} in {counted(conformance.program_count, 'program')}")
     return FOUND if count else CLEAN
 
 

@@ -19,6 +19,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Pipe
 from pathlib import Path
@@ -147,6 +148,8 @@ class FreshInterpreter(OtherInterpreter):
 
     def __init__(self) -> None:
         super().__init__(sys.executable)
+        # JAX warns at each fork, but the forked worker never calls it.
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
 
     @property
     def environment(self) -> dict[str, str]:

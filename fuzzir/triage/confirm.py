@@ -7,7 +7,8 @@ import numpy as np
 from fuzzir.case import Case
 from fuzzir.report.title import titled
 from fuzzir.run.check import Checker
-from fuzzir.targets import is_installed
+from fuzzir.run.contract_fit import as_keywords, explaining
+from fuzzir.targets import TARGETS, is_installed
 from fuzzir.triage.bucket import WRONG_NUMBERS
 from fuzzir.triage.evidence import gather_evidence
 from fuzzir.triage.finding import Finding
@@ -47,10 +48,25 @@ def confirmed(finding: Finding, checker: Checker, torch: Checker | None) -> Find
     )
     case = with_record(case, take_record(checker, case, finding.failure))
     status, output = checker.sandbox.run_script(finding.reproducer, hangs=kind == Kind.TIMEOUT)
+    if kind in WRONG_NUMBERS and not case.original and case.target not in TARGETS:
+        finding = _with_relaxations_named(finding, checker)
     finding = replace(
         finding, case=case, repro_status=status, repro_output=output, evidence=evidence
     )
     return titled(located(checker, finding), checker.target)
+
+
+def _with_relaxations_named(finding: Finding, checker: Checker) -> Finding:
+    """The contract of a user's own target may just be incomplete."""
+    outcome = checker.run(finding.case)
+    contract = checker.target.contract
+    if not isinstance(outcome, Returned) or not (
+        needed := explaining(contract, finding.case, outcome)
+    ):
+        return finding
+    advice = f"If that is by design, the contract needs {as_keywords(needed)}"
+    message = f"{finding.failure.message}. {advice}"
+    return replace(finding, failure=replace(finding.failure, message=message))
 
 
 def restated(finding: Finding, checker: Checker) -> Finding:
