@@ -22,7 +22,17 @@ class Tinygrad:
     version = importlib.metadata.version("tinygrad")
     input_format = "onnx"
     compile_options = {"noopt": [0, 1]}  # noqa: RUF012
-    contract = Contract()
+    # From what `conform` prints: the lines that seem to be by design.
+    contract = Contract(
+        function_ulps=32.0,
+        half_formula_ulps=4.0,
+        signed_zeros=False,
+        approximated=frozenset({"asin", "atan", "cos", "erf", "sin", "tan", "tanh"}),
+        division_ulps=1.0,
+        excess_precision=True,
+        fused_multiply_add=True,
+        wrapping=False,
+    )
 
     def compile(self, model, noopt):
         runner = OnnxRunner(Tensor(model.SerializeToString(), device="PYTHON"))
@@ -32,8 +42,10 @@ class Tinygrad:
             with Context(NOOPT=noopt):
                 try:
                     outputs = runner(dict(zip(runner.graph_inputs, inputs, strict=True)))
-                except NotImplementedError as error:
-                    raise UnsupportedError(str(error)) from None
+                except (NotImplementedError, AssertionError) as error:
+                    if isinstance(error, NotImplementedError) or "not supported" in str(error):
+                        raise UnsupportedError(str(error)) from None
+                    raise
                 return [tensor.numpy() for tensor in outputs.values()]
 
         return run

@@ -120,12 +120,15 @@ def conform(name: str, seconds: float) -> int:
     from fuzzir.targets import load_target
     from fuzzir.targets.conformance import Conformance
 
-    count = 0
+    problems = []
     with Checker(load_target(name)) as checker, Meter() as meter:
         conformance = Conformance(checker, seconds, meter.update)
         for problem in conformance.problems():
-            count += 1
-            print(printable(problem), flush=True)
+            problems.append(problem)
+            if not problem.is_explained:
+                print(printable(problem.words), flush=True)
+    if explained := [problem.words for problem in problems if problem.is_explained]:
+        say(f"{counted(len(explained), 'problem')} of the contract alone, such as {explained[0]}")
     for suspect in conformance.suspects:
         say(f"likely a bug in the compiler, which a campaign will report: {suspect}")
     if conformance.contract == checker.target.contract:
@@ -139,8 +142,10 @@ def conform(name: str, seconds: float) -> int:
         say(f"    {line}")
     if untried := len(conformance.untried):
         say(f"{counted(untried, 'pair')} of an operator and a dtype had no turn; see --time")
-    say(f"{name}: {counted(count, 'problem')} in {counted(conformance.program_count, 'program')}")
-    return FOUND if count else CLEAN
+    say(
+        f"{name}: {counted(len(problems), 'problem')} in {counted(conformance.program_count, 'program')}"
+    )
+    return FOUND if problems else CLEAN
 
 
 COMMANDS = targets, conform

@@ -90,7 +90,7 @@ def _batch_norm(
 
 def _attention(step: Step, *operands: str, mask: str | None, scale: float | None) -> str:
     features = step.operands[0].shape[-1]
-    factor = f"{max(features, 1)} ** -0.5" if scale is None else float(scale)
+    factor = f"{features or 1} ** -0.5" if scale is None else float(scale)
     return emit_call("attention", *operands, mask, factor)
 
 

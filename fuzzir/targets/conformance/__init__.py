@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from fuzzir.case import Case
 from fuzzir.errors import UsageError
@@ -34,10 +34,16 @@ _FIRST_DTYPES = "float32", "float16", "int32", "bfloat16", "float64", "int64", "
 _OPERATORS_END, _NUMERICS_END, _OTHER_DTYPES_END = 0.5, 0.75, 0.9
 
 
+class Problem(NamedTuple):
+    words: str
+    # Whether the contract that the target seems to keep would allow it.
+    is_explained: bool = False
+
+
 def check_target(name: str) -> list[str]:
     """What is wrong with the target on plain programs, one line for each problem."""
     with Checker(load_target(name)) as checker:
-        return list(Conformance(checker).problems())
+        return [problem.words for problem in Conformance(checker).problems()]
 
 
 class Conformance:
@@ -64,7 +70,7 @@ class Conformance:
         self._refusals: Counter[str] = Counter()
         self._sound_case: Case | None = None
 
-    def problems(self) -> Iterator[str]:
+    def problems(self) -> Iterator[Problem]:
         calls = _by_turns(self._capabilities.calls)
         for call in self._until(_OPERATORS_END, "each operator", calls):
             if call[0] not in self._operators_taken():
@@ -94,7 +100,7 @@ class Conformance:
             self._on_progress(f"{what}, {number:,} of {len(items):,}", done)
             yield item
 
-    def _try_call(self, call: _Call, seeds: range, *, until_taken: bool) -> Iterator[str]:
+    def _try_call(self, call: _Call, seeds: range, *, until_taken: bool) -> Iterator[Problem]:
         """One refusal may be for the shapes or the attributes that happened to be drawn."""
         self.untried.discard(call)
         cases = (draw_single_call(SeededDraw(n), *call, self._capabilities) for n in seeds)
@@ -112,12 +118,12 @@ class Conformance:
             if until_taken or verdict.failure:
                 return
 
-    def _check(self, label: str, case: Case) -> tuple[Verdict, list[str]]:
+    def _check(self, label: str, case: Case) -> tuple[Verdict, list[Problem]]:
         verdict, remedy = self._run(label, case)
         if not (failure := verdict.failure):
             return verdict, []
         words = f"its contract lacks {remedy}" if remedy else failure.message
-        return verdict, [f"{label}: {failure.kind}: {words}"]
+        return verdict, [Problem(f"{label}: {failure.kind}: {words}", bool(remedy))]
 
     def _try_numerics(self, label: str, case: Case) -> None:
         verdict, remedy = self._run(label, case)
@@ -138,7 +144,7 @@ class Conformance:
         self.evidence = {each.field: label for each in further} | self.evidence
         return verdict, as_keywords(needed)
 
-    def _declines_too_much(self) -> Iterator[str]:
+    def _declines_too_much(self) -> Iterator[Problem]:
         """Of cases that hold only the operators and dtypes which it has been seen to take."""
         is_declared = not self._checker.target.is_probed
         taken = self._capabilities.calls if is_declared else frozenset(self._taken)
@@ -151,7 +157,7 @@ class Conformance:
                 reasons[verdict.reason] += 1
         self.program_count += count - reasons.total()
         if reasons.total() > _MOST_UNSUPPORTED:
-            yield (
+            yield Problem(
                 f"it declines {reasons.total()} of {count} generated cases, "
                 f"most often with: {reasons.most_common(1)[0][0]}"
             )

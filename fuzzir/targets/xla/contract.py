@@ -1,7 +1,6 @@
 """The freedoms that JAX's or XLA's documentation claims on the CPU."""
 
-import ml_dtypes
-
+from fuzzir_oracles.bounded import format_of
 from fuzzir_oracles.contract import Contract
 
 _ACCURACY = 'JAX\'s page "Numerical accuracy", in its column for the CPU'
@@ -10,7 +9,7 @@ _REWRITES = (
     'operations", and put "a mathematically identical expression" in their place'
 )
 # From that page, in ulps: the errors that `function_ulps` and `half_formula_ulps` do not cover.
-_STATED_ULPS = {
+_STATED_ULPS: dict[str, dict[str, float]] = {
     "bfloat16": {"acos": 1.5, "asin": 1.5, "log2": 2},
     "float16": {"acos": 1.5, "asin": 1.5, "log2": 2, "expm1": 2.5},
     "float32": {"cosh": 25, "sinh": 25, "erfc": 66},
@@ -21,7 +20,7 @@ CONTRACT = Contract(
     function_ulps=7.0,
     half_formula_ulps=2.5,
     tolerances=frozenset(
-        (operator, dtype, ulps * float(ml_dtypes.finfo(dtype).eps))
+        (operator, dtype, 2 * ulps * format_of(dtype).roundoff)
         for dtype, errors in _STATED_ULPS.items()
         for operator, ulps in errors.items()
     ),

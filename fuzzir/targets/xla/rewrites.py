@@ -1,0 +1,57 @@
+"""Tells the results that XLA's algebraic simplifier changes by design from those that it spoils.
+
+It rewrites by the identities of real numbers, so that log(exp(100.0)) is 100 and not infinity, as
+JAX's FAQ says. Such an identity can change a result in two ways only: by rounding differently, or
+by moving an overflow or an underflow.
+"""
+
+import math
+
+import numpy as np
+
+from fuzzir.case import Case
+from fuzzir.case.excerpts import Trace, traces_of
+from fuzzir_compiler import ir
+from fuzzir_oracles.bounded import Bounded, format_of, leaves
+from fuzzir_oracles.outcome import Failure
+
+
+def may_be_by_design(case: Case, failure: Failure) -> bool:
+    """For a failure that goes away without the simplifier."""
+    traces = traces_of(case)
+    floats = [x for trace in traces for x in leaves(*trace.values()) if x.is_float]
+    if not floats:
+        return False
+    if _is_rounding(failure, floats) or any(map(_is_extreme, floats)):
+        return True
+    return any(_overflows(case.module, trace) for trace in traces)
+
+
+def _is_rounding(failure: Failure, floats: list[Bounded]) -> bool:
+    """An exponential magnifies its operand's rounding, by at most the log of the largest float."""
+    limits = [format_of(dtype) for dtype in {x.dtype for x in floats}]
+    return failure.error <= max(2 * each.roundoff * math.log(each.largest) for each in limits)
+
+
+def _is_extreme(x: Bounded) -> bool:
+    """Whether it has a finite value whose square overflows or underflows."""
+    limits, size = format_of(x.dtype), x.magnitude
+    is_large = np.isfinite(size) & (size > np.sqrt(limits.largest))
+    return bool((is_large | ((size > 0) & (size < np.sqrt(limits.smallest_normal)))).any())
+
+
+def _overflows(module: ir.Module, trace: Trace) -> bool:
+    """Whether an operator makes an infinity of finite operands, other than at a pole at zero."""
+    for function in module.functions:
+        for binding in function.body:
+            call, result = binding.value, trace.get((function.name, binding.name))
+            if not (isinstance(call, ir.OpCall) and isinstance(result, Bounded)):
+                continue
+            is_new = np.isinf(result.magnitude.astype(float))
+            for x in leaves(*(trace[function.name, arg] for arg in call.args)):
+                is_plain = np.isfinite(x.magnitude) & (x.magnitude != 0)
+                is_elementwise = ir.OPERATORS[call.op].family == "elementwise"
+                is_new = is_new & (is_plain if is_elementwise else is_plain.any())
+            if call.args and is_new.any():
+                return True
+    return False
