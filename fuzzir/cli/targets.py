@@ -134,11 +134,9 @@ def conform(name: str, seconds: float) -> int:
     if conformance.contract == checker.target.contract:
         say("It keeps the contract that it has:")
     else:
-        say("It seems to keep this contract. Paste into your class the lines that are by design:")
-    for line in [
-        "from fuzzir_oracles import Contract",
-        *as_source(conformance.contract, conformance.evidence),
-    ]:
+        say("It seems to keep this contract. Paste into your class what is by design:")
+    source = as_source(conformance.contract, conformance.evidence)
+    for line in ["from fuzzir_oracles import Contract", *source]:
         say(f"    {line}")
     if untried := len(conformance.untried):
         say(f"{counted(untried, 'pair')} of an operator and a dtype had no turn; see --time")

@@ -172,10 +172,16 @@ class Checker:
         failure = verdict.failure
         if not failure or failure.kind not in (Kind.WRONG_VALUE, Kind.NON_FINITE):
             return verdict
-        if excuse := self.target.why_excused(case, failure, self.baselines.trace):
+        if excuse := self._excuse(case, failure):
             reason = f"the results differ, but {excuse}"
             return Verdict(Status.INCONCLUSIVE, reason=reason, elements=verdict.elements)
         return verdict
+
+    def _excuse(self, case: Case, failure: Failure) -> str:
+        plain = self.target.without_inexact_rewrites(case, failure)
+        if plain and not self._judge(plain, self.run(plain), None, naming_relaxation=False).failure:
+            return "only as the compiler's rewrites round or overflow by design"
+        return self.target.why_excused(case, failure, self.baselines.trace)
 
     def _judge(
         self, case: Case, outcome: Outcome, strict: Expectation | None, naming_relaxation: bool

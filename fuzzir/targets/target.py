@@ -182,6 +182,13 @@ class Adapter(abc.ABC):
         """
         return ""
 
+    def without_inexact_rewrites(self, case: Case, failure: Failure) -> Case | None:
+        """The case with the rewrites off that may have changed these numbers by design, if any.
+
+        If that passes, the verdict is inconclusive.
+        """
+        return None
+
     def why_excused(self, case: Case, failure: Failure, tracer: Tracer) -> str:
         """Why the compiler promises nothing of this case's numbers, or "".
 

@@ -14,12 +14,14 @@ from fuzzir.targets.target import Bench, Progress, Switch
 from fuzzir.targets.xla import dumps
 from fuzzir.targets.xla.contract import CONTRACT
 from fuzzir.targets.xla.errors import why_declined
-from fuzzir.targets.xla.options import OPTIMISATIONS, OPTIONS
+from fuzzir.targets.xla.options import OPTIMISATIONS, OPTIONS, SIMPLIFIER
+from fuzzir.targets.xla.rewrites import may_be_by_design
 from fuzzir.targets.xla.script import TRACE, write_functions, write_script
 from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_oracles.outcome import Failure, Outcome, Returned, Unsupported
 
 _LOWERING, _LLVM = "lowering", "LLVM"
+_TRANSFORMS = {"jax.vjp", "lax.cond", "lax.switch", "lax.fori_loop", "lax.scan", "lax.while_loop"}
 _CALLED = re.compile(r"\b((?:jnp|lax|jax)(?:\.\w+)+)\(")
 
 
@@ -74,6 +76,15 @@ class Xla(Scripted):
             return declined
         raise error
 
+    def without_inexact_rewrites(self, case: Case, failure: Failure) -> Case | None:
+        passes = self.passes(case)
+        if SIMPLIFIER not in passes or not may_be_by_design(case, failure):
+            return None
+        return replace(case, passes=tuple(name for name in passes if name != SIMPLIFIER))
+
+    def passes(self, case: Case) -> tuple[str, ...]:
+        return tuple(name for name in OPTIMISATIONS if case.passes is None or name in case.passes)
+
     def check_passes(self, passes: Sequence[str]) -> None:
         for name in passes:
             if name not in OPTIMISATIONS:
@@ -91,21 +102,24 @@ class Xla(Scripted):
         """What no build can leave out, then each optimisation, and last LLVM's optimiser."""
         if failure.stage == TRACE:
             return [Switch(TRACE, case)]
-        names = tuple(name for name in OPTIMISATIONS if case.passes is None or name in case.passes)
-        plain = case.with_options({"llvm_opt": 0})
+        names, plain = self.passes(case), case.with_options({"llvm_opt": 0})
         passes = [
             Switch(name, replace(plain, passes=names[:count]))
             for count, name in enumerate((_LOWERING, *names))
         ]
         return [*passes, Switch(_LLVM, case)] if self.settings(case)["llvm_opt"] else passes
 
-    def is_per_operator(self, stage: str) -> bool:
-        return True
-
     def locate(self, case: Case, failure: Failure, blame: str, bench: Bench) -> str:
         if blame == _LLVM:
             return "LLVM (its optimiser, or what XLA lets that assume; level 0 is right)"
         return f"{blame} (HLO pass)" if blame in OPTIMISATIONS else ""
+
+    def operator_names(self, case: Case) -> list[str]:
+        """A layer that JAX does not have, or an operator of Python's, keeps the IR's name."""
+        called = set(_CALLED.findall(self.program_text(case)))
+        by_stem = {name.rpartition(".")[2]: name for name in sorted(called)}
+        transforms = sorted(called & _TRANSFORMS)
+        return [by_stem.get(name, name) for name in case.operators()] + transforms
 
     def program_text(self, case: Case) -> str:
         return write_functions(case, self.settings(case))[0]
