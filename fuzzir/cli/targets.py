@@ -140,9 +140,8 @@ def conform(name: str, seconds: float) -> int:
         say(f"    {line}")
     if untried := len(conformance.untried):
         say(f"{counted(untried, 'pair')} of an operator and a dtype had no turn; see --time")
-    say(
-        f"{name}: {counted(len(problems), 'problem')} in {counted(conformance.program_count, 'program')}"
-    )
+    programs = counted(conformance.program_count, "program")
+    say(f"{name}: {counted(len(problems), 'problem')} in {programs}")
     return FOUND if problems else CLEAN
 
 
