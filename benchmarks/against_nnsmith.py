@@ -17,7 +17,7 @@ import venv
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 from campaigns import campaign
@@ -30,6 +30,7 @@ ON_ONNX_RUNTIME, ON_MINI = "fuzzir on ONNX Runtime", "fuzzir on mini, llvm_opt=0
 GOALS = (ON_ONNX_RUNTIME, PLAIN, 6), (ON_MINI, ISOLATED, 7)
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+ENVIRONMENT = _CACHE / "fuzzir/nnsmith"
 _SHARED_PACKAGES = "torch", "onnx", "onnxruntime"
 _SETTINGS = "model.type=onnx", "backend.type=onnxruntime", f"mgen.max_nodes={OPERATORS}"
 _ISOLATION = "fuzz.crash_safe=true", "fuzz.test_timeout=10"
@@ -57,8 +58,27 @@ def prepare(environment: Path) -> None:
 
 
 def nnsmith_turn(environment: Path, settings: tuple[str, ...], seed: int, seconds: float) -> Turn:
+    counted = _run_nnsmith(environment, settings, seed, seconds)
+    if counted["unmade"]:
+        print(f"NNSmith failed to make {counted['unmade']} more cases")
+    return Turn(counted["cases"], counted["cpu_seconds"])
+
+
+def nnsmith_keeping(environment: Path, seed: int, seconds: float, reports: Path) -> float:
+    """Saves each failing case there, and gives the CPU seconds until it ends or crashes."""
+    return _run_nnsmith(environment, _SETTINGS, seed, seconds, reports)["cpu_seconds"]
+
+
+def _run_nnsmith(
+    environment: Path,
+    settings: tuple[str, ...],
+    seed: int,
+    seconds: float,
+    reports: Path | None = None,
+) -> dict[str, Any]:
     """Its first turn ever tries each operator and dtype, and caches those that work."""
     variables = {"ORT_DISABLE_TELEMETRY": "1", "XDG_CACHE_HOME": str(environment / "cache")}
+    variables["KEEP_REPORTS_IN"] = str(reports or "")
     script = Path(__file__).resolve().with_name("nnsmith_turn.py")
     with tempfile.TemporaryDirectory() as folder:
         figures = Path(folder, "figures.json")
@@ -71,12 +91,10 @@ def nnsmith_turn(environment: Path, settings: tuple[str, ...], seed: int, second
             text=True,
             check=False,
         )
-        if result.returncode:
+        has_crashed_on_a_case = reports and result.returncode < 0 and figures.exists()
+        if result.returncode and not has_crashed_on_a_case:
             sys.exit(f"NNSmith ended with status {result.returncode}:\n{result.stderr[-4000:]}")
-        counted = json.loads(figures.read_text())
-    if counted["unmade"]:
-        print(f"NNSmith failed to make {counted['unmade']} more cases")
-    return Turn(counted["cases"], counted["cpu_seconds"])
+        return json.loads(figures.read_text())
 
 
 def fuzzir_turn(flags: tuple[str, ...], seed: int, cases: int) -> Turn:
@@ -102,7 +120,7 @@ def rate(*turns: Turn) -> float:
 @click.option(
     "--environment",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
-    default=_CACHE / "fuzzir/nnsmith",
+    default=ENVIRONMENT,
     help="NNSmith's virtual environment, which is made if need be. [default: in the user's cache]",
 )
 def main(rounds: int, seconds: float, cases: int, environment: Path) -> None:

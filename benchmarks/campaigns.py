@@ -16,7 +16,14 @@ def campaign(*flags: object) -> dict[str, Any]:
 
 def campaign_until(is_enough: Callable[[dict[str, Any]], bool], *flags: object) -> dict[str, Any]:
     """It is ended early once its summary so far is enough."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
+    with tempfile.TemporaryDirectory() as folder:
+        return campaign_in(Path(folder), is_enough, *flags)
+
+
+def campaign_in(
+    folder: Path, is_enough: Callable[[dict[str, Any]], bool], *flags: object
+) -> dict[str, Any]:
+    with tempfile.TemporaryFile("w+") as errors:
         command = [sys.executable, "-m", "fuzzir", "run", "--out", folder, *map(str, flags)]
         path = Path(folder, "summary.json")
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors) as run:

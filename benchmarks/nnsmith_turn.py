@@ -1,9 +1,12 @@
 """One timed turn of NNSmith's own fuzzing loop. against_nnsmith.py runs it in NNSmith's Python.
 
 Arguments: a file for the figures, the CPU seconds to run for, and then NNSmith's own settings.
+If KEEP_REPORTS_IN names a folder, each failing case is left there as a model and its arrays.
 """
 
+import itertools
 import json
+import os
 import resource
 import sys
 import time
@@ -13,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+import numpy as np
 import onnx
 import torch
 from nnsmith.cli.fuzz import FuzzingLoop
@@ -37,7 +41,30 @@ def timed(function: Callable[..., object], spent: list[float]) -> Callable[..., 
     return call
 
 
-def fuzz(settings: list[str], seconds: float) -> dict[str, float]:
+def keep_reports(
+    loop: FuzzingLoop, folder: Path, spent: list[float], note: Callable[[], None]
+) -> None:
+    """A case is saved before it runs, and the figures are noted, so that a crash loses neither."""
+    validate, numbers = loop.validate_and_report, itertools.count()
+
+    def save(testcase: Any, name: str) -> None:
+        onnx.save(testcase.model.native_model, folder / f"{name}.onnx")
+        np.savez(folder / f"{name}.inputs.npz", **testcase.oracle.input)
+        np.savez(folder / f"{name}.outputs.npz", **testcase.oracle.output)
+        note()
+
+    def validate_and_keep(testcase: Any) -> bool:
+        name = f"{os.getpid()}-{next(numbers)}"
+        timed(save, spent)(testcase, name)
+        if has_passed := validate(testcase):
+            for part in ("onnx", "inputs.npz", "outputs.npz"):
+                (folder / f"{name}.{part}").unlink()
+        return has_passed
+
+    loop.validate_and_report = validate_and_keep
+
+
+def fuzz(settings: list[str], seconds: float, figures: Path) -> None:
     # Writing bug reports is its triage, and is left out as ours is.
     reporting: list[float] = []
     BugReport.dump = timed(BugReport.dump, reporting)
@@ -52,13 +79,19 @@ def fuzz(settings: list[str], seconds: float) -> dict[str, float]:
     status.n_testcases = status.n_fail_make_test = 0
     reporting.clear()
     start = cpu_seconds()
-    while cpu_seconds() - start < seconds:
+
+    def used() -> float:
+        return cpu_seconds() - start - sum(reporting)
+
+    def note() -> None:
+        counts = {"cases": status.n_testcases, "unmade": status.n_fail_make_test}
+        figures.write_text(json.dumps({**counts, "cpu_seconds": used()}))
+
+    if folder := os.environ.get("KEEP_REPORTS_IN"):
+        keep_reports(loop, Path(folder), reporting, note)
+    while used() < seconds:
         loop.run()
-    return {
-        "cases": status.n_testcases,
-        "unmade": status.n_fail_make_test,
-        "cpu_seconds": cpu_seconds() - start - sum(reporting),
-    }
+    note()
 
 
 def main() -> None:
@@ -69,7 +102,7 @@ def main() -> None:
     torch.onnx.export = partial(torch.onnx.export, dynamo=False)
     onnx._serialize = lambda model: model.SerializeToString()
     with hydra.initialize_config_module("nnsmith.config", version_base=None):
-        Path(figures).write_text(json.dumps(fuzz(settings, float(seconds))))
+        fuzz(settings, float(seconds), Path(figures))
 
 
 if __name__ == "__main__":
