@@ -25,14 +25,15 @@ class Tinygrad:
     # From what `conform` prints: the lines that seem to be by design.
     contract = Contract(
         function_ulps=32.0,
-        half_formula_ulps=4.0,
         signed_zeros=False,
         approximated=frozenset({"asin", "atan", "cos", "erf", "sin", "tan", "tanh"}),
         division_ulps=1.0,
-        excess_precision=True,
         fused_multiply_add=True,
         wrapping=False,
     )
+
+    def supports(self, operator, dtype):
+        return dtype in ("float32", "int32", "uint8", "bool")
 
     def compile(self, model, noopt):
         runner = OnnxRunner(Tensor(model.SerializeToString(), device="PYTHON"))

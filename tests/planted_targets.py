@@ -85,6 +85,10 @@ class Flushing(_Changed):
         return {"multiply": lambda x, y: flushed(np.asarray(x * y))}
 
 
+class FlushingSilently(Flushing):
+    contract = Contract()
+
+
 class Widening(Declared):
     """More exact than its own contract allows."""
 

@@ -16,12 +16,14 @@ from fuzzir.campaign.store import DATABASE, Store
 from fuzzir.campaign.summary import Summary
 from fuzzir.case import Case
 from fuzzir.errors import HarnessError, UsageError
+from fuzzir.generate.capabilities import Capabilities
 from fuzzir.report.morning import write_report
 from fuzzir.run.check import Checker
 from fuzzir.run.pool import LocalPool, Pool
 from fuzzir.targets import check_named_by_case, is_own
 from fuzzir.targets.probe import capabilities_of
 from fuzzir.targets.rules import check_aim, rules_of
+from fuzzir.targets.target import Adapter
 from fuzzir.triage.control import failure_of_add
 from fuzzir_compiler import ir
 
@@ -36,6 +38,7 @@ def run_campaign(
     given: Collection[str],
     started: float,
     display: Callable[[Statistics], contextlib.AbstractContextManager[Display]],
+    probe: Callable[[Adapter], Capabilities] = capabilities_of,
 ) -> Summary:
     """`given` names the settings that were asked for by flags, and so must hold on resuming."""
     with contextlib.ExitStack() as stack:
@@ -44,10 +47,10 @@ def run_campaign(
             store = stack.enter_context(Store(settings.out, resume=True))
         if store and store.state:
             store.state = open_state(store.state, str(settings.out / DATABASE))
-            settings = _learnt(_resumed(settings, store, given))
+            settings = _learnt(_resumed(settings, store, given), probe)
         else:
             # Bad settings are refused before anything is written.
-            settings = _learnt(settings)
+            settings = _learnt(settings, probe)
             known = _known(settings)
         pool = _pool(settings, stack)
         statistics = Statistics(
@@ -84,7 +87,7 @@ def _resumed(asked: Settings, store: Store, given: Collection[str]) -> Settings:
     return replace(saved, **{name: getattr(asked, name) for name in _BUDGETS if name in given})
 
 
-def _learnt(settings: Settings) -> Settings:
+def _learnt(settings: Settings, probe: Callable[[Adapter], Capabilities]) -> Settings:
     target = settings.load_target()
     target.check_settings(Case(ir.Module(), ()).with_options(settings.options))
     if not settings.scheduler:
@@ -95,7 +98,7 @@ def _learnt(settings: Settings) -> Settings:
             raise HarnessError(f"{target.name} did not load: {error}") from None
     if settings.baseline:
         _check_baseline(settings)
-    declined = target.capabilities.calls - capabilities_of(target).calls
+    declined = target.capabilities.calls - probe(target).calls
     rules = rules_of(target)
     check_aim(target, settings.passes, rules)
     settings = replace(settings, version=target.version, rules=rules, declined=declined)

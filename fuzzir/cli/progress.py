@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Self
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+    from fuzzir.generate.capabilities import Capabilities
+    from fuzzir.targets.target import Adapter
+
 _LIVE_INTERVAL, _PLAIN_INTERVAL = 0.25, 15.0
 
 
@@ -40,6 +43,15 @@ class Meter:
         """For work that began when the meter was made."""
         if self.is_due(seconds := time.monotonic() - self._started):
             self.show(seconds, line, done)
+
+
+def probe_with_progress(target: "Adapter") -> "Capabilities":
+    from fuzzir.targets.probe import capabilities_of
+
+    if not target.is_probed:
+        return target.capabilities
+    with Meter() as meter:
+        return capabilities_of(target, meter.update)
 
 
 def _new_bar() -> "Progress":

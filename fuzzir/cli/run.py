@@ -116,6 +116,7 @@ def _run_one(values: dict[str, Any], given: set[str], *, resume: bool) -> int:
     from fuzzir.campaign.launch import run_campaign
     from fuzzir.campaign.settings import Settings
     from fuzzir.cli.display import Display, conclude
+    from fuzzir.cli.progress import probe_with_progress
     from fuzzir.generate.capabilities import Selection
     from fuzzir.run.sandbox import Limits
 
@@ -132,6 +133,7 @@ def _run_one(values: dict[str, Any], given: set[str], *, resume: bool) -> int:
         given={joined.get(name, name) for name in given},
         started=_STARTED,
         display=Display,
+        probe=probe_with_progress,
     )
     return conclude(summary, values["out"])
 

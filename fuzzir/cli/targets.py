@@ -8,7 +8,7 @@ import click
 from fuzzir.cli.listings import json_flag, show
 from fuzzir.cli.options import duration
 from fuzzir.cli.output import CLEAN, FOUND, counted, printable, say
-from fuzzir.cli.progress import Meter
+from fuzzir.cli.progress import Meter, probe_with_progress
 from fuzzir.errors import HarnessError, UsageError
 
 
@@ -37,7 +37,6 @@ def targets(name: str | None, as_json: bool) -> None:
 def _describe(name: str) -> dict[str, Any]:
     from fuzzir.generate.capabilities import ALL_CALLS
     from fuzzir.targets import TARGETS, install_command, load_target, plug_ins
-    from fuzzir.targets.probe import capabilities_of
 
     description = TARGETS[name].description if name in TARGETS else plug_ins().get(name, name)
     row: dict[str, Any] = {"name": name, "description": description, "installed": False}
@@ -45,7 +44,7 @@ def _describe(name: str) -> dict[str, Any]:
         return row | {"install": command}
     try:
         target = load_target(name)
-        capabilities = capabilities_of(target)
+        capabilities = probe_with_progress(target)
     except (UsageError, HarnessError) as error:
         return row | {"error": str(error)}
     relaxations, sources = target.contract.relaxations(), target.contract.sources

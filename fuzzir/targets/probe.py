@@ -6,7 +6,7 @@ import inspect
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,13 +22,17 @@ from fuzzir.targets.target import Adapter
 from fuzzir_oracles.outcome import Returned, Unsupported
 
 _Call = tuple[str, str]
+# Hears what is being done, and what share of it is done.
+OnProgress = Callable[[str, float], object]
 
 _FORMAT = 2
 # One refusal may be for the shapes or the attributes that happened to be drawn.
 _TRIES = 4
 
 
-def capabilities_of(target: Adapter) -> Capabilities:
+def capabilities_of(
+    target: Adapter, on_progress: OnProgress = lambda words, done: None
+) -> Capabilities:
     """Raises `UsageError`, and keeps nothing, if the target turns out to be out of service."""
     if not target.is_probed:
         return target.capabilities
@@ -37,7 +41,7 @@ def capabilities_of(target: Adapter) -> Capabilities:
         declined = {(name, dtype) for name, dtype in json.loads(path.read_bytes())["declined"]}
     except (OSError, ValueError, LookupError, TypeError):
         with Checker(target) as checker:
-            probe = _Probe(checker)
+            probe = _Probe(checker, on_progress)
             declined = probe.declined()
         # A target that ran nothing has not shown that it was in service.
         if probe.control is not None:
@@ -51,8 +55,8 @@ def capabilities_of(target: Adapter) -> Capabilities:
 class _Probe:
     """Tells a refusal of one call from an outage, by a control: a case that the target has run."""
 
-    def __init__(self, checker: Checker) -> None:
-        self._checker = checker
+    def __init__(self, checker: Checker, on_progress: OnProgress) -> None:
+        self._checker, self._on_progress = checker, on_progress
         self.control: Case | None = None
         self._confirmed_reasons: set[str] = set()
         # The calls that were refused before there was a control.
@@ -69,8 +73,12 @@ class _Probe:
         early = set(self._unconfirmed)
         return (refusals.keys() - early) | self._refusals(early).keys()
 
-    def _refusals(self, calls: Iterable[_Call]) -> dict[_Call, str]:
-        reasons = {call: self._why_refused(call) for call in sorted(calls)}
+    def _refusals(self, calls: Collection[_Call]) -> dict[_Call, str]:
+        reasons = {}
+        for number, call in enumerate(sorted(calls)):
+            words = f"learning what the target takes, this once: {number:,} of {len(calls):,} calls"
+            self._on_progress(words, number / len(calls))
+            reasons[call] = self._why_refused(call)
         return {call: reason for call, reason in reasons.items() if reason is not None}
 
     def _why_refused(self, call: _Call) -> str | None:

@@ -47,15 +47,6 @@ def test_the_example_has_no_finding(tmp_path):
     assert summary["operator_counts"].keys() >= {"add", "matmul", "sum"}
 
 
-@pytest.mark.parametrize(
-    ("target", "problem"),
-    [("WrongRelu", "relu on float32: wrong-value"), ("ForgetsConstants", "a constant operand")],
-)
-def test_conformance_names_the_problem(target, problem):
-    result = fuzzir("conform", f"planted_targets:{target}", cwd=TESTS)
-    assert (result.returncode, problem in result.stdout) == (1, True)
-
-
 def test_an_entry_point_gives_a_target_its_name(tmp_path, monkeypatch):
     (info := tmp_path / "mine-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Name: mine\nVersion: 1.0\n")

@@ -4,10 +4,10 @@ It also learns the contract that the compiler seems to keep.
 """
 
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from time import monotonic
 from typing import NamedTuple, TypeVar
 
 from fuzzir.case import Case
@@ -19,6 +19,7 @@ from fuzzir.run.check import Checker
 from fuzzir.run.contract_fit import as_keywords, explaining, relaxed
 from fuzzir.targets import load_target
 from fuzzir.targets.conformance.numerics import numeric_trials
+from fuzzir.targets.probe import OnProgress
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status, Verdict
 from fuzzir_oracles.outcome import Returned
@@ -47,16 +48,16 @@ def check_target(name: str) -> list[str]:
 
 
 class Conformance:
-    """`on_progress` hears what is being tried, and how much of the whole is done."""
+    """It starts no program once its seconds are up."""
 
     def __init__(
         self,
         checker: Checker,
         seconds: float = math.inf,
-        on_progress: Callable[[str, float], object] = lambda words, done: None,
+        on_progress: OnProgress = lambda words, done: None,
     ) -> None:
         self._checker, self._seconds, self._on_progress = checker, seconds, on_progress
-        self._capabilities, self._started = checker.target.capabilities, time.monotonic()
+        self._capabilities, self._started = checker.target.capabilities, monotonic()
         self.program_count = 0
         # The target's own contract, with each relaxation that a result has needed, and by field
         # the first program that needed it.
@@ -95,7 +96,7 @@ class Conformance:
 
     def _until(self, end: float, what: str, items: list[_T]) -> Iterator[_T]:
         for number, item in enumerate(items):
-            if (done := (time.monotonic() - self._started) / self._seconds) >= end:
+            if (done := (monotonic() - self._started) / self._seconds) >= end:
                 return
             self._on_progress(f"{what}, {number:,} of {len(items):,}", done)
             yield item

@@ -17,10 +17,12 @@ from fuzzir.targets.xla.errors import why_declined
 from fuzzir.targets.xla.options import OPTIMISATIONS, OPTIONS, SIMPLIFIER
 from fuzzir.targets.xla.rewrites import may_be_by_design
 from fuzzir.targets.xla.script import TRACE, write_functions, write_script
+from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_oracles.outcome import Failure, Outcome, Returned, Unsupported
 
 _LOWERING, _LLVM = "lowering", "LLVM"
+_PICKING = "take", "argmax", "argmin", "nll_loss"
 _TRANSFORMS = {"jax.vjp", "lax.cond", "lax.switch", "lax.fori_loop", "lax.scan", "lax.while_loop"}
 _CALLED = re.compile(r"\b((?:jnp|lax|jax)(?:\.\w+)+)\(")
 
@@ -54,6 +56,9 @@ class Xla(Scripted):
     def why_unsupported(self, step: Step) -> str:
         if step.operator == "resize2d" and step.attributes["method"] != "nearest":
             return "JAX resizes by a product with a whole matrix, which spreads each NaN"
+        picks = step.operator in _PICKING or ir.OPERATORS[step.operator].family == "indexing"
+        if picks and 0 in step.operands[0].shape and 0 not in step.result.shape:
+            return "JAX picks nothing from an empty axis, even in code that never runs"
         return ""
 
     def script(self, case: Case) -> str:
