@@ -66,8 +66,8 @@ def _way_of_being_wrong(mistakes: Sequence[Mistake]) -> str:
         return "gives infinity"
     if math.isinf(expected):
         return "gives a finite number for infinity"
-    # Only integers have no slack.
-    if not worst.slack or not expected:
+    # Only integers have no slack. A bound that holds 0 has no sign.
+    if not worst.slack or abs(expected) <= worst.slack:
         return "gives wrong results"
     if not actual:
         return "wrongly gives 0"

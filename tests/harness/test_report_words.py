@@ -47,6 +47,7 @@ def finding_of(failure, **more):
         (wrong(2.0, 2.5), "is off by 25%"),
         (wrong(2.0, -2.0), "gives the wrong sign"),
         (wrong(0.0, 3.0), "gives wrong results"),
+        (wrong(-1e-8, 3.0), "gives wrong results"),
         (Failure(Kind.WRONG_TYPE, "", signature="size"), "gives the wrong shape"),
         (Failure(Kind.INTERNAL_ERROR, "", "FuseOps"), "fails to compile a valid program"),
     ],

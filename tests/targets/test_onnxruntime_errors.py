@@ -9,10 +9,12 @@ from fuzzir.case import Case
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir.targets.onnxruntime.errors import explain, stated_limit
+from fuzzir.targets.onnxruntime.location import node_named_in
+from fuzzir.targets.target import Switch
 from fuzzir.triage.investigation import Investigator, Knowledge
 from fuzzir.triage.triage import as_bug
 from fuzzir_oracles.judge import Status
-from fuzzir_oracles.outcome import Kind
+from fuzzir_oracles.outcome import Failure, Kind
 from onnx_files import original_of
 from support import case_of
 
@@ -101,14 +103,72 @@ def test_a_wrong_shape_is_one_finding_whichever_node_trips_over_it(checker):
     head = "(float[1, 1, 4] x) => (float[A, B, C] y)"
     pool = 'MaxPool<kernel_shape = [2], dilations = [2], auto_pad = "SAME_UPPER">(x)'
 
-    def investigated(body, *bugs):
-        case, knowledge = model(head + body, x=[[[1, 2, 3, 4]]]), Knowledge(bugs, {})
-        verdict = checker.check(case)
-        assert verdict.failure.kind == Kind.INTERNAL_ERROR
-        investigator = Investigator(checker, checker)
-        return investigator.investigate(case, verdict, knowledge, lambda _: (), lambda: False)
+    def tripped(body, *bugs):
+        case = model(head + body, x=[[[1, 2, 3, 4]]])
+        assert checker.check(case).failure.kind == Kind.INTERNAL_ERROR
+        return investigated(checker, case, *bugs)
 
-    found = investigated(f"{{ p = {pool} y = Add(p, x) }}").triaged
+    found = tripped(f"{{ p = {pool} y = Add(p, x) }}").triaged
     assert (found.failure.kind, found.case.operators()) == (Kind.WRONG_TYPE, ["MaxPool"])
     reshaped = f"<int64[3] s = {{1, 2, 2}}> {{ p = {pool} y = Reshape(p, s) }}"
-    assert investigated(reshaped, as_bug(found, "pool")).known_id == "pool"
+    assert tripped(reshaped, as_bug(found, "pool")).known_id == "pool"
+
+
+def investigated(checker, case, *bugs):
+    investigator, knowledge = Investigator(checker, checker), Knowledge(bugs, {})
+    return investigator.investigate(
+        case, checker.check(case), knowledge, lambda _: (), lambda: False
+    )
+
+
+def test_the_folder_of_a_saved_model_is_no_part_of_its_error():
+    def failure(folder):
+        said = f"Load model from {folder}/model.onnx failed:This is an invalid model."
+        return explain(said, "saved model", lambda: said)
+
+    assert failure("/tmp/tmpab_c") == failure("/var/my files/tmpxyz")
+
+
+def test_an_error_of_shape_inference_names_its_node():
+    inner = "Node () Op (BitCast) [ShapeInferenceError] BitCast requires the same bit-width"
+    assert node_named_in(f"Node () Op (If) [TypeInferenceError] failed: {inner}") == "BitCast"
+
+
+@pytest.mark.parametrize(
+    ("expression", "stage", "blame"),
+    [
+        ("R.abs(x)", "extended/BiasGeluFusion", "kernel"),
+        ("R.matmul(R.permute_dims(x, axes=[1, 0]), x)", "extended/BiasGeluFusion", "extended"),
+        ("R.matmul(R.permute_dims(x, axes=[1, 0]), x)", "extended/MatmulTransposeFusion", None),
+        ('R.multiply(R.divide(R.const((), "float32", [1.0]), x), x)', "basic/DivMulFusion", None),
+    ],
+    ids=["nothing fired", "another fired", "a transformer fired", "a rule fired"],
+)
+def test_only_an_optimiser_that_fired_is_blamed(checker, expression, stage, blame):
+    switch = Switch(stage, call(expression, x=np.float32([[1, 2], [3, 4]])))
+    failure = Failure(Kind.WRONG_VALUE, "")
+    assert checker.target.refine_blame(switch, failure, checker) == (blame or stage)
+
+
+@pytest.mark.slow
+def test_unwritten_results_are_one_steady_finding(checker):
+    """The runtime's integer products write nothing if the inner axis is empty."""
+    x, image = np.zeros((1, 0), "uint8"), np.zeros((1, 0, 1, 1), "int8")
+    found = investigated(checker, call("R.matmul_integer(x, y)", x=x, y=x.T)).triaged
+    assert (found.bucket.blame, found.flaky) == ("kernel", False)
+    assert checker.sandbox.run_script(found.reproducer)[0] == 1
+    other = call("R.conv_integer2d(x, x)", x=image).with_options({"saved": "onnx"})
+    assert investigated(checker, other, as_bug(found, "product")).known_id == "product"
+
+
+@pytest.mark.slow
+def test_reduction_leaves_a_spare_result_unused(checker):
+    """The runtime writes a running mean over the given one, unless the model returns it."""
+    graph = """(float[2, 1] x, float[1] m) => (bool[2, 1] y) <float[1] c = {2}> {
+        a = Exp(x)
+        b, mean, variance = BatchNormalization<training_mode = 1>(a, c, c, m, m)
+        y = IsNaN(b)
+    }"""
+    found = investigated(checker, model(graph, x=[[1], [2]], m=[1])).triaged
+    assert found.failure.kind == Kind.CHANGED_INPUT
+    assert found.case.operators() == ["BatchNormalization"]

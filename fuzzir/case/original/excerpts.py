@@ -61,13 +61,15 @@ def excerpt(original: Original, kept: Sequence[int], tracer: Tracer) -> Original
     positions = set(kept)
     others = (node for number, node in enumerate(graph.nodes) if number not in positions)
     escaping = {*graph.outputs, *(name for node in others for name in node.reads)}
+    used = {*escaping, *read}
+    # A spare result stays unused, since a runtime may place an output elsewhere in memory.
     outputs = [
         name
         for node in nodes
         if node.operator != "Constant"
         for name in node.results
         if name in trace.types or name in graph.outputs
-        if name in escaping or not (name in read or node.is_in_place)
+        if name in escaping or (used.isdisjoint(node.results) and not node.is_in_place)
     ]
     recorded = _recorded(original, nodes, {name: trace.values[name] for name in free})
     arguments = [each for each in graph.arguments if each.name in read]

@@ -38,7 +38,7 @@ from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_oracles.outcome import Failure, Outcome, Returned, Unsupported
 
-_KERNEL, _SUSPECTS = "kernel", "optimisers:"
+_KERNEL, _SAVED, _SUSPECTS = "kernel", "saved model", "optimisers:"
 _TRIVIAL_MODEL = '<ir_version: {}, opset_import: ["": {}]> g (float x) => (float y) {{y = Abs(x)}}'
 
 
@@ -91,7 +91,10 @@ class OnnxRuntime(Scripted):
         if case.original:
             return IMPORTS + original_script_without_onnx(case.original, settings, disabled)
         model = without_onnx.serialised(self.program_text(case))
-        return IMPORTS + exported_script_without_onnx(model, settings, disabled)
+        has_empty = _has_empty(case)
+        return IMPORTS + exported_script_without_onnx(
+            model, settings, disabled, has_empty=has_empty
+        )
 
     def original_arrays(self, case: Case) -> dict[str, ir.Array]:
         assert case.original
@@ -189,7 +192,8 @@ class OnnxRuntime(Scripted):
                 raise UsageError(unknown(f"optimiser of {self.name}", name, OPTIMISERS))
 
     def script(self, case: Case) -> str:
-        return exported_script(self.program_text(case), self.settings(case), _disabled(case))
+        text, settings = self.program_text(case), self.settings(case)
+        return exported_script(text, settings, _disabled(case), has_empty=_has_empty(case))
 
     def program_text(self, case: Case) -> str:
         if case.original:
@@ -226,11 +230,24 @@ class OnnxRuntime(Scripted):
             switches.append(Switch(level, whole, parts))
         return switches
 
+    def refine_blame(self, switch: Switch, failure: Failure, bench: Bench) -> str:
+        """A result that is left to chance can end the bisection at an idle optimiser."""
+        level, _, optimiser = switch.name.partition("/")
+        if not optimiser or not isinstance(outcome := bench.run(switch.case), Returned):
+            return switch.name
+        # The log names only the transformer that holds a rule.
+        holders = (holder for holder, rules in watching.RULES.items() if optimiser in rules)
+        if any(name in outcome.fired for name in (optimiser, *holders)):
+            return switch.name
+        return level if outcome.fired else _KERNEL
+
     def locate(self, case: Case, failure: Failure, blame: str, bench: Bench) -> str:
         """The optimiser, or else the first node that is wrong on right operands."""
         if blame != _KERNEL:
             level, _, optimiser = blame.partition("/")
             return f"{optimiser} (graph optimiser, at level {level})" if optimiser else ""
+        if failure.stage == _SAVED:
+            return "The saved model (from optimized_model_filepath)"
         names = self.operator_names(case)
         if not case.original and len(names) == 1:
             return self._node(case, names[0])
@@ -265,6 +282,12 @@ class OnnxRuntime(Scripted):
         except Exception as error:
             return str(error)
         return ""
+
+
+def _has_empty(case: Case) -> bool:
+    types = (x for x in case.module.main.types().values() if isinstance(x, ir.TensorType))
+    inputs = (x for tensors in case.inputs for x in tensors)
+    return any(0 in x.shape for x in types) or any(0 in x.shape for x in inputs)
 
 
 def _disabled(case: Case) -> list[str]:

@@ -40,11 +40,14 @@ _ENCLOSING_NODE = re.compile(
     r"|Non-zero status code returned while running (?:If|Loop|Scan) node\. Name:'[^']*' "
     r"Status Message: (?=Non-zero)"
 )
+# The folder of a saved model is another on each run.
+_SAVED_PATH = re.compile(r"(?<=Load model from ).*?(?=model\.(?:onnx|ort) failed)")
 _NOISE_OR_DETAILS = re.compile(_NOISE.pattern + r"|\{[^}]*\}|Node ?\([^()]*\)|\[\w+Error\]")
 
 
 def explain(message: str, stage: str, run_unoptimised: Callable[[], str]) -> Unsupported | Failure:
     """What an error means. `run_unoptimised` gives the error with optimisation off, or ""."""
+    message = _SAVED_PATH.sub("", message)
     if reason := too_new(message):
         return Unsupported(f"onnxruntime: {reason}")
     unoptimised = run_unoptimised()

@@ -2,7 +2,7 @@
 
 import re
 
-_NAMED = re.compile(r"while running (\w+) node")
+_NAMED = re.compile(r"while running (\w+) node|Op \((\w+)\) \[ShapeInferenceError")
 _NODE = re.compile(r"^  \w[\w, ]* = (\w+)", re.MULTILINE)
 
 # Each trial has onnx's own evaluator run the model, but for one node, which the runtime runs.
@@ -84,4 +84,4 @@ def nodes_in(model: str) -> list[str]:
 
 
 def node_named_in(message: str) -> str:
-    return found[1] if (found := _NAMED.search(message)) else ""
+    return found[1] or found[2] if (found := _NAMED.search(message)) else ""

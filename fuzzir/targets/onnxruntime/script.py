@@ -72,19 +72,32 @@ _SETTINGS: Mapping[tuple[str, OptionValue], Sequence[str]] = {
     ("memory", "no_reuse"): ["options.enable_mem_reuse = False"],
     **{(option, True): [_ENTRY.format(key, 1)] for option, key in CONFIG_ENTRIES.items()},
 }
+# A kernel may leave its result unwritten for an empty operand, and that must not be left to luck.
+_FILLED = '''
+
+@__import__("contextlib").contextmanager
+def filled():
+    """With M_PERTURB, glibc fills fresh memory, so unwritten elements show."""
+    mallopt = getattr(__import__("ctypes").CDLL(None), "mallopt", lambda *_: 0)
+    mallopt(-6, 0xBC)
+    try:
+        yield
+    finally:
+        mallopt(-6, 0)
+'''
 _EXPORTED = '''\
 {imports}import onnxruntime as ort
 
 MODEL = """
 {model}
 """
+{helper}
 
-
-def build(stage=print):
+{decorator}def build(stage=print):
     model = {load}(MODEL)
 {session}
 
-    def run(*inputs):
+    {inner_decorator}def run(*inputs):
         stage("run")
         inputs = {{x.name: array for x, array in zip({declared}, inputs)}}
 {first_run}\
@@ -93,9 +106,9 @@ def build(stage=print):
     return run
 '''
 _ORIGINAL_HEAD = f"{_NO_TELEMETRY}import onnxruntime as ort\n"
-_ORIGINAL = """
+_ORIGINAL = """{helper}
 
-def run(arrays, stage=print):
+{decorator}def run(arrays, stage=print):
     model, inputs = {model}, load_inputs(arrays)
 {session}
     stage("run")
@@ -129,7 +142,7 @@ def run_by_bytes(session, inputs):
 
 
 def exported_script(
-    model: str, settings: Mapping[str, OptionValue], disabled: Sequence[str]
+    model: str, settings: Mapping[str, OptionValue], disabled: Sequence[str], *, has_empty: bool
 ) -> str:
     return _NO_TELEMETRY + _EXPORTED.format(
         imports="import onnx\n",
@@ -138,11 +151,12 @@ def exported_script(
         session=_session("model.SerializeToString()", settings, disabled),
         declared="model.graph.input",
         first_run=_first_run(_CALL, settings, depth=2),
+        **_filling(has_empty=has_empty),
     )
 
 
 def exported_script_without_onnx(
-    model: bytes, settings: Mapping[str, OptionValue], disabled: Sequence[str]
+    model: bytes, settings: Mapping[str, OptionValue], disabled: Sequence[str], *, has_empty: bool
 ) -> str:
     return _NO_TELEMETRY + _EXPORTED.format(
         imports="",
@@ -151,6 +165,7 @@ def exported_script_without_onnx(
         session=_session("model", settings, disabled),
         declared="session.get_inputs()",
         first_run=_first_run(_CALL, settings, depth=2),
+        **_filling(has_empty=has_empty),
     )
 
 
@@ -180,7 +195,18 @@ def _run(original: Original, model: str, session: str, settings: Mapping[str, Op
     if has_foreign_ends(original):
         helper, call = _BY_BYTES, "run_by_bytes(session, inputs)"
     first_run = _first_run(call, settings, depth=1)
-    return helper + _ORIGINAL.format(model=model, session=session, first_run=first_run, call=call)
+    # An empty weight mostly stands for an operand that is left out.
+    inputs = (each for each in graph_of(original).arguments if each.role == "input")
+    filling = _filling(has_empty=any(0 in each.data.shape for each in inputs))
+    return helper + _ORIGINAL.format(
+        model=model, session=session, first_run=first_run, call=call, **filling
+    )
+
+
+def _filling(*, has_empty: bool) -> dict[str, str]:
+    """The session is made so too, since its arena may take its memory then."""
+    parts = {"helper": _FILLED, "decorator": "@filled()\n", "inner_decorator": "@filled()\n    "}
+    return parts if has_empty else dict.fromkeys(parts, "")
 
 
 def _first_run(call: str, settings: Mapping[str, OptionValue], depth: int) -> str:
