@@ -5,7 +5,7 @@ It also learns the contract that the compiler seems to keep.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from time import monotonic
 from typing import NamedTuple, TypeVar
