@@ -1,0 +1,91 @@
+"""Found by fuzzir. Exits with a status other than 0 for as long as the bug is there."""
+
+import os
+import sys
+
+import numpy as np
+from numpy import inf, nan
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnx
+import onnxruntime as ort
+
+MODEL = """
+<ir_version: 10, opset_import: ["": 21]>
+main (float[1, 0] x0, float[1, 2] x1, float[6, 0] x2, float[6, 2] x3) => (float[1, 2] v7)
+<
+  int64[1] c0 = {0},
+  int64[6] c1 = {2, 3, 0, 1, 4, 5},
+  int64[6] c2 = {2, 3, 0, 1, 4, 5}
+>
+{
+  v0 = Unsqueeze(x0, c0)
+  v1 = Unsqueeze(x1, c0)
+  v2 = Gather(x2, c1)
+  v3 = Unsqueeze(v2, c0)
+  v4 = Gather(x3, c2)
+  v5 = Unsqueeze(v4, c0)
+  v6_0, v6_1 = GRU <hidden_size = 2, linear_before_reset = 1> (v0, v3, v5, , , v1)
+  v7 = Squeeze(v6_1, c0)
+}
+"""
+
+
+def build(stage=print):
+    model = onnx.parser.parse_model(MODEL)
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    stage("session")
+    providers = ["CPUExecutionProvider"]
+    session = ort.InferenceSession(model.SerializeToString(), options, providers)
+
+    def run(*inputs):
+        stage("run")
+        inputs = {x.name: array for x, array in zip(model.graph.input, inputs)}
+        return session.run(None, inputs)
+
+    return run
+
+
+input_sets = [
+    [
+        np.zeros((1, 0), "float32"),
+        np.array([[0.0, 0.0]], "float32"),
+        np.zeros((6, 0), "float32"),
+        np.array([[0.0, 0.0], [0.0, 0.0], [0.0, 0.0], [0.0, 0.0], [0.0, 0.0], [0.0, 0.0]],
+            "float32"),
+    ],
+]
+# For each output: its dtype, and the least and greatest values that rounding explains.
+expected = [
+    [
+        ("float32", np.array([[-7.152562e-07, -7.152562e-07]], "float32"),
+        np.array([[7.152562e-07, 7.152562e-07]], "float32")),
+    ],
+]
+
+run, failed = build(), False
+for inputs, outputs in zip(input_sets, expected):
+    given = [x.copy() for x in inputs]
+    for number, (actual, (dtype, low, high)) in enumerate(zip(run(*given), outputs, strict=True)):
+        found = actual.dtype.name
+        right = (found, actual.shape) == (dtype, low.shape)
+        if right:
+            actual = actual.astype(low.dtype)
+            inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
+            inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
+            right = inside.all()
+        failed |= not right
+        print(f"output {number} is", "right" if right else "WRONG")
+        print(f"actual, {found}{list(actual.shape)}:", actual)
+        print(f"expected, {dtype}{list(low.shape)}:", low)
+        if low.tobytes() != high.tobytes():
+            print("   up to:", high)
+    if any(a.tobytes() != b.tobytes() for a, b in zip(inputs, given)):
+        failed = True
+        print("an input was overwritten")
+sys.exit(int(failed))

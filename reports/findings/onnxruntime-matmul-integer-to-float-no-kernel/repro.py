@@ -1,0 +1,85 @@
+"""Found by fuzzir. Exits with a status other than 0 for as long as the bug is there."""
+
+import os
+import sys
+
+import numpy as np
+from numpy import inf, nan
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime as ort
+import onnx
+
+MODEL = """
+<
+   ir_version: 10,
+   opset_import: ["" : 21]
+>
+main (float x33, int8[1,1,1] v35) => (float[1,1,1] v42)
+   <uint8[1,1] c36 =  {12}, float c37 =  {0.003}>
+{
+   v39 = MatMulInteger (v35, c36)
+   v40 = Cast <to: int = 1> (v39)
+   v41 = Mul (c37, x33)
+   v42 = Mul (v40, v41)
+}
+"""
+
+
+def load_model(arrays):
+    model = onnx.parser.parse_model(MODEL)
+    return model
+
+
+def load_inputs(arrays):
+    return {'x33': arrays['x33'].copy(), 'v35': arrays['v35'].copy()}
+
+
+def plain(value):
+    value = np.asarray(value)
+    return value.dtype.name, value
+
+
+def run(arrays, stage=print):
+    model, inputs = load_model(arrays), load_inputs(arrays)
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    stage("session")
+    providers = ["CPUExecutionProvider"]
+    session = ort.InferenceSession(model.SerializeToString(), options, providers)
+    stage("run")
+    outputs = session.run(None, inputs)
+    results = {f"output {number}": plain(y) for number, y in enumerate(outputs)}
+    return results | {f"{name} after the call": plain(x) for name, x in inputs.items()}
+
+
+arrays = {
+    'x33':
+        np.array(1.0, "float32"),
+    'v35':
+        np.array([[[1]]], "int8"),
+}
+# For each result: its dtype, and the least and greatest values that rounding explains.
+expected = {
+    'output 0':
+        ('float32', np.array([[[0.035999905]]], "float32"),
+        np.array([[[0.036000118]]], "float32")),
+}
+
+results, failed = run(arrays), False
+for label, (dtype, low, high) in expected.items():
+    found, actual = results.get(label, ("missing", low))
+    right = (found, actual.shape) == (dtype, low.shape)
+    if right:
+        actual = actual.astype(low.dtype)
+        inside = (low <= actual) & (actual <= high)
+        inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
+        right = inside.all()
+    failed |= not right
+    print(label, "is", "right" if right else "WRONG")
+    print(f"actual, {found}{list(actual.shape)}:", actual)
+    print(f"expected, {dtype}{list(low.shape)}:", low)
+    if low.tobytes() != high.tobytes():
+        print("   up to:", high)
+sys.exit(int(failed))
