@@ -25,6 +25,7 @@ from fuzzir.campaign.known import id_in_corpus
 from fuzzir.campaign.marks import DUPLICATE_OF
 from fuzzir.campaign.replay import Overrides
 from fuzzir.case.writer import save_case
+from fuzzir.report.morning import harm
 
 ROOT = Path(__file__).resolve().parent.parent
 CORPUS, REPORTS = ROOT / "corpora/upstream", ROOT / "reports/findings"
@@ -32,7 +33,6 @@ INDEX = REPORTS / "README.md"
 HEADINGS = {"bug": "## Bugs", "limitation": "## Missing features and clean refusals"}
 _COUNTS = "## Counts"
 _ROW = re.compile(r"(?m)^\| \[([\w-]+)\]\(\S+\) \| (\S+) \| [^|]+ \| (.*) \| ([^|]+) \|$")
-_SILENT = "wrong-value", "non-finite", "wrong-type", "changed-input"
 
 
 class Row(NamedTuple):
@@ -43,8 +43,7 @@ class Row(NamedTuple):
 
     @property
     def kind(self) -> str:
-        kind = load_case(CORPUS / f"{self.name}.fzr").open_bug
-        return "wrong result" if kind in _SILENT else "crash" if kind == "crash" else "error"
+        return harm(load_case(CORPUS / f"{self.name}.fzr").open_bug)
 
 
 def read_index() -> dict[str, list[Row]]:

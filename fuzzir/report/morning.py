@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fuzzir.campaign.summary import STATUSES, Entry, Summary, entries_in, read_summary
+from fuzzir.campaign.summary import FRESH, STATUSES, Entry, Summary, entries_in, read_summary
 from fuzzir.case.reader import load_case
 from fuzzir.case.writer import format_case
 from fuzzir.errors import UsageError
@@ -19,10 +19,19 @@ from fuzzir.report.issue import without_controls
 from fuzzir.report.relaxations import in_words
 from fuzzir.targets import flags_to_load
 from fuzzir_compiler import ir
+from fuzzir_oracles.outcome import Kind
 
 FILE = "report.html"
 _LONGEST_TEXT = 20_000
 _SHADES = 5
+# The worst come first. Nothing warns a compiler's user of a wrong result.
+_HARMS = {
+    "wrong result": (Kind.WRONG_VALUE, Kind.NON_FINITE, Kind.WRONG_TYPE, Kind.CHANGED_INPUT),
+    "crash": (Kind.CRASH, Kind.OUT_OF_BOUNDS),
+    "hang": (Kind.TIMEOUT,),
+    "out of memory": (Kind.OUT_OF_MEMORY,),
+}
+_ERROR = "error"
 
 
 def write_report(folder: Path) -> Path:
@@ -38,9 +47,12 @@ def write_report(folder: Path) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(thousands="{:,}".format, duration=duration, in_words=in_words)
+    environment.filters.update(
+        thousands="{:,}".format, duration=duration, in_words=in_words, harm=harm
+    )
     page = environment.get_template(FILE).render(
         summary=summary,
+        FRESH=FRESH,
         findings=[card for card in cards if not card["entry"].reason],
         doubts=[card for card in cards if card["entry"].reason],
         timeline=charts.findings_over_time(entries, summary),
@@ -59,13 +71,19 @@ def write_report(folder: Path) -> Path:
 
 
 def reading_order(entry: Entry) -> tuple[Any, ...]:
+    """What fails the campaign comes first, and within that the worst."""
     return (
-        STATUSES.index(entry.status),
+        0 if entry.status in FRESH else STATUSES.index(entry.status),
         entry.wont_fix,
         entry.seeded,
-        entry.rank[1],
+        [*_HARMS, _ERROR].index(harm(entry.kind)),
+        entry.flaky,
         entry.first_cpu_seconds,
     )
+
+
+def harm(kind: str) -> str:
+    return next((words for words, kinds in _HARMS.items() if kind in kinds), _ERROR)
 
 
 def duration(seconds: float) -> str:
