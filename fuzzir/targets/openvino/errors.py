@@ -6,13 +6,21 @@ from fuzzir_oracles.judge import without_particulars
 from fuzzir_oracles.outcome import Failure, Kind, Unsupported
 
 _LONGEST = 300
+_REPORT_FILE = "unconverted_ops_report.cpp"
 _NO_RULE = re.compile(r"No conversion rule found for operations: (.*)")
+_NO_KERNEL = re.compile(r"evaluate\(\) is not implemented for op: (?:\w+::)?(\w+)")
+# The FX decoder's KeyError.
+_NO_DTYPE = re.compile(r"'(torch\.\w+)'")
+# An operation that did not convert becomes a placeholder, and making that may fail in its turn.
+_PLACEHOLDER = "Exception happened while creating FrameworkNode"
 # An operand that ONNX lets a node leave out is no tensor of dynamic rank.
 _DYNAMIC_RANK = re.compile(r"doesn't support (?!NullNode)\w+ operation with dynamic rank")
 _STATED_LIMIT = re.compile(
     r"(?i)\bunsupported\b|\b(?:not|n't) (?:yet |currently |be )?(?:supported|implemented)"
     r"|(?:does not|doesn't|do not) support(?! NullNode)|\bonly\b.*\bsupport|\bsupport.*\bonly\b"
-    r"|attribute must have size|representing reverse data propagation|^'torch\.\w+'$"
+    r"|attribute must have size|Unknown activation function|Scalar value can't be derived"
+    # This is a write to a view, which it cannot follow back to the base.
+    r"|representing reverse data propagation"
 )
 _FAILED_OPERATION = re.compile(r"^-- (\S+?)(?:-\d+)? with a message:", re.MULTILINE)
 _PASS = re.compile(r"^\[(?:[\w:]*::)?(\w+)\] END: node: ", re.MULTILINE)
@@ -37,7 +45,13 @@ def explain(message: str, stage: str) -> Unsupported | Failure:
     check, file, words = _innermost(message)
     if _DYNAMIC_RANK.search(message):
         return Unsupported("openvino: the CPU plugin takes no tensor of dynamic rank")
+    if missing := _NO_KERNEL.search(message):
+        return Unsupported(f"openvino: the CPU plugin has no kernel for such a {missing[1]}")
+    if missing := _NO_DTYPE.fullmatch(message):
+        return Unsupported(f"openvino: its front end has no {missing[1]}")
     operator = found[1] if (found := _FAILED_OPERATION.search(message)) else ""
+    if _PLACEHOLDER in message and not words and file == _REPORT_FILE:
+        return Unsupported(f"openvino: its front end has no rule for {operator}")
     lead = f"{operator}: " if operator else ""
     if _STATED_LIMIT.search(words):
         return Unsupported(f"openvino: {lead}{words[:_LONGEST]}")
@@ -55,7 +69,7 @@ def explain(message: str, stage: str) -> Unsupported | Failure:
 
 def _innermost(message: str) -> tuple[str, str, str]:
     """The check that failed first, its file, and what it says. Each layer adds a line above."""
-    message = message.partition("\nSummary:")[0]
+    message = message.partition("\nSummary:")[0].partition(_PLACEHOLDER)[0]
     # Later operations may have failed only for want of the first one's results.
     if len(starts := [each.start() for each in _FAILED_OPERATION.finditer(message)]) > 1:
         message = message[: starts[1]]
@@ -74,6 +88,7 @@ def place_named_in(message: str) -> str:
     if name := pass_named_in(message):
         return f"{name} (transformation)"
     if operation := _FAILED_OPERATION.search(message):
-        return f"{operation[1]} (its rule in the front end)"
+        name = operation[1].removeprefix("aten.").partition(".")[0]
+        return f"{name} (its rule in the front end)"
     node = _NODE.search(message)
     return f"{node[1] or node[2]} (node of the CPU plugin)" if node else ""

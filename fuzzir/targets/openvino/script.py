@@ -165,14 +165,19 @@ def run(arrays, stage=print):
     inputs = tuple(tensors[name] for name in {inputs})
     program = torch.export.export(Model(tensors), inputs, dynamic_shapes={dynamic})
     stage("{front_end}")
-    decoder = TorchFXPythonDecoder.from_exported_program(program, dynamic_shapes={all_dynamic})
+    decoder = TorchFXPythonDecoder.from_exported_program(program)
     front_end = FrontEndManager().load_by_framework("pytorch")
-    model = front_end.convert(front_end.load(decoder))
+    loaded = front_end.load(decoder)
+{set_shapes}\
+    model = front_end.convert(loaded)
     # The front end leaves out the inputs that nothing reads.
     inputs = [tensor(tensors[x.friendly_name]) for x in model.get_parameters()]
-{reshape}\
     outputs = prepare(ov.Core(), model, stage)(inputs)
     return {{f"output {{number}}": plain(array(y)) for number, y in enumerate(outputs)}}
+"""
+_SET_SHAPES = """\
+    for place, shape in zip(loaded.get_inputs(), {shapes}):
+        loaded.set_partial_shape(place, ov.PartialShape(shape))
 """
 _HEAD = f"import sys\n\n{WITHOUT_CONVERTER}"
 _PLAIN_ENDS = {"inward": "ov.Tensor(x, shared_memory=True)", "outward": "y.data.copy()"}
@@ -245,12 +250,21 @@ def _torch_script(original: Original, settings: Settings) -> str:
         inputs=[each.name for each in torch_original.inputs_of(original)],
         dynamic=torch_original.dynamic_shapes(original),
         front_end=FRONT_ENDS["torch"],
-        all_dynamic=settings["shapes"] == "dynamic",
-        reshape=_STATIC if settings["shapes"] == "static" else "",
+        set_shapes=_set_shapes(original, settings),
     )
-    # The decoder has opened the axes already.
     prepare = _prepare({**settings, "shapes": "declared"})
     return _TORCH_IMPORTS + torch_original.model_source(original, observes=False) + prepare + run
+
+
+def _set_shapes(original: Original, settings: Settings) -> str:
+    """The decoder opens every axis, unless it is given shapes."""
+    if settings["shapes"] == "dynamic":
+        return ""
+    shapes = []
+    for each in torch_original.inputs_of(original):
+        open_axes = each.dynamic_axes if settings["shapes"] == "declared" else ()
+        shapes.append([-1 if n in open_axes else size for n, size in enumerate(each.data.shape)])
+    return _SET_SHAPES.format(shapes=shapes) if shapes else ""
 
 
 def _check_ends(original: Original, outputs: list[str | None]) -> None:
