@@ -9,6 +9,8 @@ _TOLERATED = {
     4e-5: "tanh gelu_tanh elu selu silu softplus mish log log_add_exp dequantize",
     4e-6: "exp sigmoid gelu erf",
 }
+_FORMULAS = """hard_sigmoid hard_swish layer_norm rms_norm instance_norm group_norm batch_norm
+lstm_cell gru_cell attention"""
 
 CONTRACT = Contract(
     approximated=frozenset({"DequantizeLinear"}),
@@ -17,6 +19,7 @@ CONTRACT = Contract(
         for tolerance, operators in _TOLERATED.items()
         for operator in operators.split()
     ),
+    half_partials=frozenset(_FORMULAS.split()),
     half_formula_ulps=1.5,
     division_ulps=1.5,
     subnormals=False,
@@ -37,6 +40,10 @@ CONTRACT = Contract(
             "tests/benchdnn/eltwise/eltwise.cpp accepts these errors. "
             f'{_ONEDNN}/issues/1021: a maintainer finds even that "accuracy level is unnecessary '
             'for DNN workloads", though it is kept. dequantize is as DequantizeLinear'
+        ),
+        "half_partials": (
+            "the ONNX specification works these out in the operand's dtype, and the manual's page "
+            '"CPU Device" has bf16 as a "precision of internal primitives"'
         ),
         "half_formula_ulps": (
             "the ONNX specification defines Selu, LayerNormalization and others by function "
