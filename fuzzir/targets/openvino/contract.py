@@ -21,6 +21,7 @@ CONTRACT = Contract(
     ),
     half_partials=frozenset(_FORMULAS.split()),
     half_formula_ulps=1.5,
+    signed_zeros=False,
     division_ulps=1.5,
     subnormals=False,
     excess_precision=True,
@@ -48,6 +49,10 @@ CONTRACT = Contract(
         "half_formula_ulps": (
             "the ONNX specification defines Selu, LayerNormalization and others by function "
             "bodies whose constants and steps have the operand's own dtype"
+        ),
+        "signed_zeros": (
+            "the manual lists LinOpSequenceFusion, which turns (x + a) * b into x * b + a * b, and "
+            "no such regrouping can keep the sign of a zero"
         ),
         "division_ulps": (
             f"{_REPOSITORY}/pull/7949: a maintainer's stated aim is \"to convert Divide with "

@@ -7,6 +7,8 @@ from fuzzir_oracles.outcome import Failure, Kind, Unsupported
 
 _LONGEST = 300
 _REPORT_FILE = "unconverted_ops_report.cpp"
+# These overloads have no rule, and fall through to that of another overload.
+_WITHOUT_RULE = frozenset({"aten.view.dtype"})
 _NO_RULE = re.compile(r"No conversion rule found for operations: (.*)")
 _NO_KERNEL = re.compile(r"evaluate\(\) is not implemented for op: (?:\w+::)?(\w+)")
 # The FX decoder's KeyError.
@@ -19,6 +21,7 @@ _STATED_LIMIT = re.compile(
     r"(?i)\bunsupported\b|\b(?:not|n't) (?:yet |currently |be )?(?:supported|implemented)"
     r"|(?:does not|doesn't|do not) support(?! NullNode)|\bonly\b.*\bsupport|\bsupport.*\bonly\b"
     r"|attribute must have size|Unknown activation function|Scalar value can't be derived"
+    r"|(?:Channel count|Batch size) is zero"
     # This is a write to a view, which it cannot follow back to the base.
     r"|representing reverse data propagation"
 )
@@ -50,7 +53,8 @@ def explain(message: str, stage: str) -> Unsupported | Failure:
     if missing := _NO_DTYPE.fullmatch(message):
         return Unsupported(f"openvino: its front end has no {missing[1]}")
     operator = found[1] if (found := _FAILED_OPERATION.search(message)) else ""
-    if _PLACEHOLDER in message and not words and file == _REPORT_FILE:
+    has_no_rule = _PLACEHOLDER in message and not words and file == _REPORT_FILE
+    if has_no_rule or operator in _WITHOUT_RULE:
         return Unsupported(f"openvino: its front end has no rule for {operator}")
     lead = f"{operator}: " if operator else ""
     if _STATED_LIMIT.search(words):

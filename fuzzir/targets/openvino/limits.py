@@ -33,4 +33,6 @@ def why_unsupported(step: Step) -> str:
     for tensor in (*step.operands, *step.results):
         if tensor.dtype in REPLACED:
             return f"it computes {tensor.dtype} as {REPLACED[tensor.dtype]}"
+    if step.attributes.get("groups", 1) != 1 and step.operands[0].shape[1:2] == (0,):
+        return "it refuses groups that have no channels"
     return left_open(step)
