@@ -46,5 +46,11 @@ def has_started_jax() -> bool:
     return bool(bridge and bridge.backends_are_initialized())
 
 
+def has_started_openvino() -> bool:
+    """Nor can those of OpenVINO's CPU plugin, which is loaded when it is first used."""
+    is_imported = "openvino" in sys.modules
+    return is_imported and b"libopenvino_intel_cpu_plugin" in Path("/proc/self/maps").read_bytes()
+
+
 def _has_other_threads() -> bool:
     return len(os.listdir("/proc/self/task")) > 1

@@ -108,16 +108,23 @@ def load_target(
     Cases may then run those of `passes` that are the user's own, and no others.
     """
     from fuzzir.run.interpreter import FreshInterpreter, OtherInterpreter
-    from fuzzir.run.thread_pools import has_started_jax
 
     adapter = _adapter(name, faults, needs_compiler=python is None)
     if adapter.takes_own_passes:
         adapter.own_passes = tuple(filter(is_own, passes))
     if python is not None:
         adapter.move_to(OtherInterpreter(python))
-    elif (name == "xla" or name not in TARGETS) and has_started_jax():
+    elif _cannot_be_forked(name):
         adapter.move_to(FreshInterpreter())
     return adapter
+
+
+def _cannot_be_forked(name: str) -> bool:
+    """Whether this process has started threads that it needs. A user's target may need any."""
+    from fuzzir.run.thread_pools import has_started_jax, has_started_openvino
+
+    tests = {"xla": has_started_jax, "openvino": has_started_openvino}
+    return any(test() for each, test in tests.items() if name == each or name not in TARGETS)
 
 
 def _adapter(name: str, faults: Sequence[str], *, needs_compiler: bool) -> "Adapter":

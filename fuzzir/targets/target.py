@@ -25,6 +25,9 @@ from fuzzir_oracles.outcome import Failure, Outcome, Unsupported
 # For each option, its values and how often each is drawn. The first value is the default.
 Options = Mapping[str, Mapping[OptionValue, int]]
 
+# Ends the location of a mistake that the compiler makes in many operators. They are one finding.
+COMMON_TO_OPERATORS = "(common to many operators)"
+
 
 class Progress(Protocol):
     """Leaves word of where the target is, in a place that outlives a crash."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from fuzzir.case import Case
 from fuzzir.releases.answer import FIRST_FIXED
+from fuzzir.targets.target import COMMON_TO_OPERATORS
 from fuzzir.triage.bucket import error_of, is_same_kind, is_stated, signature_of, stack_of
 from fuzzir.triage.laws import Law, laws_linking
 from fuzzir.triage.pattern import (
@@ -75,7 +76,7 @@ def has_same_cause(earlier: KnownBug, later: KnownBug) -> bool:
     pair = _Pair(earlier, later, earlier.pattern, later.pattern)
     if pair.were_fixed_apart():
         return False
-    if pair.is_one_case():
+    if pair.is_one_case() or pair.is_one_habit():
         return True
     if is_stated(earlier.failure) and is_stated(later.failure):
         return pair.is_one_error()
@@ -123,6 +124,10 @@ class _Pair:
         return (
             ours == theirs and is_same_failure and self.a.failure.message == self.b.failure.message
         )
+
+    def is_one_habit(self) -> bool:
+        """The target has put both down to one mistake, which it makes whatever the operator."""
+        return self.a.location == self.b.location and self.a.location.endswith(COMMON_TO_OPERATORS)
 
     def is_one_error(self) -> bool:
         a, b = self.a.failure, self.b.failure

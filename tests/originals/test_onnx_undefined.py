@@ -208,6 +208,23 @@ def test_scales_must_fit_the_axis_or_its_blocks(attributes, shape, is_defined):
         assert isinstance(baselines.problem, UndefinedError)
 
 
+@pytest.mark.parametrize("operator", ["LayerNormalization", "PRelu"])
+@pytest.mark.parametrize(("shape", "is_defined"), [([1], True), ([1, 1], True), ([2, 1], False)])
+def test_a_factor_must_not_broadcast_the_input(operator, shape, is_defined):
+    graph = f"(float[1, 1] x, float{shape} s) => (float[N, 1] y) {{ y = {operator}(x, s) }}"
+    problem = baselines_of(graph, {"x": [[1]], "s": np.ones(shape)}).problem
+    assert problem is None if is_defined else isinstance(problem, UndefinedError)
+
+
+@pytest.mark.parametrize(("scales", "is_defined"), [(2, True), (1, False)])
+def test_a_zero_point_has_the_size_of_its_scale(scales, is_defined):
+    graph = f"""(uint8[1, 2] x, float[{scales}] t) => (uint8[1, 2] y)
+        <float s = {{1}}, uint8 z = {{0}}, uint8[2, 2] w = {{1, 1, 1, 1}}, uint8[2] v = {{0, 0}}>
+        {{ y = QLinearMatMul(x, s, z, w, t, v, s, z) }}"""
+    problem = baselines_of(graph, {"x": [[1, 2]], "t": np.ones(scales)}).problem
+    assert problem is None if is_defined else isinstance(problem, UndefinedError)
+
+
 @pytest.mark.parametrize(
     ("operator", "dtypes", "x", "w", "may_saturate"),
     [

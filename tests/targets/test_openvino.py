@@ -20,6 +20,8 @@ from fuzzir.targets import install_command, is_installed, load_target
 from fuzzir.targets.openvino import errors, limits
 from fuzzir.targets.rules import rules_of
 from fuzzir.triage.blame import find_blame
+from fuzzir.triage.causes import KnownBug, has_same_cause
+from fuzzir.triage.survey import Survey
 from fuzzir_compiler import ir
 from fuzzir_oracles.outcome import Failure, Unsupported
 from onnx_files import original_of
@@ -163,6 +165,47 @@ def test_float64_is_never_a_finding(checker):
 def test_a_subnormal_constant_may_be_flushed(checker):
     case = _call('R.const((2,), "float32", [1e-45, 1.0])', ramp(1))
     assert "subnormal" in checker.check(case).reason
+
+
+@pytest.mark.parametrize("as_module", [False, True])
+def test_a_gelu_with_nearby_constants_may_be_fused(checker, as_module):
+    def gelu(root):
+        graph = f"""(float[1] x) => (float[1] y) <float c = {{0.044715}}, float one = {{1}},
+            float half = {{0.5}}> {{
+            root = Constant <value = float {{{root}}}> ()
+            a = Mul(x, c) b = Mul(a, x) d = Add(b, one) e = Mul(x, root) f = Mul(e, d)
+            t = Tanh(f) h = Mul(x, half) s = Add(t, one) y = Mul(h, s)
+        }}"""
+        case = _model(graph, x=[1])
+        if not as_module:
+            return case
+        twin = checker.baselines.translation(case.original)
+        return replace(case, module=twin.module, inputs=twin.inputs, original=None)
+
+    assert "by design" in checker.check(gelu(0.8)).reason
+    for root in (0.7978845608, 0.9):
+        assert checker.check(gelu(root)).status == "pass"
+        assert OPENVINO.without_inexact_rewrites(gelu(root), Failure("wrong-value", "")) is None
+
+
+@pytest.mark.slow
+def test_a_habit_is_one_cause_in_every_operator(checker):
+    """Each of these is an open bug."""
+
+    def bug(expression, *values, dtype="int32"):
+        case = _call(expression, np.array(values, dtype))
+        verdict = checker.check(case)
+        place = OPENVINO.locate(case, verdict.failure, "CPU plugin", checker)
+        return KnownBug("", case, verdict, "", pattern=Survey(case).pattern, location=place)
+
+    causes = [
+        [bug("R.max(x)", 2**24 + 1), bug("R.matmul(x, x)", 4097), bug("R.matmul(x, x)", 50_000)],
+        [bug("R.add(x, x)", 100, dtype="int8"), bug("R.multiply(x, x)", 16, dtype="uint8")],
+        [bug('R.cast(x, dtype="bool")', -(2**31))],
+    ]
+    bugs = [(number, each) for number, cause in enumerate(causes) for each in cause]
+    for (ours, earlier), (theirs, later) in itertools.combinations(bugs, 2):
+        assert has_same_cause(earlier, later) == (ours == theirs)
 
 
 @pytest.mark.slow

@@ -93,6 +93,20 @@ def _has_misshapen_scales(call: NodeCall) -> bool:
     return any(each != expected for each in grid)
 
 
+@entry(_UNDEFINED, "QLinearConv QLinearMatMul", "a scale and a zero point of different sizes")
+def _has_unpaired_scales(call: NodeCall) -> bool:
+    return any(call.inputs[n].size != call.inputs[n + 1].size for n in (1, 4, 6))
+
+
+@entry(
+    _UNDEFINED, "LayerNormalization PRelu RMSNormalization", "a factor or a bias that is too large"
+)
+def _broadcasts_its_input(call: NodeCall) -> bool:
+    """They broadcast one way only. onnx's checker and ONNX Runtime let some others pass."""
+    shapes = [each.shape for each in call.inputs if each is not None]
+    return call.opset >= 7 and np.broadcast_shapes(*shapes) != shapes[0]
+
+
 @entry(_UNDEFINED, "Loop Scan", "the shape of what it gathers in no turn")
 def _gathers_nothing(call: NodeCall) -> bool:
     """Only a loop that takes no turn is evaluated as one node."""

@@ -1,9 +1,7 @@
 """Runs OpenVINO's CPU plugin, and blames a front end, the transformations or the plugin."""
 
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from fuzzir.case import Case
 from fuzzir.case.original.excerpts import Tracer
@@ -13,12 +11,14 @@ from fuzzir.generate.draw import Draw
 from fuzzir.generate.originals import Dialect
 from fuzzir.generate.originals.onnx import ONNX_FEATURES
 from fuzzir.run.guest.packages import find_package
-from fuzzir.run.interpreter import OWN, OtherInterpreter
+from fuzzir.run.interpreter import OtherInterpreter
 from fuzzir.targets import TARGETS, is_installed
 from fuzzir.targets.onnxruntime.location import nodes_in
 from fuzzir.targets.onnxruntime.weights import with_weights
 from fuzzir.targets.openvino import errors, limits, script, watching
 from fuzzir.targets.openvino.contract import CONTRACT
+from fuzzir.targets.openvino.gelu import with_exact_constants
+from fuzzir.targets.openvino.habits import habit_behind
 from fuzzir.targets.openvino.location import FIRST_WRONG_PASS
 from fuzzir.targets.openvino.precision import why_beyond_precision
 from fuzzir.targets.openvino.script import CPU, REFERENCE, TRANSFORMATIONS, TRANSFORMED
@@ -29,7 +29,6 @@ from fuzzir_oracles.judge import Status
 from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned, Unsupported
 
 _PLUGIN, _LOW_PRECISION, _SNIPPETS = "CPU plugin", "low precision", "snippets"
-_PLUGIN_FILE = b"libopenvino_intel_cpu_plugin"
 _SUSPECTS = "passes:"
 _WEIGHTS_SHARE = 0.4
 _WRONG_RESULTS = Kind.WRONG_VALUE, Kind.NON_FINITE, Kind.WRONG_TYPE
@@ -76,9 +75,6 @@ class OpenVino(Scripted):
         self.dialects = (_ONNX, _TORCH) if is_installed("torch") else (_ONNX,)
 
     def load(self) -> None:
-        """Once the user's process has used the plugin, a fork would wait for its threads."""
-        if self.interpreter is OWN and _PLUGIN_FILE in Path("/proc/self/maps").read_bytes():
-            self.interpreter = OtherInterpreter(sys.executable)
         self.interpreter.prepare(watching.load_openvino)
 
     def move_to(self, interpreter: OtherInterpreter) -> None:
@@ -91,6 +87,10 @@ class OpenVino(Scripted):
 
     def why_unsupported(self, step: Step) -> str:
         return limits.why_unsupported(step)
+
+    def without_inexact_rewrites(self, case: Case, failure: Failure) -> Case | None:
+        """No setting switches the GELU fusions off, so they get nothing inexact to do."""
+        return with_exact_constants(case)
 
     def why_excused(self, case: Case, failure: Failure, tracer: Tracer) -> str:
         return why_beyond_precision(case, failure, tracer)
@@ -190,8 +190,8 @@ class OpenVino(Scripted):
         return _PLUGIN if is_cleared else f"{_front_end(switch.case)} or {_PLUGIN}"
 
     def locate(self, case: Case, failure: Failure, blame: str, bench: Bench) -> str:
-        """The pass or the node that an error names, or the pass that makes the results wrong."""
-        if place := errors.place_named_in(failure.whole_message):
+        """What an error names, or the habit or the pass that makes the results wrong."""
+        if place := errors.place_named_in(failure.whole_message) or habit_behind(case, failure):
             return place
         names = set(self.operator_names(case))
         if failure.kind in _WRONG_RESULTS and blame in (TRANSFORMATIONS, _PLUGIN, _LOW_PRECISION):
