@@ -18,7 +18,9 @@ from fuzzir.case.original.onnx_model import (
     nodes_in,
     original_of,
     subgraphs_of,
+    tensors_in,
 )
+from fuzzir_compiler import ir
 
 # The one that fuzzir's own exports have, unless a case says otherwise.
 PLAIN_OPSET = 21
@@ -273,3 +275,17 @@ def bypass_inner_node(original: Original) -> Iterator[Original]:
             for reader in nodes_in(draft.graph):
                 reader.input[:] = [operand if name == result else name for name in reader.input]
             yield draft.finished()
+
+
+def with_constants(
+    original: Original, change: Callable[[ir.TensorData], ir.TensorData]
+) -> Original:
+    """Each weight is changed, and each tensor that a node holds."""
+    draft = _Draft(original)
+    for tensor in tensors_in(draft.model):
+        data = change(tensor_of(onnx.numpy_helper.to_array(tensor)))
+        tensor.CopyFrom(onnx.numpy_helper.from_array(data.array(), tensor.name))
+    arguments = [
+        x if x.role == "input" else replace(x, data=change(x.data)) for x in draft.arguments
+    ]
+    return original_of(draft.model, arguments)

@@ -10,8 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from fuzzir.case import Case
-from fuzzir.case.original import Original, is_float, tensor_of
-from fuzzir.case.original.graph import graph_of
+from fuzzir.case.original import is_float, tensor_of
 from fuzzir_compiler import ir
 
 # By the function at the heart of the formula, each constant with its threshold.
@@ -29,7 +28,9 @@ def with_exact_constants(case: Case) -> Case | None:
         return None
     snapper = _Snapper(thresholds)
     if case.original:
-        case = case.with_original(snapper.original(case.original))
+        from fuzzir.case.original.onnx_edits import with_constants
+
+        case = case.with_original(with_constants(case.original, snapper.data))
     else:
         case = replace(case, module=snapper.module(case.module))
     return case if snapper.has_changed else None
@@ -45,28 +46,12 @@ class _Snapper:
         def snapped(binding: ir.Binding) -> ir.Binding:
             if not isinstance(binding.value, ir.Constant):
                 return binding
-            return replace(binding, value=ir.Constant(self._data(binding.value.data)))
+            return replace(binding, value=ir.Constant(self.data(binding.value.data)))
 
         functions = (replace(x, body=tuple(map(snapped, x.body))) for x in module.functions)
         return replace(module, functions=tuple(functions))
 
-    def original(self, original: Original) -> Original:
-        import onnx
-
-        from fuzzir.case.original.onnx_model import original_of, skeleton_of, tensors_in
-
-        model = skeleton_of(original)
-        del model.graph.initializer[:]
-        for tensor in tensors_in(model):
-            data = self._data(tensor_of(onnx.numpy_helper.to_array(tensor)))
-            tensor.CopyFrom(onnx.numpy_helper.from_array(data.array(), tensor.name))
-        arguments = graph_of(original).arguments
-        return original_of(
-            model,
-            [x if x.role == "input" else replace(x, data=self._data(x.data)) for x in arguments],
-        )
-
-    def _data(self, data: ir.TensorData) -> ir.TensorData:
+    def data(self, data: ir.TensorData) -> ir.TensorData:
         if not is_float(data.dtype) or math.prod(data.shape) != 1:
             return data
         array = data.array()
