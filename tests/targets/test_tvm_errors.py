@@ -1,5 +1,7 @@
 """Which of TVM's errors are refusals, and what tells the others apart."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -10,9 +12,10 @@ from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir.targets.tvm.errors import explain
 from fuzzir.targets.tvm.refusals import why_declined, why_unsupported
+from fuzzir.targets.tvm.regrouping import without_regrouping
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status
-from fuzzir_oracles.outcome import Kind
+from fuzzir_oracles.outcome import Failure, Kind
 from onnx_files import original_of
 from support import case_of
 
@@ -58,6 +61,90 @@ def test_a_broadcast_of_a_symbolic_size_with_another_is_unsupported(checker):
     graph = "(float[n] x, float[2] z) => (float[2] y) { y = Add(x, z) }"
     verdict = checker.check(model(graph, x=[1], z=[1, 2]))
     assert verdict.status == Status.UNSUPPORTED and "broadcast" in verdict.reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("body", "passes"),
+    [
+        ("y = MatMul(x, z)", None),
+        ("s = Add(x, z) y = Reshape(s, shape)", None),
+        ("s = Add(x, z) y = Add(s, z)", ("FoldConstant",)),
+    ],
+)
+def test_so_is_a_broadcast_of_batches_and_what_reads_a_broadcast(checker, body, passes):
+    graph = f"""(float[n, 1, 1] x, float[2, 1, 1] z) => (float[2, 1, 1] y)
+    <int64[3] shape = {{-1, 1, 1}}> {{ {body} }}"""
+    verdict = checker.check(replace(model(graph, x=[[[1]]], z=[[[1]], [[2]]]), passes=passes))
+    assert verdict.status == Status.UNSUPPORTED and "broadcast" in verdict.reason
+
+
+@pytest.mark.slow
+def test_a_lowering_refuses_alike_when_another_pass_calls_on_it(checker):
+    graph = "(int64[1] x) => (int64[1] y) { y = Pow(x, x) }"
+    verdict = checker.check(replace(model(graph, x=[1]), passes=("FoldConstant",)))
+    assert verdict.status == Status.UNSUPPORTED and "only applies to float" in verdict.reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("result", "reason"),
+    [
+        ("(float[1, 1] y) { y = EyeLike<dtype = 1>(x) }", "dtype mismatch"),
+        ("(int64[N] y) { y = Reshape(x, s) }", "no tensor for a shape"),
+    ],
+)
+def test_an_operand_or_attribute_that_is_refused_is_unsupported(checker, result, reason):
+    verdict = checker.check(model(f"(int64[1, 1] x, int64[1] s) => {result}", x=[[1]], s=[1]))
+    assert verdict.status == Status.UNSUPPORTED and reason in verdict.reason
+
+
+@pytest.mark.parametrize(("dtype", "is_refusal"), [("bool", True), ("float32", False)])
+def test_a_mask_is_the_only_index_that_index_put_may_refuse(dtype, is_refusal):
+    def convert():
+        raise TypeError(
+            "IndexPut requires each index tensor to have integer dtype. "
+            f"However, index tensor 0 has dtype=T.{dtype}"
+        )
+
+    assert bool(why_declined(raised_by(convert), "from_exported_program")) == is_refusal
+
+
+@pytest.mark.slow
+def test_a_pattern_whose_group_would_depend_on_itself_is_unsupported(checker):
+    text = """
+    @R.function
+    def main(x: R.Tensor((1,), "int32"), bias: R.Tensor((), "int32")):
+        product = R.matmul(x, x)
+        alias = product
+        return R.add(alias, bias)
+    """
+    case = case_of(text, np.int32([1]), np.int32(1), target="tvm")
+    verdict = checker.check(replace(case, passes=("FuseOpsByPattern",)))
+    assert verdict.status == Status.UNSUPPORTED and "depend on itself" in verdict.reason
+
+
+def chain_of_products(first):
+    text = """
+    @R.function
+    def main(x: R.Tensor((1,), "float64"), a: R.Tensor((1, 2), "float64"),
+             b: R.Tensor((2,), "float64")):
+        y = R.matmul(x, a)
+        return R.matmul(y, b)
+    """
+    inputs = np.array([first]), np.array([[0.0, 3.0]]), np.array([0.0, 3.0])
+    return replace(case_of(text, *inputs, target="tvm"), passes=("AdjustMatmulOrder",))
+
+
+@pytest.mark.slow
+def test_a_nan_that_only_one_grouping_of_products_makes_is_no_finding(checker):
+    verdict = checker.check(chain_of_products(-np.inf))
+    assert verdict.status == Status.INCONCLUSIVE and "by design" in verdict.reason
+
+
+def test_regrouping_does_not_excuse_a_gross_error_on_plain_values():
+    failure = Failure(Kind.WRONG_VALUE, "its only element is 9.0, expected 18.0", error=0.5)
+    assert without_regrouping(chain_of_products(2.0), failure) is None
 
 
 def test_a_broadcast_of_fixed_sizes_that_nothing_lowers_is_no_refusal():

@@ -14,9 +14,9 @@ from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.single_calls import draw_call_on, draw_single_call
 from fuzzir.run.check import Checker
 from fuzzir.targets import install_command, load_target
+from fuzzir.targets.identities import may_be_by_design
 from fuzzir.targets.rules import rules_of
 from fuzzir.targets.xla.options import OPTIMISATIONS, OPTIONS
-from fuzzir.targets.xla.rewrites import may_be_by_design
 from fuzzir.triage.blame import find_blame
 from fuzzir_compiler import ir
 from fuzzir_oracles.outcome import Failure, Kind

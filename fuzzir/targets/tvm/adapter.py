@@ -36,6 +36,7 @@ from fuzzir.targets.tvm.contract import CONTRACT
 from fuzzir.targets.tvm.idle_passes import REASONS
 from fuzzir.targets.tvm.limits import REFUSED_DTYPES, why_declined
 from fuzzir.targets.tvm.options import OPTIONS, with_options
+from fuzzir.targets.tvm.regrouping import without_regrouping
 from fuzzir.targets.tvm.tracing import CODEGEN, has_struct_info, load_tvm, traced
 from fuzzir_compiler import ir
 from fuzzir_oracles.outcome import Failure, Outcome, Refused, Returned, Unsupported
@@ -204,6 +205,9 @@ class Tvm(Scripted):
         if case.expect == "refuse" and stage and isinstance(meaning, Failure):
             return Refused(meaning.message)
         return meaning
+
+    def without_inexact_rewrites(self, case: Case, failure: Failure) -> Case | None:
+        return without_regrouping(case, failure)
 
     def switches(self, case: Case, failure: Failure) -> Sequence[Switch]:
         return switches(case, self.passes(case), failure)

@@ -39,8 +39,7 @@ def explain(error: Exception, stage: str, module: ir.Module) -> Unsupported | Fa
         if words in text and not operators.isdisjoint(_operations(module)):
             return Unsupported(f"tvm: it refuses {what}")
     stack = "".join(traceback.format_exception(error))
-    if "legalize_ops/" in stack:
-        # Other passes call on an operator's lowering too.
+    if is_in_lowering(error):
         stage = LEGALIZE
     elif stage == "export" and "script/parser/" in stack:
         stage = "TVMScript"
@@ -52,6 +51,11 @@ def explain(error: Exception, stage: str, module: ir.Module) -> Unsupported | Fa
     return Failure(
         Kind.INTERNAL_ERROR, head + line, stage, signature, stack, whole_message=head + text
     )
+
+
+def is_in_lowering(error: Exception) -> bool:
+    """Other passes than LegalizeOps, such as FoldConstant, call on an operator's lowering too."""
+    return "legalize_ops/" in "".join(traceback.format_exception(error))
 
 
 def _raising_line(error: Exception) -> str:

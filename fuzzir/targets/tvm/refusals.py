@@ -7,6 +7,7 @@ from fuzzir.case.original import Original
 from fuzzir.case.original.graph import graph_of
 from fuzzir.targets.tvm import gradients, pipeline
 from fuzzir.targets.tvm.build import SAVE
+from fuzzir.targets.tvm.errors import is_in_lowering
 from fuzzir.targets.tvm.front_ends import FRONT_ENDS
 
 _DECLINES = re.compile(
@@ -15,7 +16,7 @@ _DECLINES = re.compile(
     r"|only\b.*\bsupported|supported only|statically (known|typed)|requires known|cannot handle"
     r"|cannot be proven|cannot broadcast symbolic|for Relax frontend|is deprecated"
     r"|no value in Constant|Missing outputs during conversion|is invalid for operator Pad"
-    r"|expects 2D or 4D inputs)"
+    r"|expects 2D or 4D inputs|dtype mismatch between input .* and attribute)"
 )
 # An operator's lowering says this of a dtype or a mode that the front end has let through.
 _LOWERING_DECLINES = re.compile(
@@ -24,12 +25,22 @@ _LOWERING_DECLINES = re.compile(
 )
 # These come from C++, and so from no `raise`.
 _LACKS_DTYPE = re.compile(r"Unsupported (input|output) datatype|unknown dtype")
-_NEEDS_FLOAT = "requires the input tensor to have float dtype"
+# Relax's operators say these of an operand that a front end has passed on as it came.
+_OPERAND_REFUSED = {
+    "requires the input tensor to have float dtype": "an operator needs a float dtype",
+    "IndexPut requires each index tensor to have integer dtype.*bool": "index_put takes no mask",
+    "Reshape requires the input new shape to be Shape.*TensorType": (
+        "reshape takes no tensor for a shape"
+    ),
+}
 # LegalizeOps has rules for these, and passes over a call whose result's shape is unknown.
+# What reads such a result may refuse it sooner.
 _BROADCAST_LEFT = re.compile(
     r"Offending call:\s*R\.(add|subtract|multiply|divide|floor_divide|power|(floor_)?mod|minimum"
     r"|maximum|(not_)?equal|(less|greater)(_equal)?|(logical|bitwise)_(and|or|xor)"
-    r"|\w+_shift|where)\("
+    r"|\w+_shift|where|matmul)\("
+    r"|Reshape expects the input tensor to have known shape"
+    r"|emit_te now only supports Tensor that has ShapeExpr shape"
 )
 
 
@@ -38,6 +49,7 @@ def why_unsupported(error: Exception, stage: str, original: Original | None) -> 
     return (
         _why_unsaved(error, stage)
         or _why_missing(error, stage)
+        or _why_not_grouped(error, stage)
         or why_declined(error, stage)
         or gradients.why_declined(error, stage)
         or (_why_not_lowered(error, stage) if original else "")
@@ -54,8 +66,9 @@ def why_declined(error: Exception, stage: str) -> str:
         return ""
     if _LACKS_DTYPE.match(line):
         return f"{stage}: {line}"
-    if _NEEDS_FLOAT in str(error):
-        return f"{stage}: an operator {_NEEDS_FLOAT}"
+    for words, limit in _OPERAND_REFUSED.items():
+        if re.search(words, str(error)):
+            return f"{stage}: {limit}"
     frame = traceback.extract_tb(error.__traceback__)[-1]
     # The torch front end lists the operators that it lacks, but not those in a branch.
     if isinstance(error, KeyError) and "convert_map[" in (frame.line or ""):
@@ -69,7 +82,8 @@ def why_declined(error: Exception, stage: str) -> str:
 def _why_not_lowered(error: Exception, stage: str) -> str:
     """As `why_declined`, for an original whose operator `LegalizeOps` says that it lacks."""
     found = _LOWERING_DECLINES.search(str(error).strip().partition("\n")[0][:300])
-    return f"{stage}: {found[0]}" if found and stage == pipeline.LEGALIZE else ""
+    is_lowering = stage == pipeline.LEGALIZE or is_in_lowering(error)
+    return f"{pipeline.LEGALIZE}: {found[0]}" if found and is_lowering else ""
 
 
 def _why_not_broadcast(error: Exception, original: Original) -> str:
@@ -88,6 +102,13 @@ def _has_symbolic_inputs(original: Original) -> bool:
     assert isinstance(graph, OnnxGraph)
     inputs = graph.model.graph.input
     return any(not d.HasField("dim_value") for x in inputs for d in x.type.tensor_type.shape.dim)
+
+
+def _why_not_grouped(error: Exception, stage: str) -> str:
+    """TVM's test_cyclic_dependency expects this error, and backends' patterns guard against it."""
+    if stage == "FuseOpsByPattern" and "A cyclic dependency detected" in str(error):
+        return f"{stage} refuses a match whose group would depend on itself"
+    return ""
 
 
 def _why_unsaved(error: Exception, stage: str) -> str:

@@ -9,13 +9,13 @@ from fuzzir.errors import UsageError
 from fuzzir.export.jax.operators import RULES
 from fuzzir.export.program import Step
 from fuzzir.targets import TARGETS
+from fuzzir.targets.identities import may_be_by_design
 from fuzzir.targets.scripted import Scripted
 from fuzzir.targets.target import Bench, Progress, Switch
 from fuzzir.targets.xla import dumps
 from fuzzir.targets.xla.contract import CONTRACT
 from fuzzir.targets.xla.errors import why_declined
 from fuzzir.targets.xla.options import OPTIMISATIONS, OPTIONS, SIMPLIFIER
-from fuzzir.targets.xla.rewrites import may_be_by_design
 from fuzzir.targets.xla.script import TRACE, write_functions, write_script
 from fuzzir_compiler import ir
 from fuzzir_compiler.ir.text.source import unknown

@@ -1,8 +1,8 @@
-"""Tells the results that XLA's algebraic simplifier changes by design from those that it spoils.
+"""Tells the results that an algebraic rewrite changes by design from those that it spoils.
 
-It rewrites by the identities of real numbers, so that log(exp(100.0)) is 100 and not infinity, as
-JAX's FAQ says. Such an identity can change a result in two ways only: by rounding differently, or
-by moving an overflow or an underflow.
+XLA's simplifier, for one, goes by the identities of real numbers, so that log(exp(100.0)) is 100
+and not infinity. On finite values such an identity can change a result in two ways only: by
+rounding differently, or by moving an overflow or an underflow.
 """
 
 import math
@@ -17,7 +17,7 @@ from fuzzir_oracles.outcome import Failure
 
 
 def may_be_by_design(case: Case, failure: Failure) -> bool:
-    """For a failure that goes away without the simplifier."""
+    """For a failure that goes away without the rewrite."""
     traces = traces_of(case)
     floats = [x for trace in traces for x in leaves(*trace.values()) if x.is_float]
     if not floats:
