@@ -1,0 +1,95 @@
+"""Found by fuzzir. Exits with a status other than 0 for as long as the bug is there."""
+
+import sys
+
+import numpy as np
+from numpy import inf, nan
+
+import tvm
+from tvm import relax
+from tvm.relax import op as R
+from tvm.script import tirx as T
+
+
+def body_of(write, sizes):
+    """What `write` emits, as one expression in which those sizes are defined."""
+    bb = relax.BlockBuilder()
+    with bb.function("body", [relax.Var("sizes", relax.ShapeType(sizes))]):
+        bb.emit_func_output(write(bb))
+    return bb.get()["body"].body
+
+
+def make_module():
+    bb = relax.BlockBuilder()
+    x0 = relax.Var("x0", relax.TensorType([], "float32"))
+    x1 = relax.Var("x1", relax.TensorType([], "int64"))
+    with bb.function("main", [x0, x1]):
+        p0 = relax.Var("p0", relax.TensorType([], "float32"))
+        v1 = bb.emit(relax.Function([p0], x1, relax.TensorType([], "int64")))
+        with bb.dataflow():
+            v2 = bb.emit(v1(x0))
+            out = bb.emit_output(v2)
+        bb.emit_func_output(out)
+    return bb.get()
+
+
+def build(stage=print):
+    stage("BlockBuilder")
+    mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
+    stage("compile")
+    mod["main"] = mod["main"].with_attr("num_input", 1)
+    stage("BundleModelParams")
+    mod = relax.transform.BundleModelParams()(mod)
+    relax.analysis.well_formed(mod)
+    stage("LambdaLift")
+    mod = relax.transform.LambdaLift()(mod)
+    relax.analysis.well_formed(mod)
+    stage("compile")
+    ex = tvm.compile(mod, target)
+    vm = relax.VirtualMachine(ex, tvm.cpu())
+    def main(*args):
+        return vm["main"](*args[:1], args[1:])
+
+    def run(*inputs):
+        stage("run")
+        out = main(*map(tvm.runtime.tensor, inputs))
+        return [out.numpy()]
+
+    return run
+
+
+input_sets = [
+    [
+        np.array(0.0, "float32"),
+        np.array(0, "int64"),
+    ],
+]
+# For each output: its dtype, and the least and greatest values that rounding explains.
+expected = [
+    [
+        ("int64", np.array(0, "int64"),
+        np.array(0, "int64")),
+    ],
+]
+
+run, failed = build(), False
+for inputs, outputs in zip(input_sets, expected):
+    given = [x.copy() for x in inputs]
+    for number, (actual, (dtype, low, high)) in enumerate(zip(run(*given), outputs, strict=True)):
+        found = actual.dtype.name
+        right = (found, actual.shape) == (dtype, low.shape)
+        if right:
+            actual = actual.astype(low.dtype)
+            inside = (low <= actual) & (actual <= high)
+            right = inside.all()
+        failed |= not right
+        print(f"output {number} is", "right" if right else "WRONG")
+        print(f"actual, {found}{list(actual.shape)}:", actual)
+        print(f"expected, {dtype}{list(low.shape)}:", low)
+        if low.tobytes() != high.tobytes():
+            print("   up to:", high)
+    if any(a.tobytes() != b.tobytes() for a, b in zip(inputs, given)):
+        failed = True
+        print("an input was overwritten")
+sys.exit(int(failed))

@@ -1,0 +1,104 @@
+"""Found by fuzzir. Exits with a status other than 0 for as long as the bug is there."""
+
+import sys
+
+import numpy as np
+from numpy import inf, nan
+
+import tvm
+from tvm import relax
+from tvm.relax import op as R
+from tvm.script import tirx as T
+
+
+def body_of(write, sizes):
+    """What `write` emits, as one expression in which those sizes are defined."""
+    bb = relax.BlockBuilder()
+    with bb.function("body", [relax.Var("sizes", relax.ShapeType(sizes))]):
+        bb.emit_func_output(write(bb))
+    return bb.get()["body"].body
+
+
+def make_module():
+    bb = relax.BlockBuilder()
+    x0 = relax.Var("x0", relax.TensorType([], "bool"))
+    with bb.function("main", [x0]):
+        def then0(bb):
+            v0 = bb.emit(relax.Tuple([x0]))
+            v1 = bb.emit(v0[0])
+            return v1
+        def otherwise1(bb):
+            v2 = bb.emit(relax.Tuple([x0]))
+            v3 = bb.emit(v2[0])
+            return v3
+        v4 = bb.emit(relax.If(x0, body_of(then0, []), body_of(otherwise1, [])))
+        out = v4
+        bb.emit_func_output(out)
+    return bb.get()
+
+
+def build(stage=print):
+    stage("BlockBuilder")
+    mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
+    stage("ConvertToDataflow")
+    mod = relax.transform.ConvertToDataflow()(mod)
+    relax.analysis.well_formed(mod)
+    stage("DispatchSortScan")
+    with target:
+        mod = relax.backend.DispatchSortScan()(mod)
+    relax.analysis.well_formed(mod)
+    stage("LegalizeOps")
+    mod = relax.transform.LegalizeOps()(mod)
+    relax.analysis.well_formed(mod)
+    stage("AnnotateTIROpPattern")
+    mod = relax.transform.AnnotateTIROpPattern()(mod)
+    relax.analysis.well_formed(mod)
+    stage("FuseOps")
+    mod = relax.transform.FuseOps()(mod)
+    relax.analysis.well_formed(mod)
+    stage("compile")
+    ex = tvm.compile(mod, target)
+    main = relax.VirtualMachine(ex, tvm.cpu())["main"]
+
+    def run(*inputs):
+        stage("run")
+        out = main(*map(tvm.runtime.tensor, inputs))
+        return [out.numpy()]
+
+    return run
+
+
+input_sets = [
+    [
+        np.array(True, "bool"),
+    ],
+]
+# For each output: its dtype, and the least and greatest values that rounding explains.
+expected = [
+    [
+        ("bool", np.array(True, "bool"),
+        np.array(True, "bool")),
+    ],
+]
+
+run, failed = build(), False
+for inputs, outputs in zip(input_sets, expected):
+    given = [x.copy() for x in inputs]
+    for number, (actual, (dtype, low, high)) in enumerate(zip(run(*given), outputs, strict=True)):
+        found = actual.dtype.name
+        right = (found, actual.shape) == (dtype, low.shape)
+        if right:
+            actual = actual.astype(low.dtype)
+            inside = (low <= actual) & (actual <= high)
+            right = inside.all()
+        failed |= not right
+        print(f"output {number} is", "right" if right else "WRONG")
+        print(f"actual, {found}{list(actual.shape)}:", actual)
+        print(f"expected, {dtype}{list(low.shape)}:", low)
+        if low.tobytes() != high.tobytes():
+            print("   up to:", high)
+    if any(a.tobytes() != b.tobytes() for a, b in zip(inputs, given)):
+        failed = True
+        print("an input was overwritten")
+sys.exit(int(failed))
