@@ -24,10 +24,11 @@ from fuzzir.triage.pattern import (
 from fuzzir.triage.ways import fails_alike
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Verdict
-from fuzzir_oracles.outcome import Failure
+from fuzzir_oracles.outcome import Failure, Kind
 
 _FURTHER, _ERROR_SPREAD = 2, 100
 _WRITE = "a write"
+_ELEMENTWISE = frozenset(name for name, x in ir.OPERATORS.items() if x.family == "elementwise")
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def has_same_cause(earlier: KnownBug, later: KnownBug) -> bool:
         return False
     if earlier.case.original or later.case.original:
         return pair.is_one_bug_of_originals()
-    if pair.is_one_rewrite():
+    if pair.is_one_rewrite() or pair.is_one_epilogue():
         return True
     patterns = earlier.pattern, later.pattern
     are_kernels = all(each.operators == {KERNEL} for each in patterns)
@@ -158,6 +159,16 @@ class _Pair:
             {*each.value_classes, *each.traits & {EMPTY, SYMBOLIC}} for each in (first, second)
         )
         return is_set_off and next(needs) == next(needs) and not self._is_told_apart()
+
+    def is_one_epilogue(self) -> bool:
+        """One operator gives the very same wrong shape, whichever elementwise one it is beside."""
+        a, b, patterns = self.a.failure, self.b.failure, (self.first, self.second)
+        if a.kind != Kind.WRONG_TYPE or (a.message, self.a.blame) != (b.message, self.b.blame):
+            return False
+        ours, theirs = (each.operators - _ELEMENTWISE for each in patterns)
+        needs = ((each.options, each.passes, each.traits - {CONSTANT}) for each in patterns)
+        are_pairs = len(ours) == 1 and all(len(each.operators) == 2 for each in patterns)
+        return are_pairs and ours == theirs and next(needs) == next(needs)
 
     def _is_told_apart(self) -> bool:
         """A NaN that is dropped in one, and a number that is wrong in the other."""

@@ -162,6 +162,19 @@ def test_float64_is_never_a_finding(checker):
     assert "float64" in verdict.reason
 
 
+def test_a_pair_that_quantises_to_16_bits_may_be_left_out(checker):
+    graph = """(float[1] x) => (float[1] y) <float s = {0.25}, uint16 z = {0}> {
+        q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)
+    }"""
+    wrong, trace = Failure("wrong-value", ""), checker.baselines.trace
+    assert "16 bits" in OPENVINO.why_excused(_model(graph, x=[0.3]), wrong, trace)
+    assert not OPENVINO.why_excused(_model(graph.replace("uint16", "uint8"), x=[0.3]), wrong, trace)
+
+
+def test_float16_has_the_errors_of_the_float32_kernel(checker):
+    assert not checker.check(_call("R.softplus(x)", np.array([-9], "float16"))).failure
+
+
 def test_a_subnormal_constant_may_be_flushed(checker):
     case = _call('R.const((2,), "float32", [1e-45, 1.0])', ramp(1))
     assert "subnormal" in checker.check(case).reason
@@ -200,7 +213,7 @@ def test_a_habit_is_one_cause_in_every_operator(checker):
 
     causes = [
         [bug("R.max(x)", 2**24 + 1), bug("R.matmul(x, x)", 4097), bug("R.matmul(x, x)", 50_000)],
-        [bug("R.add(x, x)", 100, dtype="int8"), bug("R.multiply(x, x)", 16, dtype="uint8")],
+        [bug("R.add(x, x)", 100, dtype="int8"), bug("R.left_shift(x, x)", 7, dtype="uint8")],
         [bug('R.cast(x, dtype="bool")', -(2**31))],
     ]
     bugs = [(number, each) for number, cause in enumerate(causes) for each in cause]
@@ -245,6 +258,31 @@ def test_an_absent_operand_is_no_tensor_of_dynamic_rank():
     first, second = (errors.explain(_PLUGIN_SAYS.format("NullNode", n), "") for n in ("a", "b_2"))
     assert first.signature == second.signature
     assert first.message.endswith("with dynamic rank. (node.cpp)")
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Check 'x' failed at a/b.cpp:57:\nInput element type must be f32, f16",
+        "[Pass] END: node: Softmax y (MatMul v[0]:f32[...]) -> (f32[...]) CALLBACK HAS THROWN: no",
+        "log:\n-- getitem with a message:\nIndex: 1 is out of bounds\n-- scan with a message:\n",
+    ],
+)
+def test_a_refusal_is_unsupported(message):
+    assert isinstance(errors.explain(message, ""), Unsupported)
+
+
+@pytest.mark.slow
+def test_a_wrong_shape_is_one_cause_whatever_is_fused(checker):
+    """This is an open bug."""
+
+    def bug(operator):
+        constant = 'R.const((1, 2), "float32", [2.0, 3.0])'
+        case = _call(f"R.{operator}(R.matmul(x, x), {constant})", ramp(1, 1), shapes="dynamic")
+        return KnownBug("", case, checker.check(case), "", pattern=Survey(case).pattern)
+
+    assert has_same_cause(bug("add"), bug("multiply"))
+    assert not has_same_cause(bug("add"), replace(bug("multiply"), blame="transformations"))
 
 
 def test_an_error_in_a_pass_is_blamed_on_it():

@@ -15,9 +15,10 @@ lstm_cell gru_cell attention"""
 CONTRACT = Contract(
     approximated=frozenset({"DequantizeLinear"}),
     tolerances=frozenset(
-        (operator, "float32", tolerance)
+        (operator, dtype, tolerance)
         for tolerance, operators in _TOLERATED.items()
         for operator in operators.split()
+        for dtype in ("float32", "float16", "bfloat16")
     ),
     half_partials=frozenset(_FORMULAS.split()),
     half_formula_ulps=1.5,
@@ -40,7 +41,8 @@ CONTRACT = Contract(
             'the manual\'s page "CPU Device" says that the plugin uses oneDNN, whose '
             "tests/benchdnn/eltwise/eltwise.cpp accepts these errors. "
             f'{_ONEDNN}/issues/1021: a maintainer finds even that "accuracy level is unnecessary '
-            'for DNN workloads", though it is kept. dequantize is as DequantizeLinear'
+            'for DNN workloads", though it is kept. dequantize is as DequantizeLinear. '
+            "16-bit floats are computed by the same kernels, in float32"
         ),
         "half_partials": (
             "the ONNX specification works these out in the operand's dtype, and the manual's page "
@@ -51,8 +53,8 @@ CONTRACT = Contract(
             "bodies whose constants and steps have the operand's own dtype"
         ),
         "signed_zeros": (
-            "the manual lists LinOpSequenceFusion, which turns (x + a) * b into x * b + a * b, and "
-            "no such regrouping can keep the sign of a zero"
+            "the manual lists LinOpSequenceFusion. By its source that turns (x + a) * b into "
+            "x * b + a * b, and no such regrouping can keep the sign of a zero"
         ),
         "division_ulps": (
             f"{_REPOSITORY}/pull/7949: a maintainer's stated aim is \"to convert Divide with "

@@ -9,6 +9,8 @@ _LONGEST = 300
 _REPORT_FILE = "unconverted_ops_report.cpp"
 # These overloads have no rule, and fall through to that of another overload.
 _WITHOUT_RULE = frozenset({"aten.view.dtype"})
+# The front end has no rule for it, and what reads its results then fails first.
+_SCAN = "\n-- scan with a message:"
 _NO_RULE = re.compile(r"No conversion rule found for operations: (.*)")
 _NO_KERNEL = re.compile(r"evaluate\(\) is not implemented for op: (?:\w+::)?(\w+)")
 # The FX decoder's KeyError.
@@ -16,12 +18,16 @@ _NO_DTYPE = re.compile(r"'(torch\.\w+)'")
 # An operation that did not convert becomes a placeholder, and making that may fail in its turn.
 _PLACEHOLDER = "Exception happened while creating FrameworkNode"
 # An operand that ONNX lets a node leave out is no tensor of dynamic rank.
-_DYNAMIC_RANK = re.compile(r"doesn't support (?!NullNode)\w+ operation with dynamic rank")
+_DYNAMIC_RANK = re.compile(
+    r"doesn't support (?!NullNode)\w+ operation with dynamic rank"
+    # A pass may trip over it before the plugin refuses it.
+    r"|END: node: .*:(?:b?f\d+|[iu]\d+|boolean)\[\.\.\.\].* CALLBACK HAS THROWN"
+)
 _STATED_LIMIT = re.compile(
     r"(?i)\bunsupported\b|\b(?:not|n't) (?:yet |currently |be )?(?:supported|implemented)"
     r"|(?:does not|doesn't|do not) support(?! NullNode)|\bonly\b.*\bsupport|\bsupport.*\bonly\b"
     r"|attribute must have size|Unknown activation function|Scalar value can't be derived"
-    r"|(?:Channel count|Batch size) is zero"
+    r"|(?:Channel count|Batch size) is zero|^Input element type must be"
     # This is a write to a view, which it cannot follow back to the base.
     r"|representing reverse data propagation"
 )
@@ -45,6 +51,8 @@ def explain(message: str, stage: str) -> Unsupported | Failure:
     if missing := _NO_RULE.search(message):
         names = re.sub(r" at 0x\w+", "", missing[1].strip())
         return Unsupported(f"openvino: its front end has no rule for {names}")
+    if _SCAN in message:
+        return Unsupported("openvino: its front end has no rule for scan")
     check, file, words = _innermost(message)
     if _DYNAMIC_RANK.search(message):
         return Unsupported("openvino: the CPU plugin takes no tensor of dynamic rank")

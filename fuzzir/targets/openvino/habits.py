@@ -12,9 +12,9 @@ from fuzzir_oracles.outcome import Failure
 
 SATURATION = f"Saturating 8-bit arithmetic {COMMON_TO_OPERATORS}"
 THROUGH_FLOAT32 = f"Integer arithmetic in float32 {COMMON_TO_OPERATORS}"
-# In fuzzir's names and in ATen's. The ONNX baseline does not judge an integer that overflows.
-_MAY_OVERFLOW = """abs add cumsum einsum floor_divide matmul mul multiply neg negative prod scatter
-scatter_elements scatter_nd square sub subtract sum trunc_divide"""
+# In fuzzir's names and in ATen's. Of ONNX's own nodes, only BitShift is judged where it overflows.
+_MAY_OVERFLOW = """BitShift abs add cumsum einsum floor_divide left_shift matmul mul multiply neg
+negative prod scatter scatter_elements scatter_nd square sub subtract sum trunc_divide"""
 # What a float32 beyond int32's range becomes: either end, or the last float32 within it.
 _OVERFLOWS = -(2**31), 2**31 - 128, 2**31 - 1
 # No product of two integers of this size overflows.

@@ -25,6 +25,9 @@ REPLACED = {
 _INT32 = np.iinfo("int32")
 _TINY = float(np.finfo("float32").smallest_normal)
 _TOO_WIDE = "it holds an int64 that does not fit in int32, in which OpenVINO computes it"
+# A maintainer's stated aim is "QDQ stripping for quantized i16 activations":
+# https://github.com/openvinotoolkit/openvino/pull/32719
+_STRIPPED = "it quantises to 16 bits and back, which OpenVINO leaves out"
 # Exporters give Slice the greatest int64 for "to the end", and may pass it through these first.
 _PASSING = frozenset({"Identity", "Unsqueeze", "Reshape", "Concat", "Cast"})
 
@@ -58,6 +61,8 @@ def _of_original(original: Original, tracer: Tracer) -> str:
     for name, dtype in dtypes.items():
         if dtype in REPLACED and name not in steps:
             return f"it holds {dtype}, which OpenVINO computes as {REPLACED[dtype]}"
+    if any(dtypes.get(name) in ("int16", "uint16") for name in _between_pairs(graph)):
+        return _STRIPPED
     wide = {name for name, dtype in dtypes.items() if dtype == "int64"} - _slice_bounds(graph)
     values = {**tracer(original, wide).values, **{each.name: each for each in graph.arguments}}
     held = (values[name] for name in wide & values.keys())
@@ -71,6 +76,12 @@ def _quantised(graph: Graph) -> set[str]:
     return {name for node in nodes for name in (*node.reads, *node.results)} - {
         name for node in graph.nodes if node.operator == "QuantizeLinear" for name in node.reads[:1]
     }
+
+
+def _between_pairs(graph: Graph) -> set[str]:
+    """What a QuantizeLinear gives and a DequantizeLinear reads."""
+    given = {x.results[0] for x in graph.nodes if x.operator == "QuantizeLinear"}
+    return given & {x.reads[0] for x in graph.nodes if x.operator == "DequantizeLinear"}
 
 
 def _slice_bounds(graph: Graph) -> set[str]:
