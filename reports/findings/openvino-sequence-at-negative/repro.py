@@ -1,0 +1,103 @@
+"""Found by fuzzir. Exits with a status other than 0 for as long as the bug is there."""
+
+import sys
+
+import numpy as np
+from numpy import inf, nan
+
+# The converter starts telemetry as it is imported, and is not needed.
+sys.modules["openvino.tools.ovc"] = None
+import openvino as ov
+import onnx
+
+MODEL = """
+<
+   ir_version: 10,
+   opset_import: ["" : 21]
+>
+main (bool[2,2] x0, int64 x8) => (bool[2,2] v9) {
+   v1 = Constant <value: tensor = bool[2,2] {0,0,0,0}> ()
+   v2 = SequenceConstruct (x0, x0, v1)
+   v3 = Constant <value: tensor = bool[2,2] {0,0,0,0}> ()
+   v4 = SequenceInsert (v2, v3)
+   v6 = SequenceErase (v4)
+   v9 = SequenceAt (v6, x8)
+}
+"""
+
+
+def load_model(arrays):
+    model = onnx.parser.parse_model(MODEL)
+    return model
+
+
+def load_inputs(arrays):
+    return {'x0': arrays['x0'].copy(), 'x8': arrays['x8'].copy()}
+
+
+def plain(value):
+    value = np.asarray(value)
+    return value.dtype.name, value
+
+
+def prepare(core, model, stage):
+    config = {
+        "EXECUTION_MODE_HINT": "ACCURACY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": 1,
+        "ENABLE_CPU_PINNING": False,
+    }
+    stage("compile_model")
+    compiled = core.compile_model(model, "CPU", config)
+    request = compiled.create_infer_request()
+
+    def infer(inputs):
+        stage("run")
+        request.infer(inputs)
+        return [request.get_output_tensor(n) for n in range(len(compiled.outputs))]
+
+    return infer
+
+
+def run(arrays, stage=print):
+    core, data = ov.Core(), load_model(arrays).SerializeToString()
+    given = load_inputs(arrays)
+    inputs = [ov.Tensor(x, shared_memory=True) for x in given.values()]
+    stage("ONNX front end")
+    model = core.read_model(data)
+    outputs = prepare(core, model, stage)(inputs)
+    results = {f"output {number}": plain(y.data.copy()) for number, y in enumerate(outputs)}
+    return results | {f"{name} after the call": plain(x) for name, x in given.items()}
+
+
+arrays = {
+    'x0':
+        np.array([[True, True], [True, True]], "bool"),
+    'x8':
+        np.array(-3, "int64"),
+}
+# For each result: its dtype, and the least and greatest values that rounding explains.
+expected = {
+    'output 0':
+        ('bool', np.array([[1, 1], [1, 1]], "int64"),
+        np.array([[1, 1], [1, 1]], "int64")),
+}
+
+results, failed = run(arrays), False
+for label, (dtype, low, high) in expected.items():
+    if label not in results and not (label.startswith("output ") and label[7:].isdigit()):
+        continue  # This compiler gives only the outputs.
+    found, actual = results.get(label, ("missing", low))
+    right = (found, actual.shape) == (dtype, low.shape)
+    if right:
+        actual = actual.astype(low.dtype)
+        inside = (low <= actual) & (actual <= high)
+        inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
+        right = inside.all()
+    failed |= not right
+    print(label, "is", "right" if right else "WRONG")
+    print(f"actual, {found}{list(actual.shape)}:", actual)
+    print(f"expected, {dtype}{list(low.shape)}:", low)
+    if low.tobytes() != high.tobytes():
+        print("   up to:", high)
+sys.exit(int(failed))
