@@ -91,10 +91,10 @@ class Settings:
 
     @property
     def mutates(self) -> bool:
-        """A seed and a count must give the same cases again, and mini fires its rules unaided."""
+        """A seed and a count must give the same cases again."""
         if self.feedback is not None:
             return self.feedback
-        return bool(self.passes) or (self.cases is None and not self._adapter.has_cheap_blame)
+        return bool(self.passes) or (self.cases is None and self._adapter.gains_from_feedback)
 
     @cached_property
     def capabilities(self) -> Capabilities:

@@ -63,7 +63,7 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str) -> tup
 @click.option(
     "--feedback/--no-feedback",
     default=None,
-    help="Mutate the cases that fire rare rules. [default: on a real compiler, unless --cases]",
+    help="Mutate the cases that fire rare rules. [default: on, but not for mini, TVM or --cases]",
 )
 @click.option("--out", type=shared.PATH, metavar="DIR", help="[default: reports/runs/<time>]")
 @click.option("--resume", is_flag=True, help="Go on with the campaign in --out, or begin it.")

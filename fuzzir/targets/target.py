@@ -81,6 +81,8 @@ class Adapter(abc.ABC):
     # known beforehand, and `lists_rules` says whether `list_rules` gives more.
     counted_rules: tuple[str, ...] = ()
     lists_rules = False
+    # Whether a campaign mutates the cases that fire rare rules, unless it is told not to.
+    gains_from_feedback = True
     # The user's own passes, as module:name, which the command line has allowed a case to run.
     takes_own_passes = False
     own_passes: tuple[str, ...] = ()

@@ -43,6 +43,8 @@ class MiniTarget(Adapter):
     cases_per_worker = 3000
     first_run_seconds = 1.0
     has_cheap_blame = True
+    # It fires its rules unaided.
+    gains_from_feedback = False
 
     def __init__(self, faults: Sequence[str] = ()) -> None:
         self.faults = tuple(dict.fromkeys(faults))

@@ -74,6 +74,8 @@ class Tvm(Scripted):
     more_input_sets = 1
     cases_per_worker = 100
     lists_rules = takes_own_passes = True
+    # Its mutants mostly meet their parents' bugs again: see docs/benchmarks.md.
+    gains_from_feedback = False
 
     def __init__(self) -> None:
         super().__init__()
