@@ -3,9 +3,11 @@
 Such a finding is a bug that the compiler's maintainers confirmed, and nobody here labelled. Each is
 bisected to the release that fixed it. Name RELEASES as TARGET=VERSION, or none to run them all.
 The results go in benchmarks/history/, where those of an earlier run of that release are replaced.
+A run that --out already holds is only counted again.
 """
 
 import csv
+import json
 import re
 import shutil
 import subprocess
@@ -22,6 +24,7 @@ from campaigns import campaign_in
 from fuzzir import load_case
 from fuzzir.case.writer import save_case
 from fuzzir.releases import environments
+from fuzzir.report.morning import harm
 
 RELEASES = (
     *("onnxruntime=1.18.1", "onnxruntime=1.24.4", "onnxruntime=1.30.0", "tvm=0.25.0.post1"),
@@ -46,6 +49,7 @@ class Fixed(NamedTuple):
     version: str
     first_fixed: str
     case: str
+    kind: str
     blame: str
     operators: str
     title: str
@@ -64,16 +68,17 @@ def fixed_among(run: Run, findings: Iterable[Path]) -> Iterator[Fixed]:
         if not re.search(r"(?m)^PASS", fuzzir("replay", folder / "case.fzr").stdout):
             continue
         print(f"bisecting {folder.name}", file=sys.stderr, flush=True)
-        fuzzir("bisect", folder, "--from", run.version, "--bad", run.version)
+        bisected = fuzzir("bisect", folder, "--from", run.version, "--bad", run.version)
         case, issue = load_case(folder / "case.fzr"), (folder / "issue.md").read_text()
         if not (first_fixed := case.recorded("first_fixed")):
             continue
         kept.mkdir(parents=True, exist_ok=True)
         save_case(case, kept / f"{folder.name}.fzr")
         title = issue.partition("\n")[0].partition(": ")[2]
+        kind = harm(re.findall(r"(?m)^\S+: fails: ([\w-]+)", bisected.stdout)[0])
         blame = re.findall(r"(?m)^stage: (.*)", issue)[0]
         operators = " ".join(sorted(set(case.operators())))
-        yield Fixed(*run[:3], first_fixed, folder.name, blame, operators, title)
+        yield Fixed(*run[:3], first_fixed, folder.name, kind, blame, operators, title)
 
 
 def count_distinct(findings: Iterable[Fixed]) -> int:
@@ -110,12 +115,17 @@ def measure(fuzzer: str, release: str, seconds: float, seed: int, out: Path) -> 
     if not environments.is_built(target, version):
         environments.build(target, version)
     python = environments.folder_of(target, version)
+    out /= f"{fuzzer}-{target}-{version}-{seed}".lower()
     if fuzzer == NNSMITH:
-        used, reports, models = history_of_nnsmith.fuzz(python, seconds, seed, out)
+        if not out.exists():
+            history_of_nnsmith.fuzz(python, seconds, seed, out)
+        used, reports, models = history_of_nnsmith.fixed_reports(python, out)
         findings = [folder for model in models if (folder := _as_finding(model, python))]
     else:
         flags = "--target", target, "--python", python, "--seed", seed, "--jobs", 1, "--time", "1d"
-        summary = campaign_in(out, lambda s: s["cpu_seconds"]["total"] >= seconds, *flags)
+        if not out.exists():
+            campaign_in(out, lambda summary: summary["cpu_seconds"]["total"] >= seconds, *flags)
+        summary = json.loads((out / "summary.json").read_text())
         used, reports = summary["cpu_seconds"]["total"], len(summary["findings"])
         findings = [out / each["path"] for each in summary["findings"] if not each["flaky"]]
     run = Run(fuzzer, target, version, str(seed), f"{used:.0f}", str(reports))
@@ -153,14 +163,19 @@ def show() -> None:
 @click.option("--fuzzer", type=click.Choice([FUZZIR, NNSMITH]), multiple=True)
 @click.option("--minutes", default=15.0, show_default=True, help="CPU time for each run.")
 @click.option("--seed", type=int, help="Without it, the saved results are only printed.")
+@click.option("--out", type=click.Path(resolve_path=True, path_type=Path), help="Keeps the runs.")
 def main(
-    releases: tuple[str, ...], fuzzer: tuple[str, ...], minutes: float, seed: int | None
+    releases: tuple[str, ...],
+    fuzzer: tuple[str, ...],
+    minutes: float,
+    seed: int | None,
+    out: Path | None,
 ) -> None:
     for release in (releases or RELEASES) if seed is not None else ():
         for each in fuzzer or (FUZZIR, NNSMITH):
             if each == FUZZIR or release.startswith("onnxruntime="):
                 with tempfile.TemporaryDirectory() as folder:
-                    measure(each, release, 60 * minutes, seed or 0, Path(folder))
+                    measure(each, release, 60 * minutes, seed or 0, out or Path(folder))
     show()
 
 

@@ -44,16 +44,21 @@ print(json.dumps(mistakes))
 _KEPT_OF_AN_ERROR = 3
 
 
-def fuzz(release: Path, seconds: float, seed: int, out: Path) -> tuple[float, int, list[Path]]:
-    """The CPU seconds that it took, how many reports it made, and the models of the fixed ones."""
+def fuzz(release: Path, seconds: float, seed: int, out: Path) -> None:
     environment, reports = out / "environment", out / "reports"
-    reports.mkdir()
+    reports.mkdir(parents=True)
     _borrow(environment, release)
     used, turns = 0.0, 0
     # A crash ends its process, and leaves the case at fault among the reports.
     while used < seconds:
         turns += 1
         used += rival.nnsmith_keeping(environment, 1000 * seed + turns, seconds - used, reports)
+        (out / "cpu_seconds").write_text(str(used))
+
+
+def fixed_reports(release: Path, out: Path) -> tuple[float, int, list[Path]]:
+    """The CPU seconds of that run, how many reports it made, and the models of the fixed ones."""
+    used, reports = float((out / "cpu_seconds").read_text()), out / "reports"
     then, now = _mistakes(release / "bin/python", reports), _mistakes(sys.executable, reports)
     by_words: dict[str, list[Path]] = {}
     for name, mistake in then.items():

@@ -7,6 +7,7 @@ If KEEP_REPORTS_IN names a folder, each failing case is left there as a model an
 import itertools
 import json
 import os
+import random
 import resource
 import sys
 import time
@@ -68,6 +69,8 @@ def fuzz(settings: list[str], seconds: float, figures: Path) -> None:
     # Writing bug reports is its triage, and is left out as ours is.
     reporting: list[float] = []
     BugReport.dump = timed(BugReport.dump, reporting)
+    # It tries its operators before it takes its seed, and some draws there trip its own assertion.
+    random.seed(0)
     # Its loop stops by the clock, so it runs a second at a time.
     loop = FuzzingLoop(hydra.compose("main", [*settings, "fuzz.time=1"]))
     status = loop.status
