@@ -1,7 +1,7 @@
 """`conform`: the problems that it names, and the contract that it prints."""
 
 import json
-import platform
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -97,9 +97,8 @@ def test_a_finding_names_the_relaxation_that_would_allow_it(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not is_installed("tinygrad"), reason="tinygrad is not installed")
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors need clang")
-def test_the_tinygrad_example(monkeypatch):
-    monkeypatch.setenv("DEV", "CPU:X86")
+@pytest.mark.skipif(not shutil.which("clang"), reason="tinygrad compiles with clang")
+def test_the_tinygrad_example():
     assert len((ROOT / "examples/tinygrad_target.py").read_text().splitlines()) < 60
     target = "examples.tinygrad_target:Tinygrad"
     result = fuzzir("replay", "examples/transpose.fzr", "--target", target, cwd=ROOT)

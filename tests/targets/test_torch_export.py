@@ -24,7 +24,13 @@ from single_calls import TORCH_CALLS, single_call
 
 pytestmark = pytest.mark.filterwarnings("ignore:var\\(\\). degrees of freedom")
 
-EAGER = Contract(sqrt_ulps=1, half_formula_ulps=1.5, signed_zeros=False)
+# Eager calls the same kernels of oneDNN as Inductor, which use a CPU's bfloat16 instructions.
+EAGER = Contract(
+    sqrt_ulps=1,
+    half_formula_ulps=1.5,
+    signed_zeros=False,
+    bfloat16_flushes=INDUCTOR.bfloat16_flushes,
+)
 IN_HALVES = replace(EAGER, half_accumulator="own")
 # Eager keeps partial results of these in the operands' 16 bits.
 ROUNDS_INSIDE = {

@@ -296,8 +296,9 @@ def test_a_stage_that_raises_and_is_no_pass_has_not_fired(checker):
     pytest.importorskip("onnx")
     from onnx_files import original_of
 
-    text = "(float[2, 1] x, int64[1] s) => (float[N] y) { y = Reshape(x, s) }"
-    case = Case.of(original_of(text, x=[[1], [2]], s=[2])).for_target("tvm")
+    # tvm-onnx-pow-mixed-dtypes.fzr, in corpora/upstream.
+    text = "(float[2] x, int64[2] n) => (float[2] y) { y = Pow(x, n) }"
+    case = Case.of(original_of(text, x=[1, 2], n=[2, 3])).for_target("tvm")
     assert checker.run(case).stage == "from_onnx"
     assert checker.dry_run(case).fired == ()
 
