@@ -13,8 +13,9 @@ test: .venv/has-test
 	$(BIN)/python -m compileall -q fuzzir compiler oracles
 	$(BIN)/pytest -n auto --dist worksteal $(if $(ALL),,-m 'not slow')
 
+# `make test-installs EXTRAS="tvm xla"` tries those compilers' extras, which takes minutes each.
 test-installs:
-	PYTHON=$(PYTHON) tests/installs.sh
+	PYTHON=$(PYTHON) tests/installs.sh $(EXTRAS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the last commit as users do, from a wheel and from a git URL, and runs it elsewhere.
 # The main suite runs on Python 3.11, so these take 3.12 and 3.13 where they can be found.
+# Given names of compilers, it tries each one's extra instead, in a venv that has nothing else.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -43,11 +44,44 @@ try_out() {
     echo "the $1 install works on $("$bin/python" --version)"
 }
 
+# A campaign on a real compiler exits with 1 if it finds a bug.
+ends_well() {
+    "$@" || [ $? = 1 ]
+}
+
+try_compiler() {
+    local target=$1 bin=$work/$1/bin
+    cd "$(mktemp -d -p "$work")"
+    "$bin/fuzzir" check "$root/examples/transpose.fzr" --target "$target"
+    ends_well "$bin/fuzzir" run --target "$target" --known "$root/corpora/upstream" \
+        --seed 1 --cases 4 --jobs 1 --out night
+    grep -q "$target" night/report.html
+    local bugs=("$root/corpora/upstream/$target"-*.fzr)
+    "$bin/fuzzir" replay "${bugs[-1]}" | grep ^OPEN
+}
+
+build_wheel() {
+    git clone --quiet "$root" "$work/source"
+    "$1" wheel --quiet --no-deps --wheel-dir "$work/dist" "$work/source"
+    rm -rf "$work/source"
+}
+
+with_extra() {
+    local pip=$work/$1/bin/pip
+    "${PYTHON:-python3}" -m venv "$work/$1"
+    [ -d "$work/dist" ] || build_wheel "$pip"
+    "$pip" install --quiet --no-compile "$(echo "$work"/dist/*.whl)[$1]"
+    try_compiler "$1"
+    "$pip" uninstall --quiet --yes fuzzir
+    "$pip" install --quiet --no-compile "fuzzir[$1] @ git+file://$root"
+    try_compiler "$1"
+    rm -rf "${work:?}/$1"
+    echo "the extra $1 works from a wheel and from a git URL"
+}
+
 from_wheel() {
     "$(find_python 3.13)" -m venv "$work/wheel"
-    git clone --quiet "$root" "$work/source"
-    "$work/wheel/bin/pip" wheel --quiet --no-deps --wheel-dir "$work/dist" "$work/source"
-    rm -rf "$work/source"
+    build_wheel "$work/wheel/bin/pip"
     "$work/wheel/bin/pip" install --quiet --no-compile "$work"/dist/*.whl
     try_out wheel
 }
@@ -57,6 +91,11 @@ from_git() {
     "$work/git/bin/pip" install --quiet --no-compile "git+file://$root"
     try_out git
 }
+
+if [ $# -gt 0 ]; then
+    for extra in "$@"; do with_extra "$extra"; done
+    exit
+fi
 
 from_wheel > "$work/wheel.log" 2>&1 &
 wheel=$!
