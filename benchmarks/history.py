@@ -60,12 +60,13 @@ def fuzzir(*arguments: object) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
-def fixed_among(run: Run, findings: Iterable[Path]) -> Iterator[Fixed]:
+def fixed_among(run: Run, findings: list[Path]) -> Iterator[Fixed]:
     """Those that pass on the installed release. Their cases are kept."""
     kept = RESULTS / f"{run.fuzzer}-{run.target}-{run.version}".lower()
     shutil.rmtree(kept, ignore_errors=True)
+    replayed = fuzzir("replay", "--jobs", 1, *(folder / "case.fzr" for folder in findings))
     for folder in findings:
-        if not re.search(r"(?m)^PASS", fuzzir("replay", folder / "case.fzr").stdout):
+        if f"PASS {folder / 'case.fzr'}" not in replayed.stdout:
             continue
         print(f"bisecting {folder.name}", file=sys.stderr, flush=True)
         bisected = fuzzir("bisect", folder, "--from", run.version, "--bad", run.version)
