@@ -76,15 +76,30 @@ def _resumed(asked: Settings, store: Store, given: Collection[str]) -> Settings:
         raise UsageError(f"{asked.out / DATABASE}: its settings are damaged") from None
     for name in set(given) - set(_BUDGETS):
         if getattr(asked, name) != getattr(saved, name):
-            raise UsageError(
-                f"{asked.out}: it began with {name} {getattr(saved, name)}, which cannot change"
-            )
+            was, wanted = _as_flags(saved, name), _as_flags(asked, name)
+            began = f"with {was}" if was else f"without {wanted}"
+            raise UsageError(f"{asked.out}: it began {began}, and that cannot change")
     if saved.target != asked.target:
         check_named_by_case(saved.target)
     if any(map(is_own, set(saved.passes) - set(asked.passes))):
         flags = shlex.join(saved.pass_flags())
         raise UsageError(f"{asked.out}: it cannot load code: if you trust it, pass {flags}")
     return replace(saved, **{name: getattr(asked, name) for name in _BUDGETS if name in given})
+
+
+def _as_flags(settings: Settings, name: str) -> str:
+    """One setting as a user gives it. Empty if it takes no flag to get that."""
+    if name == "selection":
+        return shlex.join(settings.selection.flags())
+    index, count = settings.shard
+    flag, values = {
+        "faults": ("fault", settings.faults),
+        "options": ("option", [f"{key}={value}" for key, value in settings.options.items()]),
+        "passes": ("pass", settings.passes),
+        "shard": ("shard", [f"{index or count}/{count}"] * (count > 1)),
+        "starts": ("from", settings.starts),
+    }.get(name, (name, [getattr(settings, name)]))
+    return shlex.join(w for each in values if each is not None for w in (f"--{flag}", str(each)))
 
 
 def _learnt(settings: Settings, probe: Callable[[Adapter], Capabilities]) -> Settings:

@@ -130,6 +130,19 @@ def test_a_folder_takes_one_campaign_and_keeps_its_settings(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_setting_that_cannot_change_is_named_by_its_flags(tmp_path):
+    flags = "--cases", 2, "--jobs", 1, "--seed", 1, "--operators", "add", "--option", "llvm_opt=0"
+    assert fuzzir("run", *flags, "--out", tmp_path).returncode == 0
+    for other, words in [
+        (("--operators", "exp"), "began with --operators add,"),
+        (("--option", "llvm_opt=1"), "began with --option llvm_opt=0,"),
+        (("--shard", "2/2"), "began without --shard 2/2,"),
+        (("--ops", 3), "began without --ops 3,"),
+    ]:
+        result = fuzzir("run", "--out", tmp_path, "--resume", *other)
+        assert (result.returncode, words in result.stderr) == (2, True), result.stderr
+
+
 def test_a_driver_that_dies_is_replaced_and_no_case_is_skipped(tmp_path):
     flags = "--cases", 100, "--seed", 1, "--jobs", 1, "--out", tmp_path
     with start_fuzzir("run", *flags) as process:
