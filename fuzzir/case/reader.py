@@ -36,6 +36,7 @@ _MAX_EARLIER_CASES = 4096
 # A loop that is split runs a whole number of rounds, however short it was.
 _MAX_FACTOR, _MAX_FACTORS = 2**12, 2**26
 
+_MODEL_SUFFIXES = ".onnx", ".pt2"
 _OF_MODELS = ("original", "untranslated", "weights")
 _SETTINGS = (
     *("format", "target", "expect", "open_bug", "passes", "options", "origin", "schedule"),
@@ -46,6 +47,8 @@ _SETTINGS = (
 def load_case(path: str | os.PathLike[str]) -> Case:
     """Raises `CaseError`, with the file, the place and the cause in one line."""
     path = Path(path)
+    if path.suffix.lower() in _MODEL_SUFFIXES:
+        raise CaseError(f"{path}: it is a model, and not a case; `fuzzir import` makes one of it")
     try:
         text = read_text(path, source.MAX_CHARACTERS)
     except OSError as error:

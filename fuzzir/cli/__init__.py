@@ -18,7 +18,7 @@ def fuzzir() -> None:
     """Fuzz tensor compilers, and judge their results by error bounds.
 
     Exit status: 0 clean, 1 findings or a case not as expected, 2 wrong usage or a bad file,
-    3 fuzzir itself failed.
+    3 nothing was checked, or fuzzir itself failed.
 
     \b
     Example: fuzzir run --target tvm --time 20m

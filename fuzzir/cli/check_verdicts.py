@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from fuzzir.case import Case
 from fuzzir.cli.output import CLEAN, FOUND, HARNESS_FAILED, counted
+from fuzzir.run.check import translation_remark
 from fuzzir.triage.finding import Finding
 from fuzzir_oracles.judge import Status, Verdict
 from fuzzir_oracles.outcome import Kind
@@ -27,7 +28,9 @@ class Line(NamedTuple):
 
 
 def without_failure(target: str, model: str, ran: Case, verdict: Verdict) -> Line:
-    model, reason = _named(model, ran), f": {verdict.reason}" if verdict.reason else ""
+    # The model's name says already that it is a translation.
+    remarks = "; ".join(x for x in verdict.reason.split("; ") if x != translation_remark(ran))
+    model, reason = _named(model, ran), f": {remarks}" if remarks else ""
     if verdict.defect:
         return Line(f"PASS: {target} refuses {model}, as it should{reason}", CLEAN)
     if verdict.is_clean:

@@ -29,11 +29,10 @@ from fuzzir.report.finding_folder import finding_files
 from fuzzir.run.check import Checker
 from fuzzir.targets import check_named_by_case, is_installed, load_target, own_passes_of
 from fuzzir.targets.rules import check_own_passes
-from fuzzir.targets.target import Adapter
+from fuzzir.targets.target import Adapter, unknown_option
 from fuzzir.triage.finding import Finding
 from fuzzir.triage.reduction import reduce_case
 from fuzzir_compiler import Options, ir
-from fuzzir_compiler.ir.text.source import unknown
 from fuzzir_oracles.judge import Status, Verdict
 
 _OWN_TARGETS = {".onnx": "onnxruntime", ".pt2": "inductor"}
@@ -93,7 +92,7 @@ class ModelCheck:
     def _check_options(self, targets: Sequence[Adapter]) -> None:
         known = {name for target in targets for name in _option_names(target)}
         for name in (each for each in self.overrides.options if each not in known):
-            raise UsageError(unknown("option", name, sorted(known)))
+            raise UsageError(unknown_option("option", name, sorted(known)))
         for target in targets:
             target.check_settings(Case(ir.Module(), ()).with_options(self._options_for(target)))
 

@@ -227,7 +227,7 @@ class Checker:
             return check_original.in_depth(self.baselines, self.check, case, outcome, verdict)
         part, verdict = self._judge_in_windows(case, outcome, strict)
         if case.translated_from:
-            verdict = _with_remark(verdict, f"it ran a translation of the {case.translated_from}")
+            verdict = _with_remark(verdict, translation_remark(case))
         return part, verdict
 
     def _judge_in_windows(
@@ -282,6 +282,10 @@ class Checker:
         is_printed = dict(case.options).get("round_trip")
         size += elements / (_PRINTED_ELEMENTS_IN_TIME if is_printed else _ELEMENTS_IN_TIME)
         return self.seconds * max(1, size)
+
+
+def translation_remark(case: Case) -> str:
+    return f"it ran a translation of the {case.translated_from}"
 
 
 def _with_remark(verdict: Verdict, remark: str) -> Verdict:

@@ -8,6 +8,7 @@ from typing import Any
 from fuzzir.errors import HarnessError, UsageError
 from fuzzir.files import write_whole
 from fuzzir.run.sandbox import Limits, Sandbox
+from fuzzir.targets import is_own
 from fuzzir.targets.probe import cache_path
 from fuzzir.targets.target import Adapter
 from fuzzir_compiler.ir.text.source import unknown
@@ -40,10 +41,17 @@ def check_aim(target: Adapter, passes: Sequence[str], rules: dict[str, str]) -> 
                 f"{target.name} does not say what fires, so --pass has nothing to go by"
             )
         if name not in rules:
-            raise UsageError(unknown(f"pass of {target.name}", name, rules))
+            raise UsageError(_unknown_pass(target, name, rules))
         if rules[name]:
             raise UsageError(f"{name} cannot fire here: {rules[name]}")
     check_own_passes(target)
+
+
+def _unknown_pass(target: Adapter, name: str, rules: dict[str, str]) -> str:
+    if is_own(name):
+        return f"unknown pass of {target.name} {name!r}; that target takes no pass of your own"
+    words = unknown(f"pass of {target.name}", name, rules)
+    return f"{words} (the report of any campaign on {target.name} lists them all)"
 
 
 def check_own_passes(target: Adapter) -> None:

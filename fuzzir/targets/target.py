@@ -29,6 +29,13 @@ Options = Mapping[str, Mapping[OptionValue, int]]
 COMMON_TO_OPERATORS = "(common to many operators)"
 
 
+def unknown_option(what: str, name: str, known: Collection[str]) -> str:
+    """With the nearest option, or else with all of them, since no command lists them."""
+    words = unknown(what, name, known)
+    has_no_hint = known and words == unknown(what, name, ())
+    return f"{words}; there are {', '.join(known)}" if has_no_hint else words
+
+
 class Progress(Protocol):
     """Leaves word of where the target is, in a place that outlives a crash."""
 
@@ -223,7 +230,7 @@ class Adapter(abc.ABC):
         """Raise `UsageError` for passes or options that the target does not have."""
         for name, value in case.options:
             if name not in self.options:
-                raise UsageError(unknown(f"option of {self.name}", name, self.options))
+                raise UsageError(unknown_option(f"option of {self.name}", name, self.options))
             if not any(value == each and type(value) is type(each) for each in self.options[name]):
                 allowed = ", ".join(map(str, self.options[name]))
                 raise UsageError(f"{name} must be one of {allowed}, not {value!r}")

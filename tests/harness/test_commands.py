@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from fuzzir import load_case, parse_case
+from fuzzir.targets.target import unknown_option
 from fuzzir_compiler import parse_module
 from fuzzir_compiler.faults import FAULTS
 from support import FOUNDING, fuzzir, summary_of
@@ -146,6 +147,8 @@ def test_listings(listing, name):
         (["run", "--out", FOUNDING], "exists already"),
         (["gen", "--seed", 1, "--ops", 10**9], "operators"),
         (["replay", "missing.fzr"], "missing.fzr: No such file"),
+        (["replay", "model.onnx"], "a model, and not a case; `fuzzir import`"),
+        (["run", "--from", "model.pt2"], "a model, and not a case; `fuzzir import`"),
         (["replay", "."], "no .fzr file"),
         (["reduce", SMALL], "nothing to reduce"),
         (["exec", SMALL, "--dump-after", "FuseTir"], "did you mean 'FuseTIR'"),
@@ -158,6 +161,26 @@ def test_wrong_usage_gets_one_line_and_leaves_nothing(tmp_path, arguments, messa
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
     assert message in result.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_unknown_option_gets_the_nearest_or_else_all():
+    known = [f"level_{n}" for n in range(12)]
+    assert unknown_option("option", "x", known).endswith("; there are " + ", ".join(known))
+    assert unknown_option("option", "x", known[:2]).count("there are") == 1
+    assert unknown_option("option", "level3", known).endswith("did you mean 'level_3'?")
+    assert unknown_option("option", "x", []) == "unknown option 'x'"
+
+
+def test_help_gives_both_meanings_of_status_3():
+    words = " ".join(fuzzir("--help").stdout.split())
+    assert "3 nothing was checked, or fuzzir itself failed" in words
+
+
+def test_check_says_once_that_it_ran_a_translation(tmp_path):
+    script = '@R.function\ndef main(x: R.Tensor((4,), "float32")):\n    return R.nn.relu(x)\n'
+    (tmp_path / "bug.py").write_text(script)
+    result = fuzzir("check", "bug.py", "--target", "mini", cwd=tmp_path)
+    assert (result.returncode, result.stdout.count("translation")) == (0, 1)
 
 
 def test_an_invalid_module_that_should_pass_is_a_bad_file(tmp_path):

@@ -241,7 +241,8 @@ def test_a_settings_file_aims_and_turns_feedback_off(tmp_path):
     [
         (TARGET, "exp-of-sun", "exp-of-sum"),
         ("planted_targets:Declared", "any", "does not say what fires"),
-        ("mini", "os:abort", "unknown pass of mini"),
+        ("mini", "os:abort", "takes no pass of your own"),
+        ("mini", "Nope", "the report of any campaign on mini lists them"),
     ],
 )
 def test_a_pass_that_the_target_lacks_is_refused(tmp_path, target, name, words):
