@@ -132,6 +132,12 @@ def test_a_torch_program_with_an_input_that_nothing_reads(checker):
     assert checker.check(_torch_program()).status == "pass"
 
 
+@pytest.mark.parametrize("node", ["Identity(x)", "Dropout(x)", "Cast<to=1>(x)", "Sum(x)", "Neg(x)"])
+def test_each_input_arrives_though_unread_or_passed_through(checker, node):
+    graph = f"(float[3] idle, float[2] x) => (float[2] y, float[2] z) {{ y = {node} z = {node} }}"
+    assert checker.check(_model(graph, idle=[1, 2, 3], x=[4, 5])).status == "pass"
+
+
 def test_int64_is_judged_for_as_long_as_it_fits_in_int32(checker):
     assert checker.check(_call("R.add(x, x)", np.array([3, -7]))).status == "pass"
     graph = "(int64[2] x) => (bool[2] y) {z = Mul(x, x) y = Greater(z, x)}"

@@ -74,15 +74,25 @@ MODEL = """
 {prepare}
 
 def build(stage=print):
-    core, data = ov.Core(), {parsed}.SerializeToString()
+    core, proto = ov.Core(), {parsed}
     stage("{front_end}")
-    infer = prepare(core, core.read_model(data), stage)
+    model = core.read_model(proto.SerializeToString())
+    places = kept_inputs(model, [x.name for x in proto.graph.input])
+    infer = prepare(core, model, stage)
 
     def run(*inputs):
-        outputs = infer([{inward} for x in inputs])
+        outputs = infer([{inward} for n, x in enumerate(inputs) if n in places])
         return [{outward} for y in outputs]
 
     return run
+'''
+# Names decide only where they must, since a Dropout gives its own name to the input that it reads.
+_KEPT_INPUTS = '''
+
+def kept_inputs(model, names):
+    """Older releases leave out the inputs that nothing reads."""
+    kept = set().union(*(port.names for port in model.inputs))
+    return [n for n, name in enumerate(names) if name in kept or len(model.inputs) == len(names)]
 '''
 _AS_BYTES = '''
 
@@ -133,9 +143,10 @@ _FROM_ONNX = """
 def run(arrays, stage=print):
     core, data = ov.Core(), {parsed}.SerializeToString()
     given = load_inputs(arrays)
-    inputs = [{inward} for x in given.values()]
     stage("{front_end}")
     model = core.read_model(data)
+    places = kept_inputs(model, given)
+    inputs = [{inward} for n, x in enumerate(given.values()) if n in places]
 {reshape}\
     outputs = prepare(core, model, stage)(inputs)
     results = {{f"output {{number}}": plain({outward}) for number, y in enumerate(outputs)}}
@@ -204,7 +215,7 @@ def config_of(settings: Settings) -> dict[str, OptionValue]:
 
 def exported_script(model: str, settings: Settings, *, has_bfloat16: bool) -> str:
     helper, parsed = _stored(model, "onnx.parser.parse_model(MODEL)")
-    prepare = helper + _prepare(settings) + (_BITS if has_bfloat16 else "")
+    prepare = helper + _KEPT_INPUTS + _prepare(settings) + (_BITS if has_bfloat16 else "")
     ends = _FOREIGN_ENDS if has_bfloat16 else _PLAIN_ENDS
     return _HEAD + _EXPORTED.format(
         model=model, prepare=prepare, parsed=parsed, front_end=FRONT_ENDS["onnx"], **ends
@@ -231,7 +242,7 @@ def _onnx_script(original: Original, settings: Settings) -> str:
     source = onnx_original.model_source(original)
     if is_foreign:
         source = f"import ml_dtypes\n{source}\n{_FOREIGN}"
-    return source + helper + _prepare(settings) + run
+    return source + helper + _KEPT_INPUTS + _prepare(settings) + run
 
 
 def _stored(source: str | bytes, model: str) -> tuple[str, str]:
