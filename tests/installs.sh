@@ -73,7 +73,7 @@ with_extra() {
     "$pip" install --quiet --no-compile "$(echo "$work"/dist/*.whl)[$1]"
     try_compiler "$1"
     "$pip" uninstall --quiet --yes fuzzir
-    "$pip" install --quiet --no-compile "fuzzir[$1] @ git+file://$root"
+    "$pip" install --quiet --no-compile "fuzzir[$1] @ git+file://localhost$root"
     try_compiler "$1"
     rm -rf "${work:?}/$1"
     echo "the extra $1 works from a wheel and from a git URL"
