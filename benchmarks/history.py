@@ -23,8 +23,10 @@ from campaigns import campaign_in
 
 from fuzzir import load_case
 from fuzzir.case.writer import save_case
+from fuzzir.errors import template
 from fuzzir.releases import environments
 from fuzzir.report.morning import harm
+from fuzzir_compiler import ir
 
 RELEASES = (
     *("onnxruntime=1.18.1", "onnxruntime=1.24.4", "onnxruntime=1.30.0", "tvm=0.25.0.post1"),
@@ -32,6 +34,8 @@ RELEASES = (
 )
 RESULTS = Path(__file__).resolve().with_name("history")
 FUZZIR, NNSMITH = "fuzzir", "NNSmith"
+# In characters. An error begins with the operator, and ends with the cause.
+_END_OF_AN_ERROR = 40
 
 
 class Run(NamedTuple):
@@ -60,42 +64,61 @@ def fuzzir(*arguments: object) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
+def _replayed(word: str, findings: list[Path], *flags: object) -> dict[Path, str]:
+    """Those for which `replay` prints that word, each with its kind of failure, if any."""
+    said = fuzzir("replay", "--jobs", 1, *flags, *(each / "case.fzr" for each in findings)).stdout
+    lines = re.findall(rf"(?m)^{word} (.*?)/case\.fzr(?:: ([\w-]+))?", said)
+    return {Path(folder): kind for folder, kind in lines}
+
+
 def fixed_among(run: Run, findings: list[Path]) -> Iterator[Fixed]:
-    """Those that pass on the installed release. Their cases are kept."""
-    kept = RESULTS / f"{run.fuzzer}-{run.target}-{run.version}".lower()
+    """Those that pass on the installed release, and fail again on the old. It keeps their cases."""
+    kept = _kept_cases(*run[:3])
     shutil.rmtree(kept, ignore_errors=True)
-    replayed = fuzzir("replay", "--jobs", 1, *(folder / "case.fzr" for folder in findings))
-    for folder in findings:
-        if f"PASS {folder / 'case.fzr'}" not in replayed.stdout:
-            continue
-        print(f"bisecting {folder.name}", file=sys.stderr, flush=True)
-        bisected = fuzzir("bisect", folder, "--from", run.version, "--bad", run.version)
+    passing = list(_replayed("PASS", findings))
+    python = environments.folder_of(run.target, run.version)
+    for folder, kind in _replayed("FAIL", passing, "--python", python).items():
+        if not load_case(folder / "case.fzr").recorded("first_fixed"):
+            print(f"bisecting {folder.name}", file=sys.stderr, flush=True)
+            fuzzir("bisect", folder, "--from", run.version, "--bad", run.version)
         case, issue = load_case(folder / "case.fzr"), (folder / "issue.md").read_text()
         if not (first_fixed := case.recorded("first_fixed")):
             continue
         kept.mkdir(parents=True, exist_ok=True)
         save_case(case, kept / f"{folder.name}.fzr")
         title = issue.partition("\n")[0].partition(": ")[2]
-        kind = harm(re.findall(r"(?m)^\S+: fails: ([\w-]+)", bisected.stdout)[0])
         blame = re.findall(r"(?m)^stage: (.*)", issue)[0]
         operators = " ".join(sorted(set(case.operators())))
-        yield Fixed(*run[:3], first_fixed, folder.name, kind, blame, operators, title)
+        yield Fixed(*run[:3], first_fixed, folder.name, harm(kind), blame, operators, title)
 
 
 def count_distinct(findings: Iterable[Fixed]) -> int:
-    """One release often fixes many bugs. Its findings count as one if they share an operator.
-
-    So do those that share an optimiser. This errs towards too few.
-    """
+    """Findings that two releases fix are two bugs. Those of one release are joined on any hint."""
     groups: list[set[tuple[str, str, str]]] = []
     for each in findings:
-        # A module and an original spell one operator in two ways.
-        names = [re.sub(r"[\W_]", "", name).lower() for name in each.operators.split()]
-        names += [each.blame] if "/" in each.blame or not names else []
-        marks = {(each.target, each.first_fixed, name) for name in names}
+        marks = {(each.target, each.first_fixed, hint) for hint in _hints(each)}
         joined = [group for group in groups if group & marks]
         groups = [group for group in groups if group not in joined] + [marks.union(*joined)]
     return len(groups)
+
+
+def _hints(finding: Fixed) -> Iterator[str]:
+    """What it could share with another finding of its cause."""
+    case = load_case(_kept_cases(*finding[:3]) / f"{finding.case}.fzr")
+    operators, place = finding.operators.split(), case.recorded("location").split()[:1]
+    # A module and an original spell one operator in two ways.
+    yield from (re.sub(r"[\W_]", "", name).lower() for name in [*operators, *place])
+    # One fix may mend a whole family, such as all reductions.
+    families = {ir.OPERATORS[name].family for name in operators if name in ir.OPERATORS}
+    yield from (f"{finding.kind} {finding.blame} {family}" for family in families)
+    if "/" in finding.blame or not operators:
+        yield finding.blame
+    if finding.kind == "error":
+        yield template(case.recorded("fails_with"))[-_END_OF_AN_ERROR:]
+
+
+def _kept_cases(fuzzer: str, target: str, version: str) -> Path:
+    return RESULTS / f"{fuzzer}-{target}-{version}".lower()
 
 
 def _read(name: str) -> list[list[str]]:
@@ -156,7 +179,12 @@ def show() -> None:
     for fuzzer in sorted({run.fuzzer for run in runs}):
         own = [each for each in fixed if each.fuzzer == fuzzer]
         in_runtime = count_distinct(each for each in own if each.target == "onnxruntime")
-        print(f"{fuzzer}: {count_distinct(own)} distinct, {in_runtime} of them in ONNX Runtime")
+        silent = count_distinct(each for each in own if each.kind == "wrong result")
+        releases = {(each.target, each.first_fixed.split()[-1]) for each in own}
+        print(
+            f"{fuzzer}: {count_distinct(own)} distinct, of which {in_runtime} in ONNX Runtime and"
+            f" {silent} with wrong results, fixed by {len(releases)} releases"
+        )
 
 
 @click.command(help=__doc__)

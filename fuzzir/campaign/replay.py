@@ -12,13 +12,12 @@ from fuzzir.case import Case, OptionValue
 from fuzzir.case.original.graph import graph_of
 from fuzzir.case.reader import load_case
 from fuzzir.errors import CaseError, HarnessError, UsageError
-from fuzzir.importers.extras import require_extra
 from fuzzir.report.relaxations import in_words
 from fuzzir.run.check import Checker
 from fuzzir.run.interpreter import OtherInterpreter
 from fuzzir.run.pool import End, LocalPool
 from fuzzir.run.sandbox import Limits
-from fuzzir.targets import TARGETS, check_named_by_case, install_command, load_target
+from fuzzir.targets import TARGETS, check_named_by_case, install_command, is_installed, load_target
 from fuzzir.targets.rules import check_own_passes
 from fuzzir.triage.record import fails_as_recorded, record_of
 from fuzzir_compiler import ir
@@ -31,7 +30,7 @@ class Word(enum.StrEnum):
     FAIL = "fail"
     INCONCLUSIVE = "inconclusive"
     UNSUPPORTED = "unsupported"
-    # An open bug that fails as recorded, one that passes, and one whose target is missing.
+    # An open bug that fails as recorded, one that passes, and one that needs a missing package.
     OPEN = "open"
     FIXED = "fixed"
     SKIPPED = "skipped"
@@ -106,6 +105,8 @@ class Replayer(contextlib.ExitStack):
         is_optional = case.open_bug and not self.overrides.target and case.target in TARGETS
         if is_optional and (reason := self.overrides.why_missing(case.target)):
             return Replayed(path, Word.SKIPPED, f"an open bug of a missing target: {reason}")
+        if is_optional and case.original and not is_installed(package := case.original.format):
+            return Replayed(path, Word.SKIPPED, f"an open bug that needs {package}")
         case, checker = self.prepared(path, case)
         _, verdict = self.judge(path, case, checker)
         if failure := verdict.failure:
@@ -141,16 +142,14 @@ class Replayer(contextlib.ExitStack):
                 self._checkers[case.target] = self.enter_context(Checker(target, given.limits))
             for each in (*case.before, case):
                 self._checkers[case.target].target.check_settings(each)
-            case = self._checkers[case.target].form(case)
-            if (
-                case.original
-                and case.original.format in self._checkers[case.target].target.original_formats
-            ):
-                require_extra(case.original.format, "its original")
+            checker = self._checkers[case.target]
+            if reason := checker.why_no_baseline(case := checker.form(case)):
+                raise UsageError(reason)
+            if case.original and case.original.format in checker.target.original_formats:
                 graph_of(case.original)
         except UsageError as error:
             raise CaseError(f"{path}: {error}") from None
-        return case, self._checkers[case.target]
+        return case, checker
 
     @staticmethod
     def judge(path: Path, case: Case, checker: Checker) -> tuple[Case, Verdict]:

@@ -33,7 +33,9 @@ class Recipe(NamedTuple):
 
 RECIPES = {
     "onnxruntime": Recipe(("onnxruntime",)),
-    "tvm": Recipe(("apache-tvm",), ("numpy", "onnx"), breaking="apache-tvm-ffi"),
+    "tvm": Recipe(
+        ("apache-tvm",), ("numpy", "onnx"), breaking="apache-tvm-ffi", borrowed=("torch",)
+    ),
     "iree": Recipe(("iree-base-compiler", "iree-base-runtime"), borrowed=("torch", "torch-mlir")),
     "openvino": Recipe(("openvino",), ("numpy", "onnx"), borrowed=("torch",)),
     "inductor": Recipe(("torch",), is_large=True),

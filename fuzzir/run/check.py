@@ -10,11 +10,12 @@ from fuzzir.case import Case
 from fuzzir.case.original import FORMAT_NAMES
 from fuzzir.case.size import check_size
 from fuzzir.case.windows import is_deep, windows
+from fuzzir.errors import install_hint
 from fuzzir.run import check_original
 from fuzzir.run.baselines import BaselineRunner
 from fuzzir.run.relaxation import relaxation_taken
 from fuzzir.run.sandbox import Limits, Sandbox
-from fuzzir.targets import check_named_by_case, load_target
+from fuzzir.targets import check_named_by_case, is_installed, load_target
 from fuzzir.targets.target import Adapter
 from fuzzir_compiler import ir
 from fuzzir_oracles.baseline import narrowed
@@ -100,6 +101,12 @@ class Checker:
     def _reads(self, case: Case) -> bool:
         return not case.original or case.original.format in self.target.original_formats
 
+    def why_no_baseline(self, case: Case) -> str:
+        """Empty unless the target gets its original, and the framework to judge that is missing."""
+        if not case.original or not self._reads(case) or is_installed(case.original.format):
+            return ""
+        return f"its original needs {case.original.format}: {install_hint(case.original.format)}"
+
     def expectation(self, case: Case, *, quickly: bool = False) -> Expectation:
         """All that the target may give, or `quickly` the part that a result is first held to.
 
@@ -157,6 +164,8 @@ class Checker:
         return self.judge(case, self.run(case), strict)
 
     def check_in_depth(self, case: Case) -> tuple[Case, Verdict]:
+        if reason := self.why_no_baseline(case):
+            return case, Verdict(Status.UNSUPPORTED, reason=reason)
         return self.judge_in_depth(case, self.run(case))
 
     def judge(

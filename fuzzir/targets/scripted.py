@@ -177,8 +177,8 @@ class Scripted(Adapter):
         except MemoryError:
             raise
         except Exception as error:
-            is_missing = isinstance(error, ModuleNotFoundError) and self.interpreter is not OWN
-            if is_missing and progress.stage in ("export", ""):
+            is_missing = isinstance(error.__cause__ or error, ModuleNotFoundError)
+            if is_missing and self.interpreter is not OWN and progress.stage in ("export", ""):
                 return Unsupported(f"{self.name}: its interpreter lacks a package: {error}")
             return self.explain(error, case, progress.stage)
 

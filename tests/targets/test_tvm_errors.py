@@ -7,6 +7,8 @@ import pytest
 
 pytest.importorskip("tvm_ffi", reason="TVM is not installed")
 
+from fuzzir import load_case
+from fuzzir.campaign.replay import Overrides, Replayer
 from fuzzir.case import Case
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
@@ -17,7 +19,7 @@ from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status
 from fuzzir_oracles.outcome import Failure, Kind
 from onnx_files import original_of
-from support import case_of
+from support import ROOT, case_of
 
 
 @pytest.fixture(scope="module")
@@ -203,3 +205,30 @@ def test_two_bare_assertions_in_one_file_are_two_errors():
 
     first, second = (explain(raised_by(x), "", ir.Module()) for x in (check_rank, check_dtype))
     assert first.signature != second.signature
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        AttributeError("module 'tvm.relax.op' has no attribute 'reverse_sequence'"),
+        TypeError("affine_grid() got an unexpected keyword argument 'align_corners'"),
+        TypeError("Mismatched type on argument #2 when calling: `relax.op.one_hot(0: ir.RelaxExpr"),
+    ],
+)
+def test_a_call_that_an_older_release_lacks_is_a_bug_only_when_a_pass_makes_it(error):
+    def fail():
+        raise error
+
+    assert "this release" in why_unsupported(raised_by(fail), "BlockBuilder", None)
+    assert not why_unsupported(raised_by(fail), "LegalizeOps", None)
+
+
+def test_a_known_bug_of_a_front_end_waits_for_its_framework(checker, monkeypatch):
+    """The extra `tvm` brings no torch, and the corpus has torch programs."""
+    for module in ("fuzzir.run.check", "fuzzir.campaign.replay"):
+        monkeypatch.setattr(f"{module}.is_installed", lambda package: package != "torch")
+    path = ROOT / "corpora/upstream/tvm-torch-clamp-integer.fzr"
+    _, verdict = checker.check_in_depth(load_case(path))
+    assert (verdict.status, verdict.reason[:24]) == (Status.UNSUPPORTED, "its original needs torch")
+    with Replayer(Overrides()) as replayer:
+        assert replayer.replay(path).word == "skipped"

@@ -14,6 +14,8 @@ from fuzzir.export.relax.operators import RULES
 from fuzzir.export.relax.text import indented
 from fuzzir.generate.capabilities import Capabilities, FocusedGenerator
 from fuzzir.generate.draw import Draw
+from fuzzir.generate.originals import Dialect
+from fuzzir.run.guest.packages import find_package
 from fuzzir.run.interpreter import OtherInterpreter
 from fuzzir.targets import is_own
 from fuzzir.targets.scripted import Scripted
@@ -70,7 +72,7 @@ class Tvm(Scripted):
     )
     options = OPTIONS
     original_formats = frozenset(front_ends.FRONT_ENDS)
-    dialects = front_ends.ONNX_DIALECT, front_ends.TORCH_DIALECT
+    dialects: tuple[Dialect, ...] = front_ends.ONNX_DIALECT, front_ends.TORCH_DIALECT
     more_input_sets = 1
     cases_per_worker = 100
     lists_rules = takes_own_passes = True
@@ -87,6 +89,11 @@ class Tvm(Scripted):
     def move_to(self, interpreter: OtherInterpreter) -> None:
         super().move_to(interpreter)
         self._has_struct_info = interpreter.ask(has_struct_info)
+        self.dialects = tuple(
+            each
+            for each in self.dialects
+            if interpreter.ask(find_package, each.format, each.format)
+        )
 
     def load(self) -> None:
         self.interpreter.prepare(load_tvm)

@@ -43,6 +43,12 @@ _BROADCAST_LEFT = re.compile(
     r"|emit_te now only supports Tensor that has ShapeExpr shape"
 )
 
+# Python and TVM's FFI say these before any operator has looked at its operands.
+_OTHER_INTERFACE = re.compile(
+    r"module 'tvm[\w.]*' has no attribute '\w+'|\w+\(\) got an unexpected keyword argument '\w+'"
+    r"|Mismatched type on argument #\d+ when calling: `relax\.op\.[\w.]+"
+)
+
 
 def why_unsupported(error: Exception, stage: str, original: Original | None) -> str:
     """The limit that the error states, or "" if it states none."""
@@ -120,7 +126,9 @@ def _why_unsaved(error: Exception, stage: str) -> str:
 
 
 def _why_missing(error: Exception, stage: str) -> str:
-    """For a pass that another release has, and this one lacks. Otherwise ""."""
+    """For a pass or a call that another release has, and this one lacks. Otherwise ""."""
+    if stage == "BlockBuilder" and (found := _OTHER_INTERFACE.match(str(error))):
+        return f"this release has another interface: {found[0]}"
     is_missing = isinstance(error, AttributeError) and str(error).startswith("module 'tvm.")
     is_the_pass = str(error).endswith(f"has no attribute '{stage.rpartition('.')[2]}'")
     return f"this release has no pass {stage}" if is_missing and is_the_pass else ""
