@@ -154,6 +154,13 @@ def test_a_script_has_the_spelling(line, written):
         (["t = aten.flip.default(i, [0])", "y = aten.bitwise_left_shift.Tensor(t, i)"], "shifts"),
         (
             [
+                "y = ops.quantized_decomposed.quantize_per_tensor.default("
+                "x, 0.5, 0, 9, 2, torch.uint8)"
+            ],
+            "quant_min",
+        ),
+        (
+            [
                 "a = aten.slice.Tensor(i, 0, 0, 3, 2)",
                 "b = aten.slice.Tensor(i, 0, 2, 5, 2)",
                 "y = aten.add_.Tensor(b, a)",

@@ -52,6 +52,8 @@ def check_defined(
     cause = _why_undefined(name, args, kwargs) or (named and _overlap(name, function, named))
     if named and any(id(each) in repeating for each in written_by(function, named)):
         cause = "writes through a tensor whose elements share memory"
+    if "quantize" in name and _has_no_levels(named_operands(function, args, kwargs)):
+        cause = "has a quant_min above its quant_max"
     if cause:
         raise UndefinedError(f"{function.__name__.partition('.')[0]} {cause}")
 
@@ -78,6 +80,10 @@ def _why_undefined(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     if name in ("signbit", "copysign") and torch.as_tensor(args[-1]).isnan().any():
         return "reads the sign of a NaN"
     return ""
+
+
+def _has_no_levels(named: Mapping[str, Any]) -> bool:
+    return bool(named.get("quant_min", 0) > named.get("quant_max", float("inf")))
 
 
 def check_bits(x: Any, dtype: Any) -> None:
