@@ -1,0 +1,103 @@
+"""Found by fuzzir. Exits with a status other than 0 for as long as the bug is there."""
+
+import sys
+
+import numpy as np
+from numpy import inf, nan
+
+import torch
+
+aten = torch.ops.aten
+
+
+class Model(torch.nn.Module):
+    def __init__(self, tensors):
+        super().__init__()
+
+    def forward(self, x24, x25, x26, x27):
+        v28 = aten.permute.default(x24, [0, 2, 1, 3])
+        v29 = aten.permute.default(x25, [0, 2, 1, 3])
+        v30 = aten.permute.default(x26, [0, 2, 1, 3])
+        v31 = aten.div.Tensor(v28, 0.125)
+        v32 = aten.transpose.int(v29, -2, -1)
+        v33 = aten.matmul.default(v31, v32)
+        v34 = aten.full.default([], -inf)
+        v35 = aten.eq.Scalar(x27, 0)
+        v36 = v35.view([2, 1, 1, 2])
+        v37 = aten.expand_as.default(v36, v33)
+        v38 = aten.masked_fill.Tensor(v33, v37, v34)
+        v39 = aten.softmax.int(v38, -1)
+        v41 = aten.matmul.default(v39, v30)
+        return (v41,)
+
+
+def make_tensors(arrays):
+    tensors = {}
+    tensors["x24"] = torch.tensor(arrays["x24"])
+    tensors["x25"] = torch.tensor(arrays["x25"])
+    tensors["x26"] = torch.tensor(arrays["x26"])
+    tensors["x27"] = torch.tensor(arrays["x27"])
+    return tensors
+
+
+def plain(x):
+    """The name of a tensor's dtype, and its numbers."""
+    x = torch.as_tensor(x).detach().to_dense()
+    wide = torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+    wide = wide.float() if wide.is_floating_point() and wide.itemsize < 4 else wide
+    return str(x.dtype).removeprefix("torch."), wide.numpy(force=True).copy()
+
+
+@torch.no_grad()
+def observe(function, tensors, stage):
+    outputs = function(tensors["x24"], tensors["x25"], tensors["x26"], tensors["x27"])
+    results = {f"output {number}": plain(y) for number, y in enumerate(outputs)}
+    results |= {f"{name} after the call": plain(tensors[name]) for name in ['x24', 'x25', 'x26', 'x27']}
+    return results
+
+
+def run(arrays, stage=print):
+    torch.set_num_threads(1)
+    tensors = make_tensors(arrays)
+    model = Model(tensors)
+    stage("run")
+    return observe(torch.compile(model), tensors, stage)
+
+
+arrays = {
+    'x24':
+        np.array([[[[1.0, 1.0]], [[1.0, 1.0]]], [[[1.0, 1.0]], [[1.0, 1.0]]]], "float32"),
+    'x25':
+        np.array([[[[1.0, 1.0], [1.0, 1.0]], [[1.0, 1.0], [1.0, 1.0]]]], "float32"),
+    'x26':
+        np.array([[[[1.0], [1.0]], [[1.0], [1.0]]]], "float32"),
+    'x27':
+        np.array([[1.0, 1.0], [0.0, 4.0]], "float32"),
+}
+# For each result: its dtype, and the least and greatest values that rounding explains.
+expected = {
+    'output 0':
+        ('float32', np.array([[[[0.99999857], [0.99999857]], [[0.99999857], [0.99999857]]],
+            [[[0.99999857], [0.99999857]], [[0.99999857], [0.99999857]]]], "float32"),
+        np.array([[[[1.0000014], [1.0000014]], [[1.0000014], [1.0000014]]], [[[1.0000014],
+            [1.0000014]], [[1.0000014], [1.0000014]]]], "float32")),
+}
+
+results, failed = run(arrays), False
+for label, (dtype, low, high) in expected.items():
+    if label not in results and not (label.startswith("output ") and label[7:].isdigit()):
+        continue  # This compiler gives only the outputs.
+    found, actual = results.get(label, ("missing", low))
+    right = (found, actual.shape) == (dtype, low.shape)
+    if right:
+        actual = actual.astype(low.dtype)
+        inside = (low <= actual) & (actual <= high)
+        inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
+        right = inside.all()
+    failed |= not right
+    print(label, "is", "right" if right else "WRONG")
+    print(f"actual, {found}{list(actual.shape)}:", actual)
+    print(f"expected, {dtype}{list(low.shape)}:", low)
+    if low.tobytes() != high.tobytes():
+        print("   up to:", high)
+sys.exit(int(failed))

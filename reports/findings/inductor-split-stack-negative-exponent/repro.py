@@ -1,0 +1,136 @@
+"""Found by fuzzir. Exits with a status other than 0 for as long as the bug is there."""
+
+import sys
+
+import numpy as np
+from numpy import inf, nan
+
+import torch
+
+aten = torch.ops.aten
+
+
+class Model(torch.nn.Module):
+    def __init__(self, tensors):
+        super().__init__()
+
+    def forward(self, x29, x36, x37, x38):
+        v30 = aten.split.sizes(x29, [4, 4, 4, 4], dim=1)
+        v31 = v30[0]
+        v32 = v30[1]
+        v35 = aten.stack.default([v31, v32], dim=1)
+        v39 = torch.cat([x36, x37, x38], 1)
+        v40 = aten.split_with_sizes.default(v39, [3, 1, 2], 1)
+        v41 = v40[0]
+        v44 = aten.mul_.Tensor(v41, 2.0)
+        return (v35,)
+
+
+def make_tensors(arrays):
+    tensors = {}
+    tensors["x29"] = torch.tensor(arrays["x29"])
+    tensors["x36"] = torch.tensor(arrays["x36"])
+    tensors["x37"] = torch.tensor(arrays["x37"])
+    tensors["x38"] = torch.tensor(arrays["x38"])
+    return tensors
+
+
+def plain(x):
+    """The name of a tensor's dtype, and its numbers."""
+    x = torch.as_tensor(x).detach().to_dense()
+    wide = torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+    wide = wide.float() if wide.is_floating_point() and wide.itemsize < 4 else wide
+    return str(x.dtype).removeprefix("torch."), wide.numpy(force=True).copy()
+
+
+@torch.no_grad()
+def observe(function, tensors, stage):
+    outputs = function(tensors["x29"], tensors["x36"], tensors["x37"], tensors["x38"])
+    results = {f"output {number}": plain(y) for number, y in enumerate(outputs)}
+    results |= {f"{name} after the call": plain(tensors[name]) for name in ['x29', 'x36', 'x37', 'x38']}
+    return results
+
+
+def run(arrays, stage=print):
+    torch.set_num_threads(1)
+    tensors = make_tensors(arrays)
+    model = Model(tensors)
+    stage("run")
+    return observe(torch.compile(model, dynamic=True), tensors, stage)
+
+
+arrays = {
+    'x29':
+        np.array([[[1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0,
+            1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0,
+            1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0,
+            1.0], [1.0, 1.0, 1.0]], [[1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0,
+            1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0,
+            1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0,
+            1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0]], [[1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0,
+            1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0,
+            1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0,
+            1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0]], [[1.0, 1.0, 1.0], [1.0, 1.0,
+            1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0,
+            1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0,
+            1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0]]], "float32"),
+    'x36':
+        np.array([[[1.0, 1.0], [1.0, 1.0], [1.0, 1.0]], [[1.0, 1.0], [1.0, 1.0], [1.0, 1.0]]],
+            "float32"),
+    'x37':
+        np.array([[[1.0, 1.0]], [[1.0, 1.0]]], "float32"),
+    'x38':
+        np.array([[[1.0, 1.0], [1.0, 1.0]], [[1.0, 1.0], [1.0, 1.0]]], "float32"),
+}
+# For each result: its dtype, and the least and greatest values that rounding explains.
+expected = {
+    'output 0':
+        ('float32', np.array([[[[0.9999995, 0.9999995, 0.9999995], [0.9999995, 0.9999995,
+            0.9999995], [0.9999995, 0.9999995, 0.9999995], [0.9999995, 0.9999995, 0.9999995]],
+            [[0.9999995, 0.9999995, 0.9999995], [0.9999995, 0.9999995, 0.9999995], [0.9999995,
+            0.9999995, 0.9999995], [0.9999995, 0.9999995, 0.9999995]]], [[[0.9999995, 0.9999995,
+            0.9999995], [0.9999995, 0.9999995, 0.9999995], [0.9999995, 0.9999995, 0.9999995],
+            [0.9999995, 0.9999995, 0.9999995]], [[0.9999995, 0.9999995, 0.9999995], [0.9999995,
+            0.9999995, 0.9999995], [0.9999995, 0.9999995, 0.9999995], [0.9999995, 0.9999995,
+            0.9999995]]], [[[0.9999995, 0.9999995, 0.9999995], [0.9999995, 0.9999995, 0.9999995],
+            [0.9999995, 0.9999995, 0.9999995], [0.9999995, 0.9999995, 0.9999995]], [[0.9999995,
+            0.9999995, 0.9999995], [0.9999995, 0.9999995, 0.9999995], [0.9999995, 0.9999995,
+            0.9999995], [0.9999995, 0.9999995, 0.9999995]]], [[[0.9999995, 0.9999995, 0.9999995],
+            [0.9999995, 0.9999995, 0.9999995], [0.9999995, 0.9999995, 0.9999995], [0.9999995,
+            0.9999995, 0.9999995]], [[0.9999995, 0.9999995, 0.9999995], [0.9999995, 0.9999995,
+            0.9999995], [0.9999995, 0.9999995, 0.9999995], [0.9999995, 0.9999995, 0.9999995]]]],
+            "float32"),
+        np.array([[[[1.0000005, 1.0000005, 1.0000005], [1.0000005, 1.0000005, 1.0000005],
+            [1.0000005, 1.0000005, 1.0000005], [1.0000005, 1.0000005, 1.0000005]], [[1.0000005,
+            1.0000005, 1.0000005], [1.0000005, 1.0000005, 1.0000005], [1.0000005, 1.0000005,
+            1.0000005], [1.0000005, 1.0000005, 1.0000005]]], [[[1.0000005, 1.0000005, 1.0000005],
+            [1.0000005, 1.0000005, 1.0000005], [1.0000005, 1.0000005, 1.0000005], [1.0000005,
+            1.0000005, 1.0000005]], [[1.0000005, 1.0000005, 1.0000005], [1.0000005, 1.0000005,
+            1.0000005], [1.0000005, 1.0000005, 1.0000005], [1.0000005, 1.0000005, 1.0000005]]],
+            [[[1.0000005, 1.0000005, 1.0000005], [1.0000005, 1.0000005, 1.0000005], [1.0000005,
+            1.0000005, 1.0000005], [1.0000005, 1.0000005, 1.0000005]], [[1.0000005, 1.0000005,
+            1.0000005], [1.0000005, 1.0000005, 1.0000005], [1.0000005, 1.0000005, 1.0000005],
+            [1.0000005, 1.0000005, 1.0000005]]], [[[1.0000005, 1.0000005, 1.0000005], [1.0000005,
+            1.0000005, 1.0000005], [1.0000005, 1.0000005, 1.0000005], [1.0000005, 1.0000005,
+            1.0000005]], [[1.0000005, 1.0000005, 1.0000005], [1.0000005, 1.0000005, 1.0000005],
+            [1.0000005, 1.0000005, 1.0000005], [1.0000005, 1.0000005, 1.0000005]]]], "float32")),
+}
+
+results, failed = run(arrays), False
+for label, (dtype, low, high) in expected.items():
+    if label not in results and not (label.startswith("output ") and label[7:].isdigit()):
+        continue  # This compiler gives only the outputs.
+    found, actual = results.get(label, ("missing", low))
+    right = (found, actual.shape) == (dtype, low.shape)
+    if right:
+        actual = actual.astype(low.dtype)
+        inside = (low <= actual) & (actual <= high)
+        inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
+        right = inside.all()
+    failed |= not right
+    print(label, "is", "right" if right else "WRONG")
+    print(f"actual, {found}{list(actual.shape)}:", actual)
+    print(f"expected, {dtype}{list(low.shape)}:", low)
+    if low.tobytes() != high.tobytes():
+        print("   up to:", high)
+sys.exit(int(failed))
