@@ -141,8 +141,7 @@ def measure(fuzzer: str, release: str, seconds: float, seed: int, out: Path) -> 
     python = environments.folder_of(target, version)
     out /= f"{fuzzer}-{target}-{version}-{seed}".lower()
     if fuzzer == NNSMITH:
-        if not out.exists():
-            history_of_nnsmith.fuzz(python, seconds, seed, out)
+        history_of_nnsmith.fuzz(python, seconds, seed, out)
         used, reports, models = history_of_nnsmith.fixed_reports(python, out)
         findings = [folder for model in models if (folder := _as_finding(model, python))]
     else:

@@ -14,7 +14,7 @@ from fuzzir.errors import template
 
 # Runs a report's model, and judges it as NNSmith does. Each has a process of its own.
 _JUDGE = """
-import json, os, sys
+import json, os, resource, sys
 from pathlib import Path
 import numpy as np
 import onnxruntime as ort
@@ -34,6 +34,7 @@ mistakes = {}
 for model in sorted(Path(sys.argv[1]).glob("*.onnx")):
     (answer := model.with_suffix(".txt")).write_text("crash")
     if not (child := os.fork()):
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
         answer.write_text(mistake(model))
         os._exit(0)
     os.waitpid(child, 0)
@@ -45,20 +46,21 @@ _KEPT_OF_AN_ERROR = 3
 
 
 def fuzz(release: Path, seconds: float, seed: int, out: Path) -> None:
-    environment, reports = out / "environment", out / "reports"
-    reports.mkdir(parents=True)
+    """It goes on from what that folder holds."""
+    environment, reports, progress = out / "environment", out / "reports", out / "progress.json"
+    reports.mkdir(parents=True, exist_ok=True)
     _borrow(environment, release)
-    used, turns = 0.0, 0
+    used, turns = json.loads(progress.read_text()) if progress.exists() else (0.0, 0)
     # A crash ends its process, and leaves the case at fault among the reports.
     while used < seconds:
         turns += 1
         used += rival.nnsmith_keeping(environment, 1000 * seed + turns, seconds - used, reports)
-        (out / "cpu_seconds").write_text(str(used))
+        progress.write_text(json.dumps([used, turns]))
 
 
 def fixed_reports(release: Path, out: Path) -> tuple[float, int, list[Path]]:
     """The CPU seconds of that run, how many reports it made, and the models of the fixed ones."""
-    used, reports = float((out / "cpu_seconds").read_text()), out / "reports"
+    (used, _), reports = json.loads((out / "progress.json").read_text()), out / "reports"
     then, now = _mistakes(release / "bin/python", reports), _mistakes(sys.executable, reports)
     by_words: dict[str, list[Path]] = {}
     for name, mistake in then.items():

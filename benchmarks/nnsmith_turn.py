@@ -25,6 +25,8 @@ from nnsmith.materialize import BugReport
 
 _MEMORY_CAP = 2 * 2**30
 _WARM_UP_CASES = 5
+# NNSmith has no limit of its own unless it isolates its cases. This is fuzzir's.
+_CASE_CPU_SECONDS = 20
 
 
 def cpu_seconds() -> float:
@@ -45,7 +47,10 @@ def timed(function: Callable[..., object], spent: list[float]) -> Callable[..., 
 def keep_reports(
     loop: FuzzingLoop, folder: Path, spent: list[float], note: Callable[[], None]
 ) -> None:
-    """A case is saved before it runs, and the figures are noted, so that a crash loses neither."""
+    """A case is saved before it runs, and the figures are noted, so that a crash loses neither.
+
+    A hang ends the process as a crash does, and its time is not charged.
+    """
     validate, numbers = loop.validate_and_report, itertools.count()
 
     def save(testcase: Any, name: str) -> None:
@@ -57,6 +62,8 @@ def keep_reports(
     def validate_and_keep(testcase: Any) -> bool:
         name = f"{os.getpid()}-{next(numbers)}"
         timed(save, spent)(testcase, name)
+        limit = round(time.process_time()) + _CASE_CPU_SECONDS
+        resource.setrlimit(resource.RLIMIT_CPU, (limit, resource.RLIM_INFINITY))
         if has_passed := validate(testcase):
             for part in ("onnx", "inputs.npz", "outputs.npz"):
                 (folder / f"{name}.{part}").unlink()
