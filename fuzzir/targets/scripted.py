@@ -177,7 +177,7 @@ class Scripted(Adapter):
         except MemoryError:
             raise
         except Exception as error:
-            is_missing = isinstance(error.__cause__ or error, ModuleNotFoundError)
+            is_missing = any(isinstance(x, ModuleNotFoundError) for x in (error, error.__cause__))
             if is_missing and self.interpreter is not OWN and progress.stage in ("export", ""):
                 return Unsupported(f"{self.name}: its interpreter lacks a package: {error}")
             return self.explain(error, case, progress.stage)
