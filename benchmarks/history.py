@@ -7,7 +7,6 @@ A run that --out already holds is only counted again.
 """
 
 import csv
-import json
 import re
 import shutil
 import subprocess
@@ -22,6 +21,7 @@ import history_of_nnsmith
 from campaigns import campaign_in
 
 from fuzzir import load_case
+from fuzzir.campaign.summary import read_summary
 from fuzzir.case.writer import save_case
 from fuzzir.errors import template
 from fuzzir.releases import environments
@@ -148,7 +148,7 @@ def measure(fuzzer: str, release: str, seconds: float, seed: int, out: Path) -> 
         flags = "--target", target, "--python", python, "--seed", seed, "--jobs", 1, "--time", "1d"
         if not out.exists():
             campaign_in(out, lambda summary: summary["cpu_seconds"]["total"] >= seconds, *flags)
-        summary = json.loads((out / "summary.json").read_text())
+        summary = read_summary(out)
         used, reports = summary["cpu_seconds"]["total"], len(summary["findings"])
         findings = [out / each["path"] for each in summary["findings"] if not each["flaky"]]
     run = Run(fuzzer, target, version, str(seed), f"{used:.0f}", str(reports))
