@@ -17,7 +17,7 @@ from fuzzir.run.check import Checker
 from fuzzir.run.interpreter import OtherInterpreter
 from fuzzir.run.pool import End, LocalPool
 from fuzzir.run.sandbox import Limits
-from fuzzir.targets import TARGETS, check_named_by_case, install_command, is_installed, load_target
+from fuzzir.targets import TARGETS, check_named_by_case, install_command, load_target, why_needs
 from fuzzir.targets.rules import check_own_passes
 from fuzzir.triage.record import fails_as_recorded, record_of
 from fuzzir_compiler import ir
@@ -105,8 +105,9 @@ class Replayer(contextlib.ExitStack):
         is_optional = case.open_bug and not self.overrides.target and case.target in TARGETS
         if is_optional and (reason := self.overrides.why_missing(case.target)):
             return Replayed(path, Word.SKIPPED, f"an open bug of a missing target: {reason}")
-        if is_optional and case.original and not is_installed(package := case.original.format):
-            return Replayed(path, Word.SKIPPED, f"an open bug that needs {package}")
+        original = case.original if is_optional else None
+        if original and (reason := why_needs(original.format, "this open bug")):
+            return Replayed(path, Word.SKIPPED, reason)
         case, checker = self.prepared(path, case)
         _, verdict = self.judge(path, case, checker)
         if failure := verdict.failure:

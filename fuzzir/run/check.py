@@ -10,12 +10,11 @@ from fuzzir.case import Case
 from fuzzir.case.original import FORMAT_NAMES
 from fuzzir.case.size import check_size
 from fuzzir.case.windows import is_deep, windows
-from fuzzir.errors import install_hint
 from fuzzir.run import check_original
 from fuzzir.run.baselines import BaselineRunner
 from fuzzir.run.relaxation import relaxation_taken
 from fuzzir.run.sandbox import Limits, Sandbox
-from fuzzir.targets import check_named_by_case, is_installed, load_target
+from fuzzir.targets import check_named_by_case, load_target, why_needs
 from fuzzir.targets.target import Adapter
 from fuzzir_compiler import ir
 from fuzzir_oracles.baseline import narrowed
@@ -103,9 +102,9 @@ class Checker:
 
     def why_no_baseline(self, case: Case) -> str:
         """Empty unless the target gets its original, and the framework to judge that is missing."""
-        if not case.original or not self._reads(case) or is_installed(case.original.format):
+        if not case.original or not self._reads(case):
             return ""
-        return f"its original needs {case.original.format}: {install_hint(case.original.format)}"
+        return why_needs(case.original.format, "its original")
 
     def expectation(self, case: Case, *, quickly: bool = False) -> Expectation:
         """All that the target may give, or `quickly` the part that a result is first held to.

@@ -66,6 +66,11 @@ def is_installed(package: str) -> bool:
     return True
 
 
+def why_needs(package: str, needed_by: str) -> str:
+    """Empty if it is installed. Otherwise it says how to get the extra of the same name."""
+    return "" if is_installed(package) else f"{needed_by} needs {package}: {install_hint(package)}"
+
+
 def install_command(name: str) -> str:
     """Empty if the built-in target has all that it needs."""
     return "" if all(map(is_installed, TARGETS[name].packages)) else install_hint(name)

@@ -1,6 +1,7 @@
 """Adapters that write a script for each case, so that repro.py is the program that really ran."""
 
 import abc
+import contextlib
 import importlib.metadata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fuzzir.case import Case
-from fuzzir.errors import UnsupportedError, UsageError, install_hint
+from fuzzir.errors import UnsupportedError, UsageError
 from fuzzir.export import original
 from fuzzir.export.literals import IMPORTS
 from fuzzir.export.original import observations, script_arrays
@@ -18,7 +19,7 @@ from fuzzir.export.repro import write_reproducer
 from fuzzir.export.steps import steps_of_functions, steps_of_program
 from fuzzir.run.guest.packages import find_package
 from fuzzir.run.interpreter import OWN, OtherInterpreter
-from fuzzir.targets import MODULES, execution, is_installed
+from fuzzir.targets import MODULES, execution, why_needs
 from fuzzir.targets.execution import RUN as RUN
 from fuzzir.targets.execution import define as define
 from fuzzir.targets.target import Adapter, Progress
@@ -92,13 +93,21 @@ class Scripted(Adapter):
         self.interpreter, self.build_id = interpreter, interpreter.path
         for name in self.packages:
             if name in self.own_packages:
-                if not is_installed(name):
-                    raise UsageError(f"fuzzir itself needs {name} for this: {install_hint(name)}")
+                if reason := why_needs(name, "fuzzir itself"):
+                    raise UsageError(reason)
             elif found := interpreter.ask(find_package, name, MODULES[name]):
                 self._other_versions[name], changed = found
                 self.build_id += f" {changed}"
             else:
                 raise UsageError(f"{name} is not installed for {interpreter.path}")
+
+    def keep_dialects_of(self, interpreter: OtherInterpreter) -> None:
+        """For a compiler whose front end reads a model through that model's own package."""
+        self.dialects = tuple(
+            each
+            for each in self.dialects
+            if interpreter.ask(find_package, each.format, each.format)
+        )
 
     @abc.abstractmethod
     def script(self, case: Case) -> str:
@@ -186,6 +195,10 @@ class Scripted(Adapter):
         """The rules that took effect in the case that has just run."""
         return self._last.fired if self._last else ()
 
+    def watched(self) -> contextlib.AbstractContextManager[object]:
+        """Whatever compiles runs within this, so that `fired` can tell what took effect."""
+        return contextlib.nullcontext()
+
     def begin(self, case: Case, progress: Progress, *, is_warm: bool) -> None:
         """Called just before a case runs. If `is_warm`, its script is the last case's."""
 
@@ -207,7 +220,8 @@ class Scripted(Adapter):
         run = kept or self.define(source)["run"]
         self.begin(case, progress, is_warm=kept is not None)
         stage = self.interpreter.call(execution.stage_of, progress)
-        results = run(self.original_arrays(case), stage)
+        with self.watched():
+            results = run(self.original_arrays(case), stage)
         self._warm = (form, run) if self.may_stay_warm(case) else None
         fired = self.interpreter.call(execution.fired_in, run)
         return Returned((), tuple(fired), observed=observations(results))
@@ -255,7 +269,8 @@ class Scripted(Adapter):
         if self._last is None:
             progress.compiling("export")
             execution.remember(source)
-            built = self.interpreter.call(execution.build, source, progress, self.text_name)
+            with self.watched():
+                built = self.interpreter.call(execution.build, source, progress, self.text_name)
             self._last = _Built(source, *built)
         executable = self._last
         self.begin(case, progress, is_warm=is_warm)

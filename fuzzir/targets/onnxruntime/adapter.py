@@ -3,6 +3,7 @@
 import importlib
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from fuzzir.case import Case
@@ -31,7 +32,7 @@ from fuzzir.targets.onnxruntime.script import (
 )
 from fuzzir.targets.onnxruntime.settings import EXACT_STEPS, OPTIONS, aimed, for_original
 from fuzzir.targets.onnxruntime.weights import with_weights
-from fuzzir.targets.scripted import Executable, Scripted, with_bfloat16_as_bits
+from fuzzir.targets.scripted import Scripted, with_bfloat16_as_bits
 from fuzzir.targets.target import Bench, Progress, Switch
 from fuzzir.targets.trials import search
 from fuzzir_compiler import ir
@@ -102,13 +103,8 @@ class OnnxRuntime(Scripted):
             return super().original_arrays(case)
         return without_onnx.original_arrays(case.original)
 
-    def compile(self, case: Case, progress: Progress) -> Executable:
-        with self.interpreter.call(watching.watcher):
-            return super().compile(case, progress)
-
-    def run_original(self, case: Case, progress: Progress) -> Returned:
-        with self.interpreter.call(watching.watcher):
-            return super().run_original(case, progress)
+    def watched(self) -> AbstractContextManager[object]:
+        return self.interpreter.call(watching.watcher)
 
     def fired(self) -> tuple[str, ...]:
         return tuple(self.interpreter.call(watching.fired))
@@ -133,7 +129,7 @@ class OnnxRuntime(Scripted):
         progress.compiling("export")
         run, arrays = self.define(self.source(case))["run"], self.original_arrays(case)
         stage = self.interpreter.call(stage_of, progress)
-        with self.interpreter.call(watching.watcher):
+        with self.watched():
             self.interpreter.call(watching.make_session, run, arrays, stage)
 
     def may_have_failed_in(self, failure: Failure, rules: Collection[str]) -> bool:

@@ -1,6 +1,7 @@
 """Runs OpenVINO's CPU plugin, and blames a front end, the transformations or the plugin."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from fuzzir.case import Case
@@ -10,7 +11,6 @@ from fuzzir.export.program import Step
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.originals import Dialect
 from fuzzir.generate.originals.onnx import ONNX_FEATURES
-from fuzzir.run.guest.packages import find_package
 from fuzzir.run.interpreter import OtherInterpreter
 from fuzzir.targets import TARGETS, is_installed
 from fuzzir.targets.onnxruntime.location import nodes_in
@@ -22,11 +22,11 @@ from fuzzir.targets.openvino.habits import habit_behind
 from fuzzir.targets.openvino.location import FIRST_WRONG_PASS
 from fuzzir.targets.openvino.precision import why_beyond_precision
 from fuzzir.targets.openvino.script import CPU, REFERENCE, TRANSFORMATIONS, TRANSFORMED
-from fuzzir.targets.scripted import Executable, Scripted
+from fuzzir.targets.scripted import Scripted
 from fuzzir.targets.target import Bench, Options, Progress, Switch
 from fuzzir.targets.trials import search
 from fuzzir_oracles.judge import Status
-from fuzzir_oracles.outcome import Failure, Kind, Outcome, Returned, Unsupported
+from fuzzir_oracles.outcome import Failure, Kind, Outcome, Unsupported
 
 _PLUGIN, _LOW_PRECISION, _SNIPPETS = "CPU plugin", "low precision", "snippets"
 _SUSPECTS = "passes:"
@@ -79,8 +79,7 @@ class OpenVino(Scripted):
 
     def move_to(self, interpreter: OtherInterpreter) -> None:
         super().move_to(interpreter)
-        if not interpreter.ask(find_package, "torch", "torch"):
-            self.dialects = (_ONNX,)
+        self.keep_dialects_of(interpreter)
 
     def supports(self, operator: str, dtype: str) -> bool:
         return limits.supports(operator, dtype)
@@ -125,13 +124,8 @@ class OpenVino(Scripted):
         nodes = nodes_in(self.program_text(case))
         return [name for name in nodes if name != "Identity"] or nodes
 
-    def compile(self, case: Case, progress: Progress) -> Executable:
-        with self.interpreter.call(watching.watcher):
-            return super().compile(case, progress)
-
-    def run_original(self, case: Case, progress: Progress) -> Returned:
-        with self.interpreter.call(watching.watcher):
-            return super().run_original(case, progress)
+    def watched(self) -> AbstractContextManager[object]:
+        return self.interpreter.call(watching.watcher)
 
     def fired(self) -> tuple[str, ...]:
         return tuple(self.interpreter.call(watching.changed))

@@ -15,7 +15,6 @@ from fuzzir.export.relax.text import indented
 from fuzzir.generate.capabilities import Capabilities, FocusedGenerator
 from fuzzir.generate.draw import Draw
 from fuzzir.generate.originals import Dialect
-from fuzzir.run.guest.packages import find_package
 from fuzzir.run.interpreter import OtherInterpreter
 from fuzzir.targets import is_own
 from fuzzir.targets.scripted import Scripted
@@ -89,11 +88,7 @@ class Tvm(Scripted):
     def move_to(self, interpreter: OtherInterpreter) -> None:
         super().move_to(interpreter)
         self._has_struct_info = interpreter.ask(has_struct_info)
-        self.dialects = tuple(
-            each
-            for each in self.dialects
-            if interpreter.ask(find_package, each.format, each.format)
-        )
+        self.keep_dialects_of(interpreter)
 
     def load(self) -> None:
         self.interpreter.prepare(load_tvm)
