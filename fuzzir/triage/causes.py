@@ -21,6 +21,7 @@ from fuzzir.triage.pattern import (
     Pattern,
     Way,
 )
+from fuzzir.triage.survey import sites_in
 from fuzzir.triage.ways import fails_alike
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Verdict
@@ -87,7 +88,7 @@ def has_same_cause(earlier: KnownBug, later: KnownBug) -> bool:
         return False
     if earlier.case.original or later.case.original:
         return pair.is_one_bug_of_originals()
-    if pair.is_one_rewrite() or pair.is_one_epilogue():
+    if pair.is_one_rewrite() or pair.is_one_epilogue() or pair.is_one_program():
         return True
     patterns = earlier.pattern, later.pattern
     are_kernels = all(each.operators == {KERNEL} for each in patterns)
@@ -169,6 +170,33 @@ class _Pair:
         needs = ((each.options, each.passes, each.traits - {CONSTANT}) for each in patterns)
         are_pairs = len(ours) == 1 and all(len(each.operators) == 2 for each in patterns)
         return are_pairs and ours == theirs and next(needs) == next(needs)
+
+    def is_one_program(self) -> bool:
+        """Several calls go wrong together, whichever elementwise operator stands in one place.
+
+        A known bug takes none that way: another operator's fusion may have broken since.
+        """
+        ours, theirs = (list(sites_in(each.case.module)) for each in (self.a, self.b))
+        if self.a.is_accepted or len(ours) != len(theirs) or len(ours) < 2:
+            return False
+        swapped = [
+            {x.call.operator, y.call.operator}
+            for x, y in zip(ours, theirs, strict=True)
+            if x.call != y.call
+        ]
+        needs = (
+            (each.traits, each.options, each.passes, bug.case.module.main.params)
+            for bug, each in ((self.a, self.first), (self.b, self.second))
+        )
+        # A stage that could not be told from another is named as "this or that".
+        stages = (set(each.blame.split(" or ")) for each in (self.a, self.b))
+        return (
+            len(swapped) == 1
+            and swapped[0] <= _ELEMENTWISE
+            and next(needs) == next(needs)
+            and not next(stages).isdisjoint(next(stages))
+            and not self._is_told_apart()
+        )
 
     def _is_told_apart(self) -> bool:
         """A NaN that is dropped in one, and a number that is wrong in the other."""

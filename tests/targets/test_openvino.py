@@ -279,6 +279,28 @@ def test_a_refusal_is_unsupported(message):
 
 
 @pytest.mark.slow
+def test_a_wrong_value_is_one_cause_whatever_is_fused(checker):
+    """This is an open bug."""
+    text = """
+    @R.function
+    def main(x: R.Tensor((1, n), "float32"), y: R.Tensor((1, n), "float32")):
+        return R.prelu(x, R.{}(y))
+    """
+
+    def bug(operator, **fields):
+        x, y = np.float32([[3, 5]]), np.float32([[7, 9]])
+        case = case_of(textwrap.dedent(text).format(operator), x, y, target="openvino")
+        pattern = Survey(case).pattern
+        return KnownBug("", case, checker.check(case), "CPU plugin", pattern=pattern, **fields)
+
+    found, later = bug("round", is_accepted=False), bug("softplus")
+    assert has_same_cause(found, later)
+    assert has_same_cause(found, replace(later, blame="ONNX front end or CPU plugin"))
+    assert not has_same_cause(found, replace(later, blame="snippets"))
+    assert not has_same_cause(bug("round", is_accepted=True), later)
+
+
+@pytest.mark.slow
 def test_a_wrong_shape_is_one_cause_whatever_is_fused(checker):
     """This is an open bug."""
 
