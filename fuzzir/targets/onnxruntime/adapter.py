@@ -32,6 +32,7 @@ from fuzzir.targets.onnxruntime.script import (
 )
 from fuzzir.targets.onnxruntime.settings import EXACT_STEPS, OPTIONS, aimed, for_original
 from fuzzir.targets.onnxruntime.weights import with_weights
+from fuzzir.targets.saturation import dequantises_wide_weights
 from fuzzir.targets.scripted import Scripted, with_bfloat16_as_bits
 from fuzzir.targets.target import Bench, Progress, Switch
 from fuzzir.targets.trials import search
@@ -105,6 +106,12 @@ class OnnxRuntime(Scripted):
 
     def watched(self) -> AbstractContextManager[object]:
         return self.interpreter.call(watching.watcher)
+
+    def without_inexact_rewrites(self, case: Case, failure: Failure) -> Case | None:
+        """That entry makes signed weights unsigned, and only on a CPU where they would saturate."""
+        if case.original and dequantises_wide_weights(case.original):
+            return case.with_options({"x64quantprecision": True})
+        return None
 
     def fired(self) -> tuple[str, ...]:
         return tuple(self.interpreter.call(watching.fired))

@@ -22,6 +22,7 @@ from fuzzir.targets.openvino.habits import habit_behind
 from fuzzir.targets.openvino.location import FIRST_WRONG_PASS
 from fuzzir.targets.openvino.precision import why_beyond_precision
 from fuzzir.targets.openvino.script import CPU, REFERENCE, TRANSFORMATIONS, TRANSFORMED
+from fuzzir.targets.saturation import dequantises_wide_weights, onednn_has_vnni
 from fuzzir.targets.scripted import Scripted
 from fuzzir.targets.target import Bench, Options, Progress, Switch
 from fuzzir.targets.trials import search
@@ -89,6 +90,9 @@ class OpenVino(Scripted):
 
     def without_inexact_rewrites(self, case: Case, failure: Failure) -> Case | None:
         """No setting switches the GELU fusions off, so they get nothing inexact to do."""
+        if case.original and not onednn_has_vnni() and dequantises_wide_weights(case.original):
+            case = case.with_options({"low_precision": False})
+            return with_exact_constants(case) or case
         return with_exact_constants(case)
 
     def why_excused(self, case: Case, failure: Failure, tracer: Tracer) -> str:
