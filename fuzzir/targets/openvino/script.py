@@ -94,11 +94,12 @@ def kept_inputs(model, names):
     kept = set().union(*(port.names for port in model.inputs))
     return [n for n, name in enumerate(names) if name in kept or len(model.inputs) == len(names)]
 '''
+# An empty constant stays as it is, since OpenVINO reads one with empty `raw_data` as a scalar.
 _AS_BYTES = '''
 
 def as_bytes(message):
     """Stores constants as exporters do. OpenVINO misreads the field that ONNX's parser uses."""
-    if isinstance(message, onnx.TensorProto):
+    if isinstance(message, onnx.TensorProto) and message.int32_data:
         array = onnx.numpy_helper.to_array(message)
         message.CopyFrom(onnx.numpy_helper.from_array(array, message.name))
     for field, value in message.ListFields():
