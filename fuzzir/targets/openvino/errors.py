@@ -13,21 +13,27 @@ _WITHOUT_RULE = frozenset({"aten.view.dtype"})
 _SCAN = "\n-- scan with a message:"
 _NO_RULE = re.compile(r"No conversion rule found for operations: (.*)")
 _NO_KERNEL = re.compile(r"evaluate\(\) is not implemented for op: (?:\w+::)?(\w+)")
-# The FX decoder's KeyError.
-_NO_DTYPE = re.compile(r"'(torch\.\w+)'")
+# The FX decoder's KeyError, as it is raised or as the front end passes it on.
+_NO_DTYPE = re.compile(r"\A'(torch\.\w+)'\Z|^KeyError: '?(torch\.\w+)'?$", re.MULTILINE)
 # An operation that did not convert becomes a placeholder, and making that may fail in its turn.
 _PLACEHOLDER = "Exception happened while creating FrameworkNode"
 # An operand that ONNX lets a node leave out is no tensor of dynamic rank.
 _DYNAMIC_RANK = re.compile(
     r"doesn't support (?!NullNode)\w+ operation with dynamic rank"
     # A pass may trip over it before the plugin refuses it.
-    r"|END: node: .*:(?:b?f\d+|[iu]\d+|boolean)\[\.\.\.\].* CALLBACK HAS THROWN"
+    r"|END: node: .*[:(](?:b?f\d+|[iu]\d+|boolean)\[\.\.\.\].* CALLBACK HAS THROWN"
+    # So may a rule of the front end.
+    r"|[Rr]ank (?:has to|must) be (?:known|static)|\brank\b.* Got: \[\.\.\.\]"
 )
 _STATED_LIMIT = re.compile(
     r"(?i)\bunsupported\b|\b(?:not|n't) (?:yet |currently |be )?(?:supported|implemented)"
     r"|(?:does not|doesn't|do not) support(?! NullNode)|\bonly\b.*\bsupport|\bsupport.*\bonly\b"
     r"|attribute must have size|Unknown activation function|Scalar value can't be derived"
-    r"|(?:Channel count|Batch size) is zero|^Input element type must be"
+    r"|(?:Channel count|Batch size) (?:is zero|must be at least 1)"
+    # Valid groups divide the channels, so there are none.
+    r"|number of groups must not exceed the number of channels"
+    r"|(?:input element type|element type of data input) must be|^The supported \w+ of"
+    r"|\bdimensions? (?:of [\w ]+ )?must be static"
     # This is a write to a view, which it cannot follow back to the base.
     r"|representing reverse data propagation"
 )
@@ -58,8 +64,8 @@ def explain(message: str, stage: str) -> Unsupported | Failure:
         return Unsupported("openvino: the CPU plugin takes no tensor of dynamic rank")
     if missing := _NO_KERNEL.search(message):
         return Unsupported(f"openvino: the CPU plugin has no kernel for such a {missing[1]}")
-    if missing := _NO_DTYPE.fullmatch(message):
-        return Unsupported(f"openvino: its front end has no {missing[1]}")
+    if missing := _NO_DTYPE.search(message):
+        return Unsupported(f"openvino: its front end has no {missing[1] or missing[2]}")
     operator = found[1] if (found := _FAILED_OPERATION.search(message)) else ""
     has_no_rule = _PLACEHOLDER in message and not words and file == _REPORT_FILE
     if has_no_rule or operator in _WITHOUT_RULE:
