@@ -93,6 +93,30 @@ EXAMPLES = {
         1e-30,
         1e-5,
     ),
+    "gathered shifts, after a sum that cancels": (
+        {"reassociation": True},
+        "float32",
+        f"R.add({const(6e-8)}, R.subtract({const(1)}, x))",
+        (1, 0, 0),
+        2.0**-23,
+        1e-5,
+    ),
+    "gathered shifts, of which one is lost": (
+        {"reassociation": True},
+        "float32",
+        f"R.subtract({const(6e-9)}, R.negative(R.subtract(x, {const(1)})))",
+        (1, 0, 0),
+        0,
+        1e-5,
+    ),
+    "a factor that is taken into a sum": (
+        {"reassociation": True},
+        "float32",
+        f"R.multiply(R.add(x, {const(-3)}), {const(THIRD)})",
+        (3, 0, 0),
+        float(THIRD) * 3 - 1,
+        1e-5,
+    ),
     "fused reciprocal": (
         {"fused_reciprocal": True},
         "float32",
@@ -544,6 +568,12 @@ def test_a_relaxation_only_widens(seed, fields):
         return
     for narrow, wide in zip(leaves(strict), leaves(loose), strict=True):
         assert (wide.contains(narrow.sample()) | narrow.unknown).all()
+
+
+def test_gathering_small_whole_numbers_is_exact():
+    expression = f"R.subtract({const(7)}, R.multiply(R.subtract(x, {const(3)}), {const(2)}))"
+    bounds = bounds_of(Contract(reassociation=True), "float32", expression, (5, 0, 0))
+    assert bounds.lo == bounds.hi == 3
 
 
 def test_an_overflow_that_is_undefined_spoils_a_kernels_maximum():

@@ -1,4 +1,4 @@
-"""What a tensor was made from, as far as a compiler may use that to move a constant factor."""
+"""What a tensor was made from, as far as a compiler may use that to move a constant."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -18,6 +18,14 @@ class Scaled(NamedTuple):
     base: Bounded
     factor: Bounded
     is_matmul: bool = False
+
+
+class Shifted(NamedTuple):
+    """A tensor as `base` times a constant `factor`, plus a constant `shift`."""
+
+    base: Bounded
+    factor: Bounded
+    shift: Bounded
 
 
 class Layer(NamedTuple):
@@ -44,6 +52,7 @@ class Origin(NamedTuple):
     layer: Layer | None = None
     # Whether the call that made the tensor may itself be folded into `layer`.
     is_folded: bool = False
+    shifted: tuple[Shifted, ...] = ()
 
 
 UNTRACED, CONSTANT = Origin(), Origin(is_constant=True)

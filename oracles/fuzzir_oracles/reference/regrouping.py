@@ -9,12 +9,12 @@ from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, Tree, leaves
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic
-from fuzzir_oracles.reference import layers, scales
+from fuzzir_oracles.reference import layers, scales, shifts
 from fuzzir_oracles.reference.origins import CONSTANT, Origin, Traced, is_constant, mapped
 
 
 def may_regroup(contract: Contract) -> bool:
-    return contract.late_scales or bool(contract.rescaled)
+    return contract.late_scales or contract.reassociation or bool(contract.rescaled)
 
 
 def regrouped(
@@ -39,8 +39,14 @@ def regrouped(
     if scaled and scaled.is_matmul and not is_moot:
         result = arithmetic.either(result, arithmetic.multiply(scaled.base, scaled.factor))
 
+    shifted = shifts.gathered(contract, op, tensors) if contract.reassociation else ()
+    for form in shifted:
+        result = arithmetic.either(result, shifts.bounds_of(contract, form))
+    if contract.reassociation:
+        shifted = shifts.with_own_sum(shifted, op, tensors)
+
     if folded := layers.folded(op, operands, named):
         result = arithmetic.either(result, layers.bounds_of(folded, otherwise=result))
     follow = layers.as_layer if op in contract.rescaled else layers.moved
     layer = folded or follow(op, tensors, result, rule)
-    return Traced(result, Origin(from_constants, scaled, layer, is_folded=bool(folded)))
+    return Traced(result, Origin(from_constants, scaled, layer, bool(folded), shifted))
