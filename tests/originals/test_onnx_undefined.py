@@ -84,6 +84,11 @@ OPEN = {
         {"x": [[[10]]]},
         [None],
     ),
+    "powers beyond the dtype's range": (
+        f"{IMAGE} {{ y = LpPool<kernel_shape = [2], strides = [2], ceil_mode = 1>(x) }}",
+        {"x": [[[3, 4, 3e21, 1, 1e-30, 0, 0, 0]]]},
+        [5, None, None, 0],
+    ),
     "two writes": (
         "(float[2] x, int64[2] i) => (float[2] y) { y = ScatterElements(x, i, x) }",
         {"x": [1, 2], "i": [1, -1]},

@@ -96,6 +96,16 @@ def _has_large(call: NodeCall) -> bool:
     return bool((np.abs(call.inputs[0]) > limit).any())
 
 
+@entry(_OPEN, "LpPool", "a formula that overflows or underflows on the way")
+def _has_extreme_powers(call: NodeCall) -> Any:
+    """The powers of 16-bit floats are expected to have the range of float32."""
+    limits = format_of("float64" if call.inputs[0].dtype == "float64" else "float32")
+    norms = onnx_windows.lp_pool(_widened(call))[0]
+    total = norms ** call.attributes["p"]
+    is_tiny = (norms > 0) & (total < limits.smallest_normal / limits.roundoff)
+    return is_tiny | (total > limits.largest)
+
+
 @entry(
     _OPEN,
     """AffineGrid AveragePool BatchNormalization Conv ConvTranspose DFT DeformConv Det
