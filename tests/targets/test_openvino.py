@@ -181,6 +181,13 @@ def test_float16_has_the_errors_of_the_float32_kernel(checker):
     assert not checker.check(_call("R.softplus(x)", np.array([-9], "float16"))).failure
 
 
+@pytest.mark.parametrize("operator", ["add", "subtract"])
+def test_constants_may_be_gathered_across_a_sum_that_cancels(checker, operator):
+    small, one = 'R.const((2,), "float32", [0.0, 6e-8])', 'R.const((), "float32", [1.0])'
+    case = _call(f"R.{operator}({small}, R.subtract({one}, x))", np.ones((), "float32"))
+    assert checker.check(case).status == "pass"
+
+
 def test_a_subnormal_constant_may_be_flushed(checker):
     case = _call('R.const((2,), "float32", [1e-45, 1.0])', ramp(1))
     assert "subnormal" in checker.check(case).reason
@@ -212,7 +219,7 @@ def test_a_habit_is_one_cause_in_every_operator(checker):
     """Each of these is an open bug."""
 
     def bug(expression, *values, dtype="int32"):
-        case = _call(expression, np.array(values, dtype))
+        case = _call(expression, np.array(values, dtype), snippets=False)
         verdict = checker.check(case)
         place = OPENVINO.locate(case, verdict.failure, "CPU plugin", checker)
         return KnownBug("", case, verdict, "", pattern=Survey(case).pattern, location=place)
@@ -221,7 +228,14 @@ def test_a_habit_is_one_cause_in_every_operator(checker):
         [bug("R.max(x)", 2**24 + 1), bug("R.matmul(x, x)", 4097), bug("R.matmul(x, x)", 50_000)],
         [bug("R.add(x, x)", 100, dtype="int8"), bug("R.left_shift(x, x)", 7, dtype="uint8")],
         [bug('R.cast(x, dtype="bool")', -(2**31))],
+        [
+            bug("R.trunc_divide(x, R.flip(x, axes=[0]))", 5, -7, dtype="int8"),
+            bug('R.trunc_divide(R.const((), "uint8", [2]), R.const((), "uint8", [3]))', 0),
+            bug("R.right_shift(x, R.flip(x, axes=[0]))", 7, 2, dtype="uint8"),
+        ],
     ]
+    causes[0].append(bug('R.floor_mod(x, R.const((), "int32", [315]))', -(2**31)))
+    causes[1].append(bug("R.subtract(x, x)", -128, dtype="int8"))
     bugs = [(number, each) for number, cause in enumerate(causes) for each in cause]
     for (ours, earlier), (theirs, later) in itertools.combinations(bugs, 2):
         assert has_same_cause(earlier, later) == (ours == theirs)

@@ -41,8 +41,10 @@ CONTRACT = Contract(
             'the manual\'s page "CPU Device" says that the plugin uses oneDNN, whose '
             "tests/benchdnn/eltwise/eltwise.cpp accepts these errors. "
             f'{_ONEDNN}/issues/1021: a maintainer finds even that "accuracy level is unnecessary '
-            'for DNN workloads", though it is kept. dequantize is as DequantizeLinear. '
-            "16-bit floats are computed by the same kernels, in float32"
+            'for DNN workloads", though it is kept. '
+            "16-bit floats are computed by the same kernels, in float32. No source gives a figure "
+            "for dequantize. convert_quantize_dequantize.cpp makes a FakeQuantize of a Q/DQ pair, "
+            "and the figure stands for a few roundings of its range, at a scale of 1"
         ),
         "half_partials": (
             "the ONNX specification works these out in the operand's dtype, and the manual's page "
@@ -53,8 +55,9 @@ CONTRACT = Contract(
             "bodies whose constants and steps have the operand's own dtype"
         ),
         "signed_zeros": (
-            "the manual lists LinOpSequenceFusion. By its source that turns (x + a) * b into "
-            "x * b + a * b, and no such regrouping can keep the sign of a zero"
+            "inferred, as no source was found that speaks of it. AddMultiplyFusion, in "
+            "lin_op_sequence_fusion.cpp, turns (x + a) * b into x * b + a * b. That gives 0 for -0 "
+            "where x is -a and b is negative"
         ),
         "division_ulps": (
             f"{_REPOSITORY}/pull/7949: a maintainer's stated aim is \"to convert Divide with "
@@ -63,7 +66,9 @@ CONTRACT = Contract(
         ),
         "subnormals": (
             f"{_REPOSITORY}/pull/19360: a maintainer explains that the plugin checks constants, "
-            'whose "denormal values will be zeroed"'
+            'whose "denormal values will be zeroed". oneDNN\'s page "Data Types": some hardware '
+            'for low precision "will flush denormal outputs to zero". This entry allows more than '
+            'those do: by the page "CPU Device", flushing in general is "turned off by default"'
         ),
         "excess_precision": (
             'the manual\'s page "Precision Control": "Inference precision no longer depends on '

@@ -1,4 +1,4 @@
-"""Tells the two mistakes that the CPU plugin makes on integers, in one operator after another."""
+"""Tells the three mistakes that the CPU plugin makes on integers, in one operator after another."""
 
 import numpy as np
 
@@ -12,13 +12,22 @@ from fuzzir_oracles.outcome import Failure
 
 SATURATION = f"Saturating 8-bit arithmetic {COMMON_TO_OPERATORS}"
 THROUGH_FLOAT32 = f"Integer arithmetic in float32 {COMMON_TO_OPERATORS}"
+ROUNDED_QUOTIENT = f"Rounding 8-bit quotients to the nearest {COMMON_TO_OPERATORS}"
 # In fuzzir's names and in ATen's. Of ONNX's own nodes, only BitShift is judged where it overflows.
 _MAY_OVERFLOW = """BitShift abs add cumsum einsum floor_divide left_shift matmul mul multiply neg
 negative prod scatter scatter_elements scatter_nd square sub subtract sum trunc_divide"""
+# The plugin adds the negated operand, and -128 is negated to 127.
+_SUBTRACTING = "Sub floor_divide rsub sub subtract"
+# The front end shifts by dividing.
+_DIVIDING = "BitShift Div div floor_divide right_shift trunc_divide"
+# These subtract a product that is about as large as the dividend.
+_REMAINDERS = "Mod floor_mod fmod remainder trunc_mod"
 # What a float32 beyond int32's range becomes: either end, or the last float32 within it.
 _OVERFLOWS = -(2**31), 2**31 - 128, 2**31 - 1
 # No product of two integers of this size overflows.
 _LARGE = 2**15
+# float32 holds every integer up to this size.
+_EXACT = 2**24
 # A few roundings, as a share of the greatest value.
 _ROUNDING = 4 * float(np.finfo("float32").eps)
 
@@ -28,26 +37,37 @@ def habit_behind(case: Case, failure: Failure) -> str:
     # Only integers and bools have no slack.
     if not failure.mistakes or any(each.slack for each in failure.mistakes):
         return ""
+    # A quantised result is meant to be rounded and saturated, so those say nothing of a mistake.
+    if _calls(case, "QuantizeLinear quantize"):
+        return ""
     values = _values_in(case)
-    if _saturates(case, failure, {x.dtype.name for x in values}):
+    bytes_ = [x for x in values if x.dtype.name in ("int8", "uint8")]
+    if _calls(case, _MAY_OVERFLOW) and _is_at_ends(failure, bytes_):
         return SATURATION
+    if bytes_ and all(abs(each.offset) == 1 for each in failure.mistakes):
+        if _calls(case, _SUBTRACTING) and any(x.min(initial=0) == -128 for x in bytes_):
+            return SATURATION
+        if _calls(case, _DIVIDING):
+            return ROUNDED_QUOTIENT
     words = [x for x in values if x.dtype.name in ("int32", "int64") and x.size]
-    return THROUGH_FLOAT32 if _is_rounded(failure, words) else ""
+    is_rounded = _is_rounded(failure, words, has_products=_calls(case, _REMAINDERS))
+    return THROUGH_FLOAT32 if is_rounded else ""
 
 
-def _saturates(case: Case, failure: Failure, dtypes: set[str]) -> bool:
-    ranges = [np.iinfo(dtype) for dtype in dtypes & {"int8", "uint8"}]
-    ends = {end for each in ranges for end in (each.min, each.max)}
-    operators = {name.rstrip("_") for name in case.operators()}
-    may_overflow = not operators.isdisjoint(_MAY_OVERFLOW.split())
-    return may_overflow and all(each.actual in ends for each in failure.mistakes)
+def _calls(case: Case, operators: str) -> bool:
+    return any(name.rstrip("_") in operators.split() for name in case.operators())
 
 
-def _is_rounded(failure: Failure, words: list[ir.Array]) -> bool:
+def _is_at_ends(failure: Failure, arrays: list[ir.Array]) -> bool:
+    ends = {end for x in arrays for end in ir.extremes(x.dtype.name)}
+    return all(each.actual in ends for each in failure.mistakes)
+
+
+def _is_rounded(failure: Failure, words: list[ir.Array], *, has_products: bool) -> bool:
     """Whether each mistake is one that float32 explains, by its rounding or by an overflow."""
     wide = np.concatenate([np.zeros(0), *(x.astype("float64").ravel() for x in words)])
-    inexact = np.abs(wide[wide.astype("float32") != wide])
-    most = _ROUNDING * inexact.max(initial=0)
+    is_inexact = np.abs(wide) > _EXACT if has_products else wide.astype("float32") != wide
+    most = _ROUNDING * np.abs(wide[is_inexact]).max(initial=0)
     ends = _OVERFLOWS if np.abs(wide).max(initial=0) > _LARGE else ()
     return all(abs(each.offset) <= most or each.actual in ends for each in failure.mistakes)
 
@@ -57,4 +77,6 @@ def _values_in(case: Case) -> list[ir.Array]:
         return [each.data.array() for each in graph_of(case.original).arguments]
     trees = (tree for trace in traces_of(case) for tree in trace.values())
     inputs = (x for arrays in case.arrays() for x in arrays)
-    return [*inputs, *(x.lo for tree in trees for x in leaves(tree))]
+    # The reference holds narrow integers in int64.
+    made = (x.lo.astype(x.dtype) for tree in trees for x in leaves(tree) if not x.is_float)
+    return [*inputs, *made]
