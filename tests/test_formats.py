@@ -134,3 +134,10 @@ def test_a_campaign_of_format_3_resumes_with_its_aim_and_its_corpus(tmp_path):
     after = summary_of(folder)
     assert (after["passes"], after["mutant_cases"]) == (["exp-of-sum"], before["mutant_cases"] + 1)
     assert after["rule_first_cpu_seconds"].items() >= before["rule_first_cpu_seconds"].items()
+
+
+def test_a_campaign_database_of_format_4_resumes(tmp_path):
+    folder = shutil.copytree(FORMATS / "campaign-4", tmp_path / "night")
+    result = fuzzir("run", "--out", folder, "--resume", "--cases", 3, "--jobs", 1)
+    assert (result.returncode, summary_of(folder)["cases"]) == (0, 3)
+    assert "resumed after 2 cases" in result.stdout

@@ -60,8 +60,6 @@ class Coordinator:
         self._allotment = Allotment(statistics)
         # CPU seconds since this start, by type of job.
         self._charged: defaultdict[type[Job], float] = defaultdict(float)
-        # On the clock: the longest that it has taken to show a failure to be a known bug.
-        self._longest_recognition = 0.0
         self._sent_at: dict[int, float] = {}
         self._errors_before = statistics.totals.counts["harness_error_count"]
         self._total_before = statistics.totals.cpu_seconds["total"]
@@ -158,7 +156,7 @@ class Coordinator:
             return 0.0
         wanted = max(
             _RESERVED_SECONDS,
-            _RESERVED_RECOGNITIONS * self._longest_recognition,
+            _RESERVED_RECOGNITIONS * self._statistics.longest_recognition,
             _RESERVED_CASES * totals.cpu_seconds["target"] / totals.cases,
         )
         share = _MOST_RESERVED_ONCE_FAILED if findings.fresh_count else _MOST_RESERVED
@@ -175,8 +173,7 @@ class Coordinator:
                 return None
             case Triage():
                 if report.known_id:
-                    taken = time.monotonic() - self._sent_at[id(job)]
-                    self._longest_recognition = max(self._longest_recognition, taken)
+                    self._statistics.add_recognition(time.monotonic() - self._sent_at[id(job)])
                 return self._statistics.add_triage(job.waiting, report)
             case Recheck():
                 return self._statistics.add_recheck(job, report)

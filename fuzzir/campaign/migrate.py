@@ -16,7 +16,7 @@ from fuzzir.campaign import schemas
 from fuzzir.errors import UsageError
 
 SUMMARY_FORMAT = 3
-DATABASE_FORMAT = 3
+DATABASE_FORMAT = 4
 CORPUS_FORMAT = 1
 EVIDENCE_FORMAT = 2
 
@@ -84,6 +84,8 @@ def open_state(stored: dict[str, Any], place: str) -> dict[str, Any]:
     # Format 3 added the passes, the feedback and the blanks.
     state["settings"] = _with_defaults(state.get("settings"), starts=[], passes=[], feedback=None)
     state["cursor"] = _with_defaults(state.get("cursor"), blanks=0)
+    # Format 4 added this.
+    state = _with_defaults(state, longest_recognition=0.0)
     _check(state, schemas.State, place)
     state["summary"] = summary = open_summary(state.get("summary"), f"{place}: summary")
     listed = {each["id"] for each in summary["findings"] + summary["doubts"]}

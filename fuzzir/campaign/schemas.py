@@ -153,6 +153,7 @@ class State(TypedDict):
     untriaged: list[tuple[Integer, Number]]
     unexplored: dict[str, str]
     causes: list[tuple[_Bucket, Id]]
+    longest_recognition: Number
 
 
 _Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]

@@ -51,6 +51,9 @@ class Statistics:
         self.feedback = Feedback(totals.fired, settings.passes, settings.is_chosen)
         totals.not_taken = set(ALL_CALLS - settings.capabilities.calls)
         self.earlier_wall_seconds, self._versions = 0.0, [settings.version]
+        # On the clock: the longest that it has taken to show a failure to be a known bug. It
+        # decides when fuzzing stops, so without it a finished campaign would go on when resumed.
+        self.longest_recognition: float = store.state.get("longest_recognition", 0.0)
         if store.state:
             totals.add_summary(store.state["summary"])
             self.earlier_wall_seconds = store.state["summary"]["wall_seconds"]
@@ -83,6 +86,9 @@ class Statistics:
             self.totals.cpu_seconds[account] += seconds
         if report.error:
             self.totals.add_error(report.index, report.error)
+
+    def add_recognition(self, seconds: float) -> None:
+        self.longest_recognition = max(self.longest_recognition, seconds)
 
     def add_run(self, report: Report, *, is_mutant: bool) -> None:
         self.cursor.check_off(report.index)
@@ -256,6 +262,7 @@ class Statistics:
             "cursor": self.cursor.state(),
             "unexplored": self.exploration.waiting,
             "untriaged": self._untriaged.state(),
+            "longest_recognition": self.longest_recognition,
         }
         self._store.commit(state | self.findings.state())
         return described

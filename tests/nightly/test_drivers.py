@@ -6,6 +6,7 @@ from unittest.mock import Mock
 
 from fuzzir.campaign.coordinator import Coordinator
 from fuzzir.campaign.driver import Driver
+from fuzzir.campaign.findings import Findings
 from fuzzir.campaign.jobs import Fuzz, Report
 from fuzzir.campaign.settings import Settings
 from fuzzir.campaign.statistics import Statistics
@@ -71,3 +72,17 @@ def test_a_case_that_kills_a_batch_takes_no_other_with_it(tmp_path, monkeypatch)
         pool = contextlib.nullcontext(BatchingPool())
         summary = Coordinator(statistics, Mock(), time.monotonic()).run(pool)
     assert (summary["cases"], summary["harness_error_count"]) == (29, 3)
+
+
+def test_a_campaign_that_stopped_early_for_triage_stays_finished(tmp_path, monkeypatch):
+    monkeypatch.setattr(Findings, "has_bugs", True)
+    settings = Settings(tmp_path, 1, seconds=1000)
+    with Store(tmp_path, resume=False) as store:
+        statistics = Statistics(settings, store)
+        statistics.totals.verdicts[Status.PASS] += 1
+        statistics.add_recognition(50)
+        statistics.commit(wall_seconds=996)
+    with Store(tmp_path, resume=True) as store:
+        pool = contextlib.nullcontext(DyingPool())
+        summary = Coordinator(Statistics(settings, store), Mock(), time.monotonic()).run(pool)
+    assert summary["cases"] == 1
