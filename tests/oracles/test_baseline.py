@@ -182,6 +182,16 @@ def test_a_function_that_underflows_may_give_zero():
     assert p.verdict(np.array(2, "float32")).failure is not None
 
 
+def test_a_flushed_operand_may_lose_a_product_that_a_later_step_saturates():
+    p = Program()
+    product = p("matmul", np.float32([[2e-39]]), np.float32([[3e38]]))
+    result = p("tanh", p("multiply", product, 100.0))
+    for contract, fails in ((STRICT, True), (Contract(subnormals=False), False)):
+        p.expect(result, contract)
+        assert bool(p.verdict(np.float32([[0]])).failure) == fails
+        assert p.verdict(np.float32([[-0.5]])).failure
+
+
 def test_a_contract_widens_what_rounding_explains():
     p, loose = Program(), Contract(tolerances=frozenset({("tanh", "float32", 1e-4)}))
     x = p.stack(dense)

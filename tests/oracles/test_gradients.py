@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fuzzir_compiler import Options, compile_module, ir
-from fuzzir_oracles import Reference
+from fuzzir_oracles import Contract, Reference
 from gradients import DIFFERENTIABLE, autograd, gradient_case
 from support import case_of
 
@@ -96,3 +96,19 @@ def test_an_unused_field_of_a_tuple_may_pass_back_zero_times_its_slope(result, x
     assert bounds.contains(np.array(3.0))
     assert bounds.contains(np.array(np.nan)) == allows_nan
     assert allows_nan or bounds.radius < 1e-12
+
+
+@pytest.mark.parametrize(("x", "may_tie"), [(-1e-308, True), (-1e-300, False)])
+def test_a_flushed_operand_may_tie_for_the_maximum(x, may_tie):
+    text = """
+    @R.function(private=True)
+    def forward(x: R.Tensor((2,), "float64")):
+        return R.max(x)
+
+    @R.function
+    def main(x: R.Tensor((2,), "float64"), seed: R.Tensor((), "float64")):
+        return R.grad(forward, (x, seed))
+    """
+    inputs = np.array([x, 0]), np.array(2.0)
+    (bounds,) = Reference(case_of(text, *inputs).module, Contract(subnormals=False))(*inputs)
+    assert bounds.contains(np.array([2.0, 0])).all() == may_tie

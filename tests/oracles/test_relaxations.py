@@ -36,6 +36,7 @@ def batch_norm(x, mean, variance, dtype="float32"):
 
 
 # The relaxation, a dtype, an expression, its operands, what it allows, and what it does not.
+PAIR = "R.concat((R.flatten(x), R.flatten(y)))"
 EXAMPLES = {
     "fused": (
         {"fused_multiply_add": True},
@@ -191,6 +192,28 @@ EXAMPLES = {
         1.66667,
     ),
     "flushed": ({"subnormals": False}, "float32", "R.multiply(x, y)", (TINY, 1e30, 0), 0, 1e-9),
+    **{
+        f"flushed within {name}": ({"subnormals": False}, "float32", call, operands, allowed, wrong)
+        for name, (call, operands, allowed, wrong) in {
+            "std": (f"R.std({PAIR})", (1e-20, -1e-20, 0), 0, 1e-18),
+            "vector_norm": (f"R.vector_norm({PAIR})", (1e-20, 1e-20, 0), 0, 1e-18),
+            "prod": (f"R.prod(R.concat(({PAIR}, R.flatten(z))))", (1e-20, 1e-19, 1e30), 0, 1e-6),
+            "layer_norm": (f"R.max(R.layer_norm({PAIR}))", (1.2e-38, 0, 0), 3.8e-36, 1e-34),
+            "rms_norm": (
+                "R.rms_norm(R.flatten(x), weight=R.flatten(y), epsilon=1e30)",
+                (1e-24, 1e10, 0),
+                0,
+                1e-26,
+            ),
+            "nll_loss": (
+                'R.nll_loss(R.reshape(x, shape=[1, 1]), R.const((1,), "int64", [0]), '
+                "weight=R.flatten(y))",
+                (-1e-20, 1e-19, 0),
+                0,
+                1e-17,
+            ),
+        }.items()
+    },
     "flushed on bfloat16": (
         {"bfloat16_flushes": frozenset({"matmul"})},
         "bfloat16",

@@ -18,6 +18,7 @@ from fuzzir_oracles.bounded import Bounded, Tree, format_of, leaves
 from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.errors import TooLargeError, UndefinedError
 from fuzzir_oracles.numerics.arithmetic import either
+from fuzzir_oracles.numerics.flushing import is_subnormal, may_flush
 from fuzzir_oracles.numerics.rounding import either_zero, rounded, settle, widen
 from fuzzir_oracles.reference import layers
 from fuzzir_oracles.reference.arguments import arranged
@@ -150,13 +151,16 @@ class Baseline(Reference):
         def run(number: int) -> list[Array]:
             def point(x: Bounded) -> Bounded:
                 values = x.wide[number] if isinstance(x, _Estimate) else _plain(x).lo
+                # No small disturbance stands for a flush, so every other run makes it.
+                if number % 2 and may_flush(self._contract, x):
+                    values = np.where(is_subnormal(values, x.dtype), 0.0, values)
                 is_widened = x.is_float and not isinstance(call, ir.CallTIR)
                 return Bounded(values, values, "float64" if is_widened else x.dtype)
 
             result = self._strict.value(binding, [mapped(point, arg) for arg in args], sizes)
             return [x.centre for x in leaves(result)]
 
-        if any(isinstance(x, _Estimate) for x in leaves(*args)):
+        if any(isinstance(x, _Estimate) or may_flush(self._contract, x) for x in leaves(*args)):
             return [run(number) for number in range(1 + DISTURBED_RUNS)]
         return [run(0)] * (1 + DISTURBED_RUNS)
 

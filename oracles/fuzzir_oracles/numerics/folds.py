@@ -117,22 +117,22 @@ def scattered_total(x: Bounded, places: Array, shape: tuple[int, ...]) -> Bounde
     return _sum_by(add_up, x)
 
 
-def product(x: Bounded) -> Bounded:
+def product(x: Bounded, *, flushes: bool = False) -> Bounded:
     if not x.is_float:
         return _fold_integers(arithmetic.multiply, np.multiply, x)
-    return _product_by(lambda ufunc, terms: ufunc.reduce(terms, -1), x, x.shape[-1])
+    return _product_by(lambda ufunc, terms: ufunc.reduce(terms, -1), x, x.shape[-1], flushes)
 
 
-def running_product(x: Bounded) -> Bounded:
+def running_product(x: Bounded, *, flushes: bool = False) -> Bounded:
     """The product of each prefix."""
     if not x.is_float:
         return forget(Bounded.exactly(x.lo.cumprod(-1), x.dtype), (x.lo != x.hi).cumsum(-1) > 0)
     counts = np.arange(1, x.shape[-1] + 1)
-    return _product_by(lambda ufunc, terms: ufunc.accumulate(terms, -1), x, counts)
+    return _product_by(lambda ufunc, terms: ufunc.accumulate(terms, -1), x, counts, flushes)
 
 
 def _product_by(
-    fold: Callable[[np.ufunc, Array], Array], x: Bounded, count: int | Array
+    fold: Callable[[np.ufunc, Array], Array], x: Bounded, count: int | Array, flushes: bool
 ) -> Bounded:
     """`fold` says which factors make each product, and `count` how many they are."""
     limits = format_of(x.dtype)
@@ -141,7 +141,8 @@ def _product_by(
     # No partial product is larger than this, and it can magnify an underflow by no more.
     reach = fold(np.multiply, np.maximum(size, 1.0)) * (1 + relative)
     largest = fold(np.multiply, size)
-    radius = largest * (1 + relative) - np.abs(centre) + count * limits.smallest * reach
+    underflow = limits.smallest_normal if flushes else limits.smallest
+    radius = largest * (1 + relative) - np.abs(centre) + count * underflow * reach
     is_whole = fold(np.logical_and, _whole(x))
     exact = (is_whole & (reach < 1 / limits.roundoff)) | fold(np.logical_or, size == 0)
     radius = np.where(exact, 0.0, radius)

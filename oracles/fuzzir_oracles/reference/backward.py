@@ -10,6 +10,7 @@ from fuzzir_oracles.bounded import Bounded, Tree, leaves
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.errors import NoResultError
 from fuzzir_oracles.numerics import folds
+from fuzzir_oracles.numerics.flushing import may_flush
 from fuzzir_oracles.numerics.rounding import forget
 from fuzzir_oracles.reference.derivatives import Number
 from fuzzir_oracles.reference.kernel_backward import pull_back_kernel
@@ -49,7 +50,9 @@ class OperatorEntry(NamedTuple):
             else seeds[0]
         )
         operands = [x for xs in floats.values() for x in xs]
-        if not are_moderate(whole, *outputs, *operands):
+        # A flushed operand may tie with another, or fall on the other side of a kink.
+        is_flushed = any(may_flush(contract, x) for x in operands)
+        if is_flushed or not are_moderate(whole, *outputs, *operands):
             yield from ((x, forget(x, np.ones(x.shape, bool))) for x in operands)
             return
         found = PULLBACKS[self.op](Number(whole, contract), self.made, *self.operands, **self.named)

@@ -10,6 +10,7 @@ from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, Tree, constant, format_of
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic, folds
+from fuzzir_oracles.numerics.flushing import after_flushes
 from fuzzir_oracles.numerics.rounding import only_finite, settle, widen
 from fuzzir_oracles.reference import network
 from fuzzir_oracles.reference.attributes import DTYPE, FLAG, INTEGER, Attribute, Schemas, word
@@ -113,6 +114,7 @@ def _nll_loss(
     if reduction != "none":
         losses = _total(losses)
     if reduction == "mean":
+        losses = after_flushes(contract, losses, 2 * targets.lo.size)
         losses = widen(arithmetic.divide(losses, _total(shares)), 1)
     return finished(contract, losses, x.dtype)
 

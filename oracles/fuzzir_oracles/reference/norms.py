@@ -11,8 +11,12 @@ from fuzzir_compiler.ir import Array
 from fuzzir_oracles.bounded import Bounded, format_of
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic, functions
+from fuzzir_oracles.numerics.flushing import after_flushes
 from fuzzir_oracles.numerics.rounding import forget, widen
 from fuzzir_oracles.reference.reduction import Rows, average, finished, moments, per_row, working
+
+# A sum, a division and a difference.
+_STEPS_TO_CENTRE = 3
 
 
 class Standardized(NamedTuple):
@@ -112,12 +116,14 @@ def _norm(
     standard = statistics(*(working(contract, x) for x in operands), **attributes)
     align = partial(aligned, shape=operands[0].shape, axes=standard.axes)
     scale, limits = standard.scale(contract, epsilon), format_of(standard.distances.dtype)
-    result, joint = widen(arithmetic.multiply(standard.distances, scale), 1), scale.magnitude
+    distances = after_flushes(contract, standard.distances, _STEPS_TO_CENTRE * standard.is_centred)
+    result, joint = widen(arithmetic.multiply(distances, scale), 1), scale.magnitude
     # Kept apart from `joint`, which in float64 underflows to zero itself.
     is_nonzero = joint > 0
     if weight is not None:
         factor = working(contract, weight).moved(align)
-        result, joint = widen(arithmetic.multiply(result, factor), 1), joint * factor.magnitude
+        result = widen(arithmetic.multiply(after_flushes(contract, result, 1), factor), 1)
+        joint = joint * factor.magnitude
         is_nonzero = is_nonzero & (factor.magnitude > 0)
     # The weight may meet the scale first, and the two may meet the values and the mean apart.
     mean = np.abs(operands[0].lo - standard.distances.lo)

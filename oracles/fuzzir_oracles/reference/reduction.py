@@ -14,6 +14,7 @@ from fuzzir_oracles.bounded import Bounded, Tree, constant, format_of
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.errors import UndefinedError
 from fuzzir_oracles.numerics import arithmetic, folds, functions
+from fuzzir_oracles.numerics.flushing import after_flushes
 from fuzzir_oracles.numerics.rounding import either_zero, forget, settle, widen
 from fuzzir_oracles.reference.attributes import FLAG, INTEGER, INTEGERS, Schemas, list_of, word
 from fuzzir_oracles.reference.sizes import check_allocatable
@@ -178,6 +179,15 @@ def _along(
     return arithmetic.cast(rows.back(scan(rows.of(working(contract, x)))), x.dtype)
 
 
+def _product(contract: Contract, x: Bounded, **over: Any) -> Bounded:
+    return _over(partial(folds.product, flushes=not contract.subnormals), contract, x, **over)
+
+
+def _running_product(contract: Contract, x: Bounded, *, axis: int) -> Bounded:
+    scan = partial(folds.running_product, flushes=not contract.subnormals)
+    return _along(scan, contract, x, axis=axis)
+
+
 def _log_of_total(contract: Contract, rows: Bounded, *, is_running: bool = False) -> Bounded:
     """log(sum(exp(x))), as it is found once the greatest element is taken off, without overflow.
 
@@ -198,14 +208,19 @@ def _root(x: Bounded) -> Bounded:
     return widen(arithmetic.by_corners(np.sqrt, arithmetic.absolute(x)), 1)
 
 
-def _euclidean_norm(rows: Bounded) -> Bounded:
+def _deviation(contract: Contract, rows: Bounded) -> Bounded:
+    return _root(after_flushes(contract, moments(rows)[1], 2))
+
+
+def _euclidean_norm(contract: Contract, rows: Bounded) -> Bounded:
     """An implementation may scale its squares, or let them overflow."""
     squares = widen(arithmetic.square(rows), 1)
-    return _root(folds.total(forget(squares, np.isinf(squares.lo) & np.isfinite(rows.lo))))
+    total = folds.total(forget(squares, np.isinf(squares.lo) & np.isfinite(rows.lo)))
+    return _root(after_flushes(contract, total, rows.shape[-1]))
 
 
 def _vector_norm(contract: Contract, x: Bounded, *, order: str, **over: Any) -> Bounded:
-    fold = _euclidean_norm if order == "l2" else folds.total
+    fold = partial(_euclidean_norm, contract) if order == "l2" else folds.total
     return finished(contract, _over(fold, contract, arithmetic.absolute(x), **over), x.dtype)
 
 
@@ -233,23 +248,21 @@ def _bucketize(contract: Contract, x: Bounded, boundaries: Bounded, *, right: bo
 
 RULES: Mapping[str, Callable[..., Tree]] = {
     "sum": partial(_over, folds.total),
-    "prod": partial(_over, folds.product),
+    "prod": _product,
     "max": partial(_over, folds.greatest),
     "min": partial(_over, folds.least),
     "any": partial(_over, folds.greatest),
     "all": partial(_over, folds.least),
     "mean": partial(_over, average),
     "variance": partial(_over, lambda rows: moments(rows)[1]),
-    "std": lambda c, x, **over: finished(
-        c, _over(lambda rows: _root(moments(rows)[1]), c, x, **over), x.dtype
-    ),
+    "std": lambda c, x, **over: finished(c, _over(partial(_deviation, c), c, x, **over), x.dtype),
     "log_sum_exp": lambda c, x, **over: finished(
         c, _over(partial(_log_of_total, c), c, x, **over), x.dtype
     ),
     "vector_norm": _vector_norm,
     "sum_to": _sum_to,
     "cumsum": partial(_along, folds.running_total),
-    "cumprod": partial(_along, folds.running_product),
+    "cumprod": _running_product,
     "cummax": partial(_along, folds.running_greatest),
     "log_cum_sum_exp": lambda c, x, axis: _along(
         partial(_log_of_total, c, is_running=True), c, x, axis=axis

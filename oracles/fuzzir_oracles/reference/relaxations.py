@@ -12,6 +12,7 @@ from fuzzir_compiler.ir import Array
 from fuzzir_oracles.bounded import Bounded, Tree, format_of, leaves
 from fuzzir_oracles.contract import STRICT, Contract
 from fuzzir_oracles.numerics import arithmetic, folds
+from fuzzir_oracles.numerics.flushing import maybe_flushed
 from fuzzir_oracles.numerics.rounding import either_zero, forget, has_zero, rounded, settle, widen
 
 _T = TypeVar("_T", bound=Tree)
@@ -114,7 +115,7 @@ def _with_relaxations(
         if ir.OPERATORS[op].family != "elementwise" or op in _COMPOUND:
             limits = format_of(contract.working_dtype(result.dtype))
             result = _give_or_take(result, _FLUSHES * limits.smallest_normal)
-        result = _maybe_flushed(result)
+        result = maybe_flushed(result)
     return result
 
 
@@ -157,18 +158,10 @@ def _after_overflow(op: str, result: Bounded, operands: Sequence[Any]) -> Bounde
 def _as_seen(contract: Contract, x: Bounded) -> Bounded:
     """An operand as the target may see it: flushed to zero, or with the other sign of zero."""
     if not contract.subnormals:
-        x = _maybe_flushed(x)
+        x = maybe_flushed(x)
     if contract.signed_zeros or not has_zero(x.lo, x.hi):
         return x
     return Bounded(*either_zero(x.lo, x.hi), x.dtype, is_known=x.is_known)
-
-
-def _maybe_flushed(x: Bounded) -> Bounded:
-    least = format_of(x.dtype).smallest_normal
-    above, below = (x.lo > 0) & (x.lo < least), (x.hi < 0) & (x.hi > -least)
-    if not (above.any() or below.any()):
-        return x
-    return Bounded(np.where(above, 0.0, x.lo), np.where(below, -0.0, x.hi), x.dtype)
 
 
 def _meets_nan(
