@@ -11,6 +11,7 @@ from fuzzir_oracles.errors import TooLargeError, UndefinedError
 from fuzzir_oracles.judge import expect, judge
 from fuzzir_oracles.outcome import Returned, Run
 from fuzzir_oracles.reference import graph
+from support import case_of
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(8, 32)).astype("float32")
@@ -183,13 +184,15 @@ def test_a_function_that_underflows_may_give_zero():
 
 
 def test_a_flushed_operand_may_lose_a_product_that_a_later_step_saturates():
-    p = Program()
-    product = p("matmul", np.float32([[2e-39]]), np.float32([[3e38]]))
-    result = p("tanh", p("multiply", product, 100.0))
-    for contract, fails in ((STRICT, True), (Contract(subnormals=False), False)):
-        p.expect(result, contract)
-        assert bool(p.verdict(np.float32([[0]])).failure) == fails
-        assert p.verdict(np.float32([[-0.5]])).failure
+    text = """
+    @R.function
+    def main(x: R.Tensor((1, 1, 1, 1), "float32"), w: R.Tensor((1, 1, 2, 1), "float32")):
+        return R.rms_norm(R.conv2d(x, w, strides=[2, 3], padding=[1, 0]))
+    """
+    case = case_of(text, np.float32([[[[2e-39]]]]), np.float32([[[[0], [3e38]]]]))
+    bounds = expect(case.module, case.arrays(), Contract(subnormals=False))
+    (result,) = narrowed(case.module, case.arrays(), bounds).results
+    assert result.lo <= 0 and 1 <= result.hi < bounds.results[0].hi
 
 
 def test_a_contract_widens_what_rounding_explains():
