@@ -230,7 +230,7 @@ class ModelCheck:
         folders = (self.out / (f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
         try:
             folder = next(folder for folder in folders if not folder.exists())
-            write_folder(folder, finding_files(finding))
+            write_folder(folder, finding_files(finding, was_given=True))
         except OSError as error:
             return f"The report could not be written in {self.out}: {error.strerror}"
         return f"See {folder / 'issue.md'}"

@@ -53,7 +53,8 @@ def reduce_file(
         save_case(reduced, output)
     finding = None
     if report is not None:
-        write_folder(report, finding_files(finding := reduction.finding(checker)))
+        finding = reduction.finding(checker)
+        write_folder(report, finding_files(finding, was_given=True))
         if finding.doubt:
             complain(f"this may be the harness's mistake, since {finding.doubt}")
     sizes = f"from {counted(len(case.operators()), 'operator')} to {len(reduced.operators())}"

@@ -27,13 +27,13 @@ def sibling_name(sibling: Case, case: Case) -> str:
     return SIBLING + re.sub(r"\W+", "_", name, flags=re.ASCII)[:_LONGEST_NAME]
 
 
-def finding_files(finding: Finding) -> Files:
+def finding_files(finding: Finding, *, was_given: bool = False) -> Files:
     note = f"{finding.failure.kind} in {finding.bucket.blame}"
     files = {
         **case_files(replace(finding.case, note=note), "case"),
         **case_files(finding.original, "original"),
         **finding.reproducer,
-        "issue.md": issue_text(finding),
+        "issue.md": issue_text(finding, was_given=was_given),
     }
     for sibling in finding.siblings:
         files |= case_files(sibling, sibling_name(sibling, finding.case))

@@ -37,7 +37,8 @@ def without_controls(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def issue_text(finding: Finding) -> str:
+def issue_text(finding: Finding, *, was_given: bool = False) -> str:
+    """A case that `was_given` is the user's, and no campaign found it."""
     case, failure = finding.case, finding.failure
     title = finding.title or f"{finding.bucket.blame} {way_of_failing(failure)}"
     parts = [f"# {_plain(f'{case.target}: {title}')}", *_caveats(finding)]
@@ -81,7 +82,7 @@ def issue_text(finding: Finding) -> str:
     if failure.details and not is_shown:
         parts += ["In the fuzzer's worker it gave:", fenced(_tail(failure.details))]
     parts += ["## Environment", fenced(_environment(finding))]
-    parts += ["A fuzzer, fuzzir, found this case and reduced it."]
+    parts += [f"A fuzzer, fuzzir, {'judged' if was_given else 'found'} this case and reduced it."]
     return without_controls("\n\n".join(parts)) + "\n"
 
 

@@ -48,13 +48,15 @@ def way_of_failing(failure: Failure) -> str:
     if failure.kind == Kind.WRONG_TYPE:
         return f"gives the wrong {_WRONG_TYPES.get(failure.signature, 'number of results')}"
     if failure.kind == Kind.INTERNAL_ERROR:
+        if failure.stage.endswith("eager"):  # It compiles nothing.
+            return "fails on a valid program"
         return "fails to compile a valid program" if failure.stage else "fails at run time"
     return _WAYS.get(failure.kind, "gives wrong results")
 
 
 def _way_of_being_wrong(mistakes: Sequence[Mistake]) -> str:
     """By the worst element. A lost sign is the least of mistakes, so it must be the only one."""
-    others = [each for each in mistakes if not each.expected == each.actual == 0]
+    others = [each for each in mistakes if each.actual != 0 or not _may_be_zero(each)]
     if not others:
         return "loses the sign of zero"
     expected, actual, *_ = worst = others[-1]
@@ -67,7 +69,7 @@ def _way_of_being_wrong(mistakes: Sequence[Mistake]) -> str:
     if math.isinf(expected):
         return "gives a finite number for infinity"
     # Only integers have no slack. A bound that holds 0 has no sign.
-    if not worst.slack or abs(expected) <= worst.slack:
+    if not worst.slack or _may_be_zero(worst):
         return "gives wrong results"
     if not actual:
         return "wrongly gives 0"
@@ -77,6 +79,10 @@ def _way_of_being_wrong(mistakes: Sequence[Mistake]) -> str:
     if share < _LEAST_PERCENTAGE:
         return f"has a relative error of {share:.1e}"
     return f"is off by {100 * share:.2g}%" if share < _MOST_PERCENTAGE else "gives wrong results"
+
+
+def _may_be_zero(mistake: Mistake) -> bool:
+    return abs(mistake.expected) <= mistake.slack
 
 
 def _stem(name: str) -> str:

@@ -41,6 +41,9 @@ def finding_of(failure, **more):
     ("failure", "words"),
     [
         (wrong(-0.0, 0.0), "loses the sign of zero"),
+        (wrong(-1e-7, 0.0), "loses the sign of zero"),
+        (wrong(-1e-6, 0.0), "wrongly gives 0"),
+        (Failure(Kind.INTERNAL_ERROR, "", "eager"), "fails on a valid program"),
         (wrong(1.0, math.nan), "gives NaN"),
         (wrong(math.nan, 1.0), "drops a NaN"),
         (wrong(1.0, math.inf), "gives infinity"),

@@ -187,9 +187,10 @@ def test_a_flushed_operand_may_lose_a_product_that_a_later_step_saturates():
     text = """
     @R.function
     def main(x: R.Tensor((1, 1, 1, 1), "float32"), w: R.Tensor((1, 1, 2, 1), "float32")):
-        return R.rms_norm(R.conv2d(x, w, strides=[2, 3], padding=[1, 0]))
+        y = R.conv2d(x, w, strides=[2, 3], padding=[1, 0])
+        return R.rms_norm(y, weight=R.const((1,), "float32", [1.0]))
     """
-    case = case_of(text, np.float32([[[[2e-39]]]]), np.float32([[[[0], [3e38]]]]))
+    case = case_of(text, np.float32([[[[-2e-39]]]]), np.float32([[[[0], [-3e38]]]]))
     bounds = expect(case.module, case.arrays(), Contract(subnormals=False))
     (result,) = narrowed(case.module, case.arrays(), bounds).results
     assert result.lo <= 0 and 1 <= result.hi < bounds.results[0].hi

@@ -11,7 +11,7 @@ from fuzzir.case import Case
 from fuzzir.errors import UnsupportedError
 from fuzzir.export.literals import IMPORTS
 from fuzzir.export.program import flatten
-from fuzzir.export.torch.model import model_source, supports, why_unsupported
+from fuzzir.export.torch.model import functions_called, model_source, supports, why_unsupported
 from fuzzir.export.torch.operators import RULES
 from fuzzir.run.check import Checker
 from fuzzir.targets.inductor.contract import CONTRACT as INDUCTOR
@@ -218,3 +218,12 @@ def test_the_float64_target_takes_any_settings_and_empty_axes():
     assert full[0].dtype == "float64"
     assert full[0].tolist() == [0.30078125]
     assert (full[2], empty[2]) == (2, -np.inf)
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [("floor_mod(x, y)", "torch.remainder"), ("take(x, y)", "Tensor.__getitem__")],
+)
+def test_an_operator_of_python_is_named_as_torch_names_it(call, name):
+    module = call_of(call, counting(2, dtype="int32"), np.array(1, "int32"))
+    assert functions_called(flatten(module))[0] == name

@@ -19,7 +19,8 @@ _TO_BITS = "tensor = tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16
 _WIDEN = "tensor = tensor.double() if tensor.is_floating_point() else tensor"
 _EAGER_BUG = re.compile("INTERNAL ASSERT|Dimension out of range|Dimension specified as")
 _CALL = re.compile(r"(?:\b(torch(?:\.\w+)*|F))?\.(\w+)\(")
-_BY_SYNTAX = {"equal": "torch.eq", "strided_slice": "Tensor.__getitem__"}
+_INDEXING = "Tensor.__getitem__"
+_BY_SYNTAX = {"equal": "torch.eq", "floor_mod": "torch.remainder", "strided_slice": _INDEXING}
 _NO_ARITHMETIC = "torch has hardly any kernels for {}"
 _MAKERS = ("cast", "full", "arange", "eye", "one_hot", "hamming_window", "bitcast")
 
@@ -82,9 +83,11 @@ def functions_called(program: Program) -> list[str]:
     """torch's name for each function that the model calls, by name or by Python's syntax."""
     names = []
     for step in program.steps:
-        calls = _CALL.findall(expression(step))
-        by_syntax = _BY_SYNTAX.get(step.operator, f"torch.{step.operator}")
-        names += [f"{owner or 'Tensor'}.{name}" for owner, name in calls] or [by_syntax]
+        text = expression(step)
+        calls = [f"{owner or 'Tensor'}.{name}" for owner, name in _CALL.findall(text)]
+        if ir.OPERATORS[step.operator].family == "indexing" and re.match(r"\w+\[", text):
+            calls.insert(0, _INDEXING)
+        names += calls or [_BY_SYNTAX.get(step.operator, f"torch.{step.operator}")]
     return names
 
 
