@@ -85,7 +85,7 @@ def functions_called(program: Program) -> list[str]:
     for step in program.steps:
         text = expression(step)
         calls = [f"{owner or 'Tensor'}.{name}" for owner, name in _CALL.findall(text)]
-        if ir.OPERATORS[step.operator].family == "indexing" and re.match(r"\w+\[", text):
+        if re.match(r"\w+\[", text):
             calls.insert(0, _INDEXING)
         names += calls or [_BY_SYNTAX.get(step.operator, f"torch.{step.operator}")]
     return names
