@@ -23,7 +23,7 @@ def to_numpy(tensor):
 
 
 def build(stage=print):
-    # Called with float32[8].
+    # Called with float32[4].
     torch.compiler.reset()
     torch.set_num_threads(1)
     model = Model()
@@ -41,16 +41,14 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([1e-09, 1e-09, 1e-09, 1e-09, 1e-09, 1e-09, 1e-09, 1e-09], "float32"),
+        np.array([0.0, 0.0, 0.0, 1e-09], "float32"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float32", np.array([9.999995e-10, 9.999995e-10, 9.999995e-10, 9.999995e-10, 9.999995e-10,
-            9.999995e-10, 9.999995e-10, 9.999995e-10], "float32"),
-        np.array([1.0000004e-09, 1.0000004e-09, 1.0000004e-09, 1.0000004e-09, 1.0000004e-09,
-            1.0000004e-09, 1.0000004e-09, 1.0000004e-09], "float32")),
+        ("float32", np.array([0.0, 0.0, 0.0, 9.999995e-10], "float32"),
+        np.array([6e-45, 6e-45, 6e-45, 1.0000004e-09], "float32")),
     ],
 ]
 

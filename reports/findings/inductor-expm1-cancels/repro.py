@@ -55,8 +55,7 @@ input_sets = [
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("bfloat16", np.array([[-9.1835e-41, -9.1835e-41], [-9.1835e-41, 1.4928956e-20]],
-            "float32"),
+        ("bfloat16", np.array([[0.0, 0.0], [0.0, 1.4928956e-20]], "float32"),
         np.array([[9.1835e-41, 9.1835e-41], [9.1835e-41, 1.5140714e-20]], "float32")),
     ],
 ]
@@ -66,12 +65,15 @@ for inputs, outputs in zip(input_sets, expected):
     given = [x.copy() for x in inputs]
     for number, (actual, (dtype, low, high)) in enumerate(zip(run(*given), outputs, strict=True)):
         found = actual.dtype.name
-        if actual.dtype == "uint16":
+        if (found, dtype) == ("uint16", "bfloat16"):
             actual, found = np.array(actual.astype("uint32") << 16).view("float32"), "bfloat16"
         right = (found, actual.shape) == (dtype, low.shape)
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 from numpy import inf, nan
 
+import torch._inductor.config
 import torch
 import torch.nn.functional as F
 
@@ -28,9 +29,10 @@ def build(stage=print):
     torch.compiler.reset()
     torch.set_num_threads(1)
     model = Model()
-    compiled = torch.compile(model, fullgraph=True, dynamic=True, options={"freezing": True})
+    compiled = torch.compile(model, fullgraph=True, dynamic=True)
 
     @torch.no_grad()
+    @torch._inductor.config.patch(freezing=True)
     def run(*inputs):
         stage("eager")
         print("eager gives", model(*(to_torch(x.copy()) for x in inputs)))
@@ -66,6 +68,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

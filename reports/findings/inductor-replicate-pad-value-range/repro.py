@@ -50,8 +50,8 @@ input_sets = [
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float32", np.array([[-6e-45, -6e-45], [-6e-45, -6e-45], [-6e-45, -6e-45], [-6e-45,
-            -6e-45], [-6e-45, -6e-45], [-6e-45, -6e-45]], "float32"),
+        ("float32", np.array([[0.0, 0.0], [0.0, 0.0], [0.0, 0.0], [0.0, 0.0], [0.0, 0.0], [0.0,
+            0.0]], "float32"),
         np.array([[6e-45, 6e-45], [6e-45, 6e-45], [6e-45, 6e-45], [6e-45, 6e-45], [6e-45, 6e-45],
             [6e-45, 6e-45]], "float32")),
     ],
@@ -66,6 +66,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -59,8 +59,7 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([[[[86.35799, 33.111866], [-94.840294, -64.940094]]], [[[27.9198, 105.869255],
-            [-48.933125, 93.363594]]]], "float32"),
+        np.array([[[[0.0, 0.0], [0.0, 0.0]]], [[[0.0, 0.0], [0.0, 0.0]]]], "float32"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.

@@ -58,7 +58,7 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([1.0, nan], "float32"),
+        np.array([0.0, nan], "float32"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.

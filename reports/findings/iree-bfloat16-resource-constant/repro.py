@@ -15,7 +15,7 @@ import torch
 class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.register_buffer("c0", torch.from_numpy(np.array([[1.0, 2.0], [3.0, 4.0]], "float32")).bfloat16())
+        self.register_buffer("c0", torch.from_numpy(np.array([[0.0, 0.0], [0.0, 0.0]], "float32")).bfloat16())
 
     def forward(self, x0):
         v0 = x0 + self.c0
@@ -48,7 +48,7 @@ def load(program, stage):
 
 
 def build(stage=print):
-    example = (torch.zeros((2, 2), dtype=torch.bfloat16),)
+    example = (torch.zeros((), dtype=torch.bfloat16),)
     program = export(example, stage)
     main = load(program, stage)
 
@@ -67,14 +67,14 @@ def bfloat16(x):
 
 input_sets = [
     [
-        bfloat16(np.array([[1.0, 1.0], [1.0, 1.0]], "float32")),
+        bfloat16(np.array(0.0, "float32")),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("bfloat16", np.array([[2.0, 3.0], [4.0, 5.0]], "float32"),
-        np.array([[2.0, 3.0], [4.0, 5.0]], "float32")),
+        ("bfloat16", np.array([[0.0, 0.0], [0.0, 0.0]], "float32"),
+        np.array([[0.0, 0.0], [0.0, 0.0]], "float32")),
     ],
 ]
 
@@ -83,12 +83,15 @@ for inputs, outputs in zip(input_sets, expected):
     given = [x.copy() for x in inputs]
     for number, (actual, (dtype, low, high)) in enumerate(zip(run(*given), outputs, strict=True)):
         found = actual.dtype.name
-        if actual.dtype == "uint16":
+        if (found, dtype) == ("uint16", "bfloat16"):
             actual, found = np.array(actual.astype("uint32") << 16).view("float32"), "bfloat16"
         right = (found, actual.shape) == (dtype, low.shape)
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -15,10 +15,10 @@ import torch
 class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.register_buffer("c0", torch.from_numpy(np.array([1.0], "float32")))
+        self.register_buffer("c0", torch.from_numpy(np.array([0.0], "float32")))
 
-    def forward(self, x0):
-        v0 = torch.cat([x0, self.c0], 0)
+    def forward(self):
+        v0 = torch.cat([self.c0], 0)
         return (v0,)
 
 
@@ -48,7 +48,7 @@ def load(program, stage):
 
 
 def build(stage=print):
-    example = (torch.zeros((1,), dtype=torch.float32),)
+    example = ()
     program = export(example, stage)
     main = load(program, stage)
 
@@ -62,14 +62,13 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([0.0], "float32"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float32", np.array([0.0, 1.0], "float32"),
-        np.array([0.0, 1.0], "float32")),
+        ("float32", np.array([0.0], "float32"),
+        np.array([0.0], "float32")),
     ],
 ]
 
@@ -82,6 +81,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

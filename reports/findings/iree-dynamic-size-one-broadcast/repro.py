@@ -60,14 +60,14 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([1.0, 5.0], "float32"),
+        np.array([0.0, 1.0], "float32"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float32", np.array([-4.0, 0.0], "float32"),
-        np.array([-4.0, 0.0], "float32")),
+        ("float32", np.array([-1.0, 0.0], "float32"),
+        np.array([-1.0, 0.0], "float32")),
     ],
 ]
 
@@ -80,6 +80,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -64,8 +64,8 @@ input_sets = [
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float64", np.array(1.570796326794848, "float64"),
-        np.array(1.5707963267949452, "float64")),
+        ("float64", np.array(1.5707963267948937, "float64"),
+        np.array(1.5707963267948994, "float64")),
     ],
 ]
 
@@ -78,6 +78,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

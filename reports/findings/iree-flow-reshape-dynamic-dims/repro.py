@@ -15,11 +15,9 @@ import torch.nn.functional as F
 
 class Model(torch.nn.Module):
     def forward(self, x0, x1):
-        v0 = x0.amax(0)
-        v1 = torch.cat([v0, x1, v0], 0)
-        v2 = torch.log_softmax(v1, 2)
-        v3 = F.rms_norm(v2, [3], eps=1e-05)
-        return (v3,)
+        v0 = torch.cat([x1, x0], 0)
+        v1 = F.rms_norm(v0, [2], eps=1e-05)
+        return (v1,)
 
 
 FLAGS = [
@@ -32,7 +30,7 @@ FLAGS = [
 def export(example, stage):
     stage("torch.export")
     AUTO = torch.export.Dim.AUTO
-    program = torch.export.export(Model(), example, dynamic_shapes=({0: AUTO, 1: AUTO, 2: AUTO, 3: AUTO}, {0: AUTO, 1: AUTO, 2: AUTO}))
+    program = torch.export.export(Model(), example, dynamic_shapes=({0: AUTO, 1: AUTO, 2: AUTO}, {0: AUTO, 1: AUTO, 2: AUTO}))
     return program.run_decompositions(get_decomposition_table())
 
 
@@ -49,7 +47,7 @@ def load(program, stage):
 
 
 def build(stage=print):
-    example = (torch.zeros((2, 2, 2, 3), dtype=torch.float32), torch.zeros((2, 2, 3), dtype=torch.float32))
+    example = (torch.zeros((1, 1, 2), dtype=torch.float32), torch.zeros((1, 1, 2), dtype=torch.float32))
     program = export(example, stage)
     main = load(program, stage)
 
@@ -63,29 +61,16 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([[[[1.0, 1.0, 1.0], [1.0, 1.0, 1.0]], [[1.0, 1.0, 1.0], [1.0, 1.0, 1.0]]], [[[1.0,
-            1.0, 1.0], [1.0, 1.0, 1.0]], [[1.0, 1.0, 1.0], [1.0, 1.0, 1.0]]]], "float32"),
-        np.array([[[1.0, 1.0, 1.0], [1.0, 1.0, 1.0]], [[1.0, 1.0, 1.0], [1.0, 1.0, 1.0]]],
-            "float32"),
+        np.array([[[0.0, 0.0]]], "float32"),
+        np.array([[[0.0, 0.0]]], "float32"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float32", np.array([[[-1.0000448, -1.0000448, -1.0000448], [-1.0000448, -1.0000448,
-            -1.0000448]], [[-1.0000448, -1.0000448, -1.0000448], [-1.0000448, -1.0000448,
-            -1.0000448]], [[-1.0000448, -1.0000448, -1.0000448], [-1.0000448, -1.0000448,
-            -1.0000448]], [[-1.0000448, -1.0000448, -1.0000448], [-1.0000448, -1.0000448,
-            -1.0000448]], [[-1.0000448, -1.0000448, -1.0000448], [-1.0000448, -1.0000448,
-            -1.0000448]], [[-1.0000448, -1.0000448, -1.0000448], [-1.0000448, -1.0000448,
-            -1.0000448]]], "float32"),
-        np.array([[[-0.9999469, -0.9999469, -0.9999469], [-0.9999469, -0.9999469, -0.9999469]],
-            [[-0.9999469, -0.9999469, -0.9999469], [-0.9999469, -0.9999469, -0.9999469]],
-            [[-0.9999469, -0.9999469, -0.9999469], [-0.9999469, -0.9999469, -0.9999469]],
-            [[-0.9999469, -0.9999469, -0.9999469], [-0.9999469, -0.9999469, -0.9999469]],
-            [[-0.9999469, -0.9999469, -0.9999469], [-0.9999469, -0.9999469, -0.9999469]],
-            [[-0.9999469, -0.9999469, -0.9999469], [-0.9999469, -0.9999469, -0.9999469]]],
-            "float32")),
+        ("float32", np.array([[[-7.523164e-37, -7.523164e-37]], [[-7.523164e-37, -7.523164e-37]]],
+            "float32"),
+        np.array([[[7.523164e-37, 7.523164e-37]], [[7.523164e-37, 7.523164e-37]]], "float32")),
     ],
 ]
 
@@ -98,6 +83,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -44,7 +44,7 @@ def load(program, stage):
 
 
 def build(stage=print):
-    example = (torch.zeros((4,), dtype=torch.float16),)
+    example = (torch.zeros((3,), dtype=torch.float16),)
     program = export(example, stage)
     main = load(program, stage)
 
@@ -58,14 +58,14 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([2.048e+03, 1.0, 1.0, -2.048e+03], "float16"),
+        np.array([2.048e+03, 1.0, 1.0], "float16"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float16", np.array([2.048e+03, 2.048e+03, 2.05e+03, 2.0], "float16"),
-        np.array([2.048e+03, 2.05e+03, 2.05e+03, 2.0], "float16")),
+        ("float16", np.array([2.048e+03, 2.048e+03, 2.05e+03], "float16"),
+        np.array([2.048e+03, 2.05e+03, 2.05e+03], "float16")),
     ],
 ]
 
@@ -78,6 +78,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -58,14 +58,14 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([252, 5], "uint8"),
+        np.array([252, 0], "uint8"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("uint8", np.array([4, 251], "uint8"),
-        np.array([4, 251], "uint8")),
+        ("uint8", np.array([4, 0], "uint8"),
+        np.array([4, 0], "uint8")),
     ],
 ]
 

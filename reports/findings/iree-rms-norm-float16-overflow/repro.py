@@ -59,14 +59,14 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([300.0], "float16"),
+        np.array([0.0], "float16"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float16", np.array([0.9985], "float16"),
-        np.array([1.002], "float16")),
+        ("float16", np.array([-1e-07], "float16"),
+        np.array([1e-07], "float16")),
     ],
 ]
 
@@ -79,6 +79,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

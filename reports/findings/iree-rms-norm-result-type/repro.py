@@ -15,7 +15,7 @@ import torch.nn.functional as F
 
 class Model(torch.nn.Module):
     def forward(self, x0):
-        v0 = F.rms_norm(x0, [4], eps=0.5)
+        v0 = F.rms_norm(x0, [2], eps=1e-05)
         return (v0,)
 
 
@@ -46,7 +46,7 @@ def load(program, stage):
 
 
 def build(stage=print):
-    example = (torch.zeros((4,), dtype=torch.float32),)
+    example = (torch.zeros((2,), dtype=torch.float32),)
     program = export(example, stage)
     main = load(program, stage)
 
@@ -60,14 +60,14 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([1.0, 1.0, 1.0, 1.0], "float32"),
+        np.array([0.0, 0.0], "float32"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float32", np.array([0.8164881, 0.8164881, 0.8164881, 0.8164881], "float32"),
-        np.array([0.816505, 0.816505, 0.816505, 0.816505], "float32")),
+        ("float32", np.array([-7.523164e-37, -7.523164e-37], "float32"),
+        np.array([7.523164e-37, 7.523164e-37], "float32")),
     ],
 ]
 
@@ -80,6 +80,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -44,7 +44,7 @@ def load(program, stage):
 
 
 def build(stage=print):
-    example = (torch.zeros((1,), dtype=torch.float32),)
+    example = (torch.zeros((), dtype=torch.float32),)
     program = export(example, stage)
     main = load(program, stage)
 
@@ -58,14 +58,14 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([1e+18], "float32"),
+        np.array(1e+18, "float32"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float32", np.array([-2.2167401], "float32"),
-        np.array([1.7832643], "float32")),
+        ("float32", np.array(-2.216738, "float32"),
+        np.array(1.7832623, "float32")),
     ],
 ]
 
@@ -78,6 +78,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

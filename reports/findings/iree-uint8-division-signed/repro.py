@@ -44,7 +44,7 @@ def load(program, stage):
 
 
 def build(stage=print):
-    example = (torch.zeros((1,), dtype=torch.uint8), torch.zeros((1,), dtype=torch.uint8))
+    example = (torch.zeros((), dtype=torch.uint8), torch.zeros((), dtype=torch.uint8))
     program = export(example, stage)
     main = load(program, stage)
 
@@ -58,15 +58,15 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([3], "uint8"),
-        np.array([255], "uint8"),
+        np.array(3, "uint8"),
+        np.array(255, "uint8"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("uint8", np.array([0], "uint8"),
-        np.array([0], "uint8")),
+        ("uint8", np.array(0, "uint8"),
+        np.array(0, "uint8")),
     ],
 ]
 

@@ -59,7 +59,7 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([[[[1, 200]]]], "uint8"),
+        np.array([[[[0, 200]]]], "uint8"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.

@@ -45,7 +45,7 @@ def load(program, stage):
 
 
 def build(stage=print):
-    example = (torch.zeros((1, 1, 3, 3), dtype=torch.float32),)
+    example = (torch.zeros((1, 1, 2, 3), dtype=torch.float32),)
     program = export(example, stage)
     main = load(program, stage)
 
@@ -59,14 +59,14 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([[[[1.0, 1.0, 1.0], [1.0, 1.0, 1.0], [1.0, 1.0, 1.0]]]], "float32"),
+        np.array([[[[0.0, 0.0, 0.0], [0.0, 0.0, 0.0]]]], "float32"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float32", np.array([[[[1.0]]]], "float32"),
-        np.array([[[[1.0]]]], "float32")),
+        ("float32", np.array([[[[-7.523164e-37]]]], "float32"),
+        np.array([[[[7.523164e-37]]]], "float32")),
     ],
 ]
 
@@ -79,6 +79,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -81,6 +81,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -30,21 +30,22 @@ def build(stage=print):
 
     def run(*inputs):
         stage("run")
-        return session.run(None, {x.name: array for x, array in zip(model.graph.input, inputs)})
+        inputs = {x.name: array for x, array in zip(model.graph.input, inputs)}
+        return session.run(None, inputs)
 
     return run
 
 
 input_sets = [
     [
-        np.array([1.5707963, 1.5707963], "float64"),
+        np.array([0.0, 1.6], "float64"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float64", np.array([2.6794896585028596e-08, 2.6794896585028596e-08], "float64"),
-        np.array([2.679489658502867e-08, 2.679489658502867e-08], "float64")),
+        ("float64", np.array([0.9999999999999987, -0.029199522301288854], "float64"),
+        np.array([1.0000000000000013, -0.029199522301288777], "float64")),
     ],
 ]
 

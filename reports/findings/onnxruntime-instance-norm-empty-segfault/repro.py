@@ -23,6 +23,18 @@ main (float16[1, 1, 0] x0) => (float16[1, 1, 0] v0)
 """
 
 
+@__import__("contextlib").contextmanager
+def filled():
+    """With M_PERTURB, glibc fills fresh memory, so unwritten elements show."""
+    mallopt = getattr(__import__("ctypes").CDLL(None), "mallopt", lambda *_: 0)
+    mallopt(-6, 0xBC)
+    try:
+        yield
+    finally:
+        mallopt(-6, 0)
+
+
+@filled()
 def build(stage=print):
     model = onnx.parser.parse_model(MODEL)
     options = ort.SessionOptions()
@@ -32,9 +44,11 @@ def build(stage=print):
     providers = ["CPUExecutionProvider"]
     session = ort.InferenceSession(model.SerializeToString(), options, providers)
 
+    @filled()
     def run(*inputs):
         stage("run")
-        return session.run(None, {x.name: array for x, array in zip(model.graph.input, inputs)})
+        inputs = {x.name: array for x, array in zip(model.graph.input, inputs)}
+        return session.run(None, inputs)
 
     return run
 

@@ -44,7 +44,8 @@ def build(stage=print):
 
     def run(*inputs):
         stage("run")
-        return session.run(None, {x.name: array for x, array in zip(model.graph.input, inputs)})
+        inputs = {x.name: array for x, array in zip(model.graph.input, inputs)}
+        return session.run(None, inputs)
 
     return run
 

@@ -28,6 +28,7 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("AdjustMatmulOrder")
     mod = relax.transform.AdjustMatmulOrder()(mod)
     relax.analysis.well_formed(mod)

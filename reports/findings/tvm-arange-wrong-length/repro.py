@@ -16,7 +16,7 @@ def make_module():
     x0 = relax.Var("x0", relax.TensorType([9], "int32"))
     with bb.function("main", [x0]):
         with bb.dataflow():
-            v0 = bb.emit(R.astype(R.arange(-3, -30, -3, dtype="int64"), "int32"))
+            v0 = bb.emit(R.arange(-3, -30, -3, dtype="int32"))
             v1 = bb.emit(R.matmul(x0, v0))
             out = bb.emit_output(v1)
         bb.emit_func_output(out)
@@ -26,6 +26,7 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("compile")
     ex = tvm.compile(mod, target)
     main = relax.VirtualMachine(ex, tvm.cpu())["main"]

@@ -29,6 +29,7 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("CombineParallelMatmul")
     mod = relax.transform.CombineParallelMatmul()(mod)
     relax.analysis.well_formed(mod)

@@ -13,8 +13,7 @@ from tvm.script import tirx as T
 
 def make_module():
     bb = relax.BlockBuilder()
-    n0 = T.Var("n0", "int64")
-    x0 = relax.Var("x0", relax.TensorType([n0, 4000000], "int64"))
+    x0 = relax.Var("x0", relax.TensorType([0, 4], "int64"))
     with bb.function("main", [x0]):
         with bb.dataflow():
             v0 = bb.emit(R.cumsum(x0, axis=0))
@@ -26,6 +25,7 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("compile")
     ex = tvm.compile(mod, target)
     main = relax.VirtualMachine(ex, tvm.cpu(), memory_cfg="naive")["main"]
@@ -43,14 +43,14 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.zeros((0, 4000000), "int64"),
+        np.zeros((0, 4), "int64"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("int64", np.zeros((0, 4000000), "int64"),
-        np.zeros((0, 4000000), "int64")),
+        ("int64", np.zeros((0, 4), "int64"),
+        np.zeros((0, 4), "int64")),
     ],
 ]
 

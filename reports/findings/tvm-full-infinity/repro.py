@@ -24,6 +24,7 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("compile")
     ex = tvm.compile(mod, target)
     main = relax.VirtualMachine(ex, tvm.cpu())["main"]
@@ -131,6 +132,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

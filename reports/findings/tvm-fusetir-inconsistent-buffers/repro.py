@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 from numpy import inf, nan
+
 import tvm
 from tvm import relax
 from tvm.relax import op as R
@@ -39,6 +40,7 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("compile")
     ex = tvm.compile(mod, target, relax_pipeline=relax.get_default_pipeline(target))
     main = relax.VirtualMachine(ex, tvm.cpu())["main"]
@@ -59,7 +61,8 @@ input_sets = [
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float64", np.array([[[1.0]]], "float64"), np.array([[[1.0]]], "float64")),
+        ("float64", np.array([[[1.0]]], "float64"),
+        np.array([[[1.0]]], "float64")),
     ],
 ]
 
@@ -72,6 +75,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -32,6 +32,7 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("DispatchSortScan")
     with target:
         mod = relax.backend.DispatchSortScan()(mod)
@@ -62,8 +63,8 @@ input_sets = [
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float64", np.array(0.6931471805599427, "float64"),
-        np.array(0.6931471805599478, "float64")),
+        ("float64", np.array(0.6931471805599436, "float64"),
+        np.array(0.693147180559947, "float64")),
     ],
 ]
 
@@ -76,6 +77,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -13,7 +13,7 @@ from tvm.script import tirx as T
 
 def make_module():
     bb = relax.BlockBuilder()
-    x0 = relax.Var("x0", relax.TensorType([17], "float16"))
+    x0 = relax.Var("x0", relax.TensorType([3], "float16"))
     with bb.function("main", [x0]):
         with bb.dataflow():
             v0 = bb.emit(R.sum(x0, axis=None, keepdims=False))
@@ -40,15 +40,14 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([2.048e+03, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0,
-            1.0, 1.0], "float16"),
+        np.array([2.048e+03, 1.0, 1.0], "float16"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float16", np.array(2.064e+03, "float16"),
-        np.array(2.064e+03, "float16")),
+        ("float16", np.array(2.05e+03, "float16"),
+        np.array(2.05e+03, "float16")),
     ],
 ]
 

@@ -28,7 +28,7 @@ def make_module():
     kernel0_gv = bb.add_func(kernel0, "kernel0")
     n0 = T.Var("n0", "int64")
     sizes = relax.Var("sizes", relax.ShapeType([n0]))
-    with bb.function("f0", [sizes], private=True, attrs={"Primitive": True}):
+    with bb.function("f0", [sizes], private=True):
         with bb.dataflow():
             v0 = bb.emit(R.call_tir(kernel0_gv, [], relax.TensorType([1, 1, (n0 + 1) // 2], "float32")))
             out = bb.emit_output(v0)
@@ -44,6 +44,7 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("InlinePrivateFunctions")
     mod = relax.transform.InlinePrivateFunctions()(mod)
     relax.analysis.well_formed(mod)
@@ -80,6 +81,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

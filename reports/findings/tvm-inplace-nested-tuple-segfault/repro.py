@@ -13,25 +13,20 @@ from tvm.script import tirx as T
 
 def make_module():
     bb = relax.BlockBuilder()
-    n0 = T.Var("n0", "int64")
-    x0 = relax.Var("x0", relax.TensorType([n0, 1, 1], "float64"))
-    with bb.function("f0", [x0], private=True):
+    with bb.function("f0", [], private=True):
         with bb.dataflow():
-            v0 = bb.emit(R.squeeze(x0, axis=[2]))
+            v0 = relax.const(np.array(0.0, "float64"), "float64")
             v1 = bb.emit(relax.Tuple([v0]))
-            v2 = bb.emit(relax.Tuple([x0, v1, v0]))
-            out = bb.emit_output(v2)
+            out = bb.emit_output(v1)
         f0 = bb.emit_func_output(out)
-    n0 = T.Var("n0", "int64")
-    x0 = relax.Var("x0", relax.TupleType([relax.TensorType([n0, 1, 1], "float64"), relax.TupleType([relax.TensorType([n0, 1], "float64")]), relax.TensorType([n0, 1], "float64")]))
+    x0 = relax.Var("x0", relax.TupleType([relax.TensorType([], "float64")]))
     with bb.function("f1", [x0], private=True):
         with bb.dataflow():
             out = bb.emit_output(x0)
         f1 = bb.emit_func_output(out)
-    x0 = relax.Var("x0", relax.TensorType([1, 1, 1], "float64"))
-    with bb.function("main", [x0]):
+    with bb.function("main", []):
         with bb.dataflow():
-            v0 = bb.emit(f0(x0))
+            v0 = bb.emit(f0())
             v1 = bb.emit(f1(v0))
             out = bb.emit_output(v1)
         bb.emit_func_output(out)
@@ -41,6 +36,7 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("DataflowUseInplaceCalls")
     mod = relax.transform.DataflowUseInplaceCalls()(mod)
     relax.analysis.well_formed(mod)
@@ -51,25 +47,20 @@ def build(stage=print):
     def run(*inputs):
         stage("run")
         out = main(*map(tvm.runtime.tensor, inputs))
-        return [out[0].numpy(), out[1][0].numpy(), out[2].numpy()]
+        return [out[0].numpy()]
 
     return run
 
 
 input_sets = [
     [
-        np.array([[[0.0]]], "float64"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float64", np.array([[[0.0]]], "float64"),
-        np.array([[[0.0]]], "float64")),
-        ("float64", np.array([[0.0]], "float64"),
-        np.array([[0.0]], "float64")),
-        ("float64", np.array([[0.0]], "float64"),
-        np.array([[0.0]], "float64")),
+        ("float64", np.array(0.0, "float64"),
+        np.array(0.0, "float64")),
     ],
 ]
 
@@ -82,6 +73,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -13,10 +13,10 @@ from tvm.script import tirx as T
 
 def make_module():
     bb = relax.BlockBuilder()
-    x0 = relax.Var("x0", relax.TensorType([2], "float32"))
+    x0 = relax.Var("x0", relax.TensorType([1], "float32"))
     with bb.function("main", [x0]):
         with bb.dataflow():
-            v0 = relax.const(np.array([2.0, 3.0], "float32"), "float32")
+            v0 = relax.const(np.array([0.0], "float32"), "float32")
             v1 = bb.emit(R.multiply(v0, v0))
             v2 = bb.emit(R.add(v1, x0))
             out = bb.emit_output(v2)
@@ -27,11 +27,9 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("DataflowUseInplaceCalls")
     mod = relax.transform.DataflowUseInplaceCalls()(mod)
-    relax.analysis.well_formed(mod)
-    stage("LegalizeOps")
-    mod = relax.transform.LegalizeOps()(mod)
     relax.analysis.well_formed(mod)
     stage("FoldConstant")
     mod = relax.transform.FoldConstant()(mod)
@@ -50,21 +48,21 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([1.0, 1.0], "float32"),
+        np.array([1.0], "float32"),
     ],
     [
-        np.array([1.0, 1.0], "float32"),
+        np.array([0.0], "float32"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float32", np.array([5.0, 10.0], "float32"),
-        np.array([5.0, 10.0], "float32")),
+        ("float32", np.array([1.0], "float32"),
+        np.array([1.0], "float32")),
     ],
     [
-        ("float32", np.array([5.0, 10.0], "float32"),
-        np.array([5.0, 10.0], "float32")),
+        ("float32", np.array([0.0], "float32"),
+        np.array([0.0], "float32")),
     ],
 ]
 
@@ -77,6 +75,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

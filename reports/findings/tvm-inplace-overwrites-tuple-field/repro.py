@@ -29,6 +29,7 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("DataflowUseInplaceCalls")
     mod = relax.transform.DataflowUseInplaceCalls()(mod)
     relax.analysis.well_formed(mod)
@@ -57,8 +58,8 @@ expected = [
         np.array([0.0], "float32")),
         ("float32", np.array([0.0], "float32"),
         np.array([0.0], "float32")),
-        ("float32", np.array([-inf], "float32"),
-        np.array([inf], "float32")),
+        ("float32", np.array([nan], "float32"),
+        np.array([nan], "float32")),
     ],
 ]
 
@@ -71,6 +72,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -26,6 +26,7 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("compile")
     ex = tvm.compile(mod, target)
     main = relax.VirtualMachine(ex, tvm.cpu())["main"]
@@ -47,7 +48,7 @@ input_sets = [
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float32", np.array([[-2.661e-42, -2.661e-42], [0.9999999, -2.661e-42]], "float32"),
+        ("float32", np.array([[-2.66e-42, -2.66e-42], [0.9999999, -2.66e-42]], "float32"),
         np.array([[2.661e-42, 2.661e-42], [1.0000001, 2.661e-42]], "float32")),
     ],
 ]
@@ -61,6 +62,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -24,6 +24,7 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("compile")
     ex = tvm.compile(mod, target, relax_pipeline=relax.get_default_pipeline(target))
     main = relax.VirtualMachine(ex, tvm.cpu())["main"]

@@ -25,6 +25,7 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("compile")
     ex = tvm.compile(mod, target)
     main = relax.VirtualMachine(ex, tvm.cpu())["main"]
@@ -45,7 +46,7 @@ input_sets = [
 # For each output: its dtype, and the least and greatest values that rounding explains.
 expected = [
     [
-        ("float32", np.array([-1e-45], "float32"),
+        ("float32", np.array([-0.0], "float32"),
         np.array([1e-45], "float32")),
     ],
 ]
@@ -59,6 +60,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right

@@ -13,7 +13,7 @@ from tvm.script import tirx as T
 
 def make_module():
     bb = relax.BlockBuilder()
-    x0 = relax.Var("x0", relax.TensorType([2], "float32"))
+    x0 = relax.Var("x0", relax.TensorType([1], "float32"))
     with bb.function("main", [x0]):
         with bb.dataflow():
             v0 = bb.emit(R.split(x0, [0], axis=0))
@@ -25,6 +25,7 @@ def make_module():
 def build(stage=print):
     stage("BlockBuilder")
     mod, target = make_module(), tvm.target.Target("llvm")
+    relax.analysis.well_formed(mod)
     stage("compile")
     ex = tvm.compile(mod, target)
     main = relax.VirtualMachine(ex, tvm.cpu())["main"]
@@ -39,7 +40,7 @@ def build(stage=print):
 
 input_sets = [
     [
-        np.array([0.0, 0.0], "float32"),
+        np.array([0.0], "float32"),
     ],
 ]
 # For each output: its dtype, and the least and greatest values that rounding explains.
@@ -47,8 +48,8 @@ expected = [
     [
         ("float32", np.zeros((0,), "float32"),
         np.zeros((0,), "float32")),
-        ("float32", np.array([0.0, 0.0], "float32"),
-        np.array([0.0, 0.0], "float32")),
+        ("float32", np.array([0.0], "float32"),
+        np.array([0.0], "float32")),
     ],
 ]
 
@@ -61,6 +62,9 @@ for inputs, outputs in zip(input_sets, expected):
         if right:
             actual = actual.astype(low.dtype)
             inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
             inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
             right = inside.all()
         failed |= not right
