@@ -25,7 +25,7 @@ from fuzzir.campaign.summary import read_summary
 from fuzzir.case.writer import save_case
 from fuzzir.errors import template
 from fuzzir.releases import environments
-from fuzzir.report.morning import harm
+from fuzzir.report.order import harm
 from fuzzir_compiler import ir
 
 RELEASES = (

@@ -25,7 +25,7 @@ from fuzzir.campaign.known import id_in_corpus
 from fuzzir.campaign.marks import DUPLICATE_OF
 from fuzzir.campaign.replay import Overrides
 from fuzzir.case.writer import save_case
-from fuzzir.report.morning import harm
+from fuzzir.report.order import harm
 
 ROOT = Path(__file__).resolve().parent.parent
 CORPUS, REPORTS = ROOT / "corpora/upstream", ROOT / "reports/findings"

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from fuzzir.campaign.summary import Entry, Summary, entries_in, unfired
 from fuzzir.report.charts import possible_rules
-from fuzzir.report.morning import duration, reading_order
+from fuzzir.report.morning import duration
+from fuzzir.report.order import reading_order
 
 _MOST_ROWS = 100
 _LONGEST_CELL = 200

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fuzzir.campaign.summary import FRESH, STATUSES, Entry, Summary, entries_in, read_summary
+from fuzzir.campaign.summary import FRESH, Entry, Summary, entries_in, read_summary
 from fuzzir.case.reader import load_case
 from fuzzir.case.writer import format_case
 from fuzzir.errors import UsageError
@@ -16,30 +16,24 @@ from fuzzir.report import charts
 from fuzzir.report.drawing import draw_module
 from fuzzir.report.finding_folder import SIBLING, read_evidence
 from fuzzir.report.issue import without_controls
+from fuzzir.report.order import harm, reading_order
 from fuzzir.report.relaxations import in_words
 from fuzzir.targets import flags_to_load
+from fuzzir.triage.pattern import stored_pattern
 from fuzzir_compiler import ir
-from fuzzir_oracles.outcome import Kind
 
 FILE = "report.html"
 _LONGEST_TEXT = 20_000
 _SHADES = 5
-# The worst come first. Nothing warns a compiler's user of a wrong result.
-_HARMS = {
-    "wrong result": (Kind.WRONG_VALUE, Kind.NON_FINITE, Kind.WRONG_TYPE, Kind.CHANGED_INPUT),
-    "crash": (Kind.CRASH, Kind.OUT_OF_BOUNDS),
-    "hang": (Kind.TIMEOUT,),
-    "out of memory": (Kind.OUT_OF_MEMORY,),
-}
-_ERROR = "error"
 
 
 def write_report(folder: Path) -> Path:
     import jinja2  # Not before a campaign's first case.
 
     summary = read_summary(folder)
-    entries = sorted(entries_in(summary), key=reading_order)
+    entries = entries_in(summary)
     cards = [_card(folder, summary, entry) for entry in entries]
+    cards.sort(key=lambda card: reading_order(card["entry"], card.get("pattern")))
     rules = summary["rule_counts"]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
@@ -68,22 +62,6 @@ def write_report(folder: Path) -> Path:
     )
     write_whole(folder / FILE, without_controls(page).encode(errors="backslashreplace"))
     return folder / FILE
-
-
-def reading_order(entry: Entry) -> tuple[Any, ...]:
-    """What fails the campaign comes first, and within that the worst."""
-    return (
-        0 if entry.status in FRESH else STATUSES.index(entry.status),
-        entry.wont_fix,
-        entry.seeded,
-        [*_HARMS, _ERROR].index(harm(entry.kind)),
-        entry.flaky,
-        entry.first_cpu_seconds,
-    )
-
-
-def harm(kind: str) -> str:
-    return next((words for words, kinds in _HARMS.items() if kind in kinds), _ERROR)
 
 
 def duration(seconds: float) -> str:
@@ -118,6 +96,7 @@ def _card(folder: Path, summary: Summary, entry: Entry) -> dict[str, Any]:
         "text": text[:_LONGEST_TEXT],
         "drawings": drawings,
         "releases": releases_of(case),
+        "pattern": stored_pattern(case),
     }
 
 

@@ -5,10 +5,12 @@ import dataclasses
 import math
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from fuzzir.report.issue import issue_text
+from fuzzir.report.order import reading_order
 from fuzzir.report.relaxations import in_words
 from fuzzir.report.title import titled, way_of_failing
 from fuzzir.run.check import Checker
@@ -16,6 +18,7 @@ from fuzzir.run.native_stack import GENERATED_CODE, innermost, split_frames
 from fuzzir.targets.mini.adapter import MiniTarget
 from fuzzir.triage.bucket import Bucket
 from fuzzir.triage.finding import Finding
+from fuzzir.triage.pattern import Pattern, Way
 from fuzzir.triage.record import fails_as_recorded, with_record
 from fuzzir_compiler.backend.jit import Library
 from fuzzir_oracles.contract import Contract
@@ -138,3 +141,23 @@ def test_a_record_in_the_older_words_still_matches(old, new):
 def test_every_relaxation_has_words():
     names = [field.name for field in dataclasses.fields(Contract) if field.compare]
     assert [name for name in names if in_words(name) == name] == []
+
+
+def test_the_worst_is_read_first():
+    def key(number, kind, status="new", **pattern):
+        fields = {"wont_fix": False, "seeded": False, "flaky": False, "first_cpu_seconds": -number}
+        return reading_order(
+            SimpleNamespace(kind=kind, status=status, **fields), Pattern(**pattern)
+        )
+
+    wrong, large = Kind.WRONG_VALUE, {"large"}
+    keys = [
+        key(0, wrong, traits=large, least_large=3.0, ways={Way.OTHER}),
+        key(1, wrong, traits=large, least_large=1e30, ways={Way.OTHER}),
+        key(2, wrong, ways={Way.ROUNDS}),
+        key(3, Kind.CRASH),
+        key(4, Kind.CRASH, traits={"empty"}),
+        key(5, Kind.INTERNAL_ERROR),
+        key(6, wrong, "known"),
+    ]
+    assert keys == sorted(keys)
