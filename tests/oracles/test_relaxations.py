@@ -35,8 +35,10 @@ def batch_norm(x, mean, variance, dtype="float32"):
     return f"R.batch_norm({x}, {const(mean, 1, dtype)}, {const(variance, 1, dtype)}, epsilon=0.0)"
 
 
-# The relaxation, a dtype, an expression, its operands, what it allows, and what it does not.
 PAIR = "R.concat((R.flatten(x), R.flatten(y)))"
+# The last one's exponential is a normal number, and its share of the sum is subnormal.
+KEYS = 'R.const((1, 4, 1, 1), "float32", [0.0, 0.0, 0.0, -86.5])'
+# The relaxation, a dtype, an expression, its operands, what it allows, and what it does not.
 EXAMPLES = {
     "fused": (
         {"fused_multiply_add": True},
@@ -204,6 +206,38 @@ EXAMPLES = {
                 (1e-24, 1e10, 0),
                 0,
                 1e-26,
+            ),
+            "scatter": (
+                'R.scatter_elements(R.flatten(x), R.const((2,), "int64", [0, 0]), '
+                'R.concat((R.flatten(y), R.flatten(z))), reduction="multiply")',
+                (1e-20, 1e-19, 1e30),
+                0,
+                1e-6,
+            ),
+            "einsum": (
+                f'R.einsum({PAIR}, y=R.flatten(z), equation="i,j->j")',
+                (1.5e-38, -1.2e-38, 1e30),
+                0,
+                1e-7,
+            ),
+            "a long matmul": (
+                "R.matmul(R.broadcast_to(x, shape=[200]), R.broadcast_to(y, shape=[200]))",
+                (1e-19, 1e-19, 0),
+                0,
+                1e-35,
+            ),
+            "attention": (
+                f"R.attention({const(1, 4)}, {KEYS}, "
+                'R.multiply(x, R.const((1, 4, 1, 1), "float32", [0.0, 0.0, 0.0, 1.0])))',
+                (1e30, 0, 0),
+                0,
+                1e-6,
+            ),
+            "quantize": (
+                'R.cast(R.quantize(R.flatten(x), y, R.const((), "int8", [0])), dtype="float32")',
+                (3e38, 1e38, 0),
+                0,
+                4,
             ),
             "nll_loss": (
                 'R.nll_loss(R.reshape(x, shape=[1, 1]), R.const((1,), "int64", [0]), '

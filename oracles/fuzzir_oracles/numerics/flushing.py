@@ -27,7 +27,7 @@ def maybe_flushed(x: Bounded) -> Bounded:
 
 def after_flushes(contract: Contract, x: Bounded, count: int) -> Bounded:
     """For a step within an operator, whose loss a later step magnifies: a root, or a factor."""
-    if contract.subnormals:
+    if contract.subnormals or count < 1:
         return x
     lost = count * format_of(x.dtype).smallest_normal
     return settle(x.lo - lost, x.hi + lost, x.dtype, x)

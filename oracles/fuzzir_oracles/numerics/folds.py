@@ -4,6 +4,7 @@ A sum of k terms is off by at most (k - 1) * u * sum(|terms|), for every k, wher
 (Jeannerod and Rump, 2013). Adding zero is exact, so k counts the other terms.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -184,6 +185,11 @@ FOLDS: Mapping[str, Callable[[Bounded], Bounded]] = {
     "logical_or": greatest,
     "logical_and": least,
 }
+
+
+def fold_of(op: str, *, flushes: bool) -> Callable[[Bounded], Bounded]:
+    """Only a product magnifies a partial result that is flushed."""
+    return functools.partial(product, flushes=flushes) if op == "multiply" else FOLDS[op]
 
 
 def position_of_greatest(x: Bounded) -> Bounded:

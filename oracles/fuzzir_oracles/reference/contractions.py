@@ -62,17 +62,21 @@ def _einsum(contract: Contract, x: Bounded, *, y: Bounded | None, equation: str)
         """With an axis for each label, of size 1 where the operand lacks that label."""
         return working(contract, operand).moved(lambda ends: ends[tuple(map(positions.get, term))])
 
+    def summed_first(operand: Bounded, dropped: Set[str]) -> Bounded:
+        total = working(contract, arithmetic.cast(_summed(operand, labels, dropped), x.dtype))
+        return after_flushes(contract, total, math.prod(sizes[c] for c in dropped) - 1)
+
     left, *others = map(laid_out, terms, operands)
     if not others:
         rows = folds.rows_of(left, range(len(result), len(labels)))
         return _ended(contract, folds.total(rows), x.dtype)
     whole = _dot(left, others[0], len(result))
     if x.is_float and (alone := (set(terms[0]) ^ set(terms[1])) - set(result)):
-        sums = (
-            working(contract, arithmetic.cast(_summed(each, labels, alone & set(term)), x.dtype))
+        first, second = (
+            summed_first(each, alone & set(term))
             for term, each in zip(terms, (left, *others), strict=True)
         )
-        whole = arithmetic.either(whole, _dot(next(sums), next(sums), len(result)))
+        whole = arithmetic.either(whole, _dot(first, second, len(result)))
     return _ended(contract, whole, x.dtype)
 
 

@@ -95,7 +95,9 @@ def _any_of(rows: Bounded) -> Bounded:
     return settle(lo, hi, rows.dtype) if rows.is_float else Bounded(lo, hi, rows.dtype)
 
 
-def _written(x: Bounded, places: _Places, updates: Bounded, reduction: str) -> Bounded:
+def _written(
+    contract: Contract, x: Bounded, places: _Places, updates: Bounded, reduction: str
+) -> Bounded:
     """Updates of one place meet in any order, and are combined in the tensor's own dtype."""
     if updates.shape != places.at.shape:
         raise ValueError(f"needs updates of shape {places.at.shape}, got {updates.shape}")
@@ -116,7 +118,8 @@ def _written(x: Bounded, places: _Places, updates: Bounded, reduction: str) -> B
             folded = _any_of(rows)
         else:
             own = Bounded(lo[at, None], hi[at, None], x.dtype)
-            folded = folds.FOLDS[reduction](concatenate([own, rows], -1))
+            fold = folds.fold_of(reduction, flushes=not contract.subnormals)
+            folded = fold(concatenate([own, rows], -1))
         lo[at], hi[at] = folded.lo, folded.hi
     return Bounded(lo.reshape(x.shape), hi.reshape(x.shape), x.dtype)
 
@@ -124,13 +127,13 @@ def _written(x: Bounded, places: _Places, updates: Bounded, reduction: str) -> B
 def _scatter_elements(
     contract: Contract, x: Bounded, indices: Bounded, updates: Bounded, *, axis: int, reduction: str
 ) -> Bounded:
-    return _written(x, _along_axis(x, indices, axis), updates, reduction)
+    return _written(contract, x, _along_axis(x, indices, axis), updates, reduction)
 
 
 def _scatter_nd(
     contract: Contract, x: Bounded, indices: Bounded, updates: Bounded, *, reduction: str
 ) -> Bounded:
-    return _written(x, _by_points(x, indices), updates, reduction)
+    return _written(contract, x, _by_points(x, indices), updates, reduction)
 
 
 def _index_put(
@@ -144,7 +147,7 @@ def _index_put(
 ) -> Bounded:
     places = _by_tensors(x, first, **others)
     stretched = updates.moved(lambda ends: np.broadcast_to(ends, places.at.shape))
-    return _written(x, places, stretched, "add" if accumulate else "none")
+    return _written(contract, x, places, stretched, "add" if accumulate else "none")
 
 
 def _slice_scatter(
@@ -161,7 +164,7 @@ def _slice_scatter(
     if stride < 1 or not 0 <= begin <= end <= x.shape[axis]:
         raise ValueError(f"{begin}:{end}:{stride} is no slice of size {x.shape[axis]}")
     at = places_in(x.shape).take(np.arange(begin, end, stride), axis)
-    return _written(x, _Places(at, np.zeros(at.shape, bool)), updates, "none")
+    return _written(contract, x, _Places(at, np.zeros(at.shape, bool)), updates, "none")
 
 
 def _dynamic_slice(

@@ -133,8 +133,8 @@ class _Machine:
             start = self._expr(ir.Load(store.buffer, store.indices, term.dtype), grid)
             parts = grid.spread(start), full.spread(self._expr(term, full))
             rows = [part.moved(lambda ends: ends.reshape(*grid.shape, -1)) for part in parts]
-            fold, terms = folds.FOLDS[op], concatenate(rows, -1)
-            folded = fold_unless_wrapped(self._contract, fold, terms)
+            fold = folds.fold_of(op, flushes=not self._contract.subnormals)
+            folded = fold_unless_wrapped(self._contract, fold, concatenate(rows, -1))
             self._store(store, folded, grid, op)
 
     def _scatter(self, store: ir.Store, term: ir.Expr, grid: Grid) -> None:

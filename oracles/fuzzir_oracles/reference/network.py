@@ -9,6 +9,7 @@ from fuzzir_oracles.arrays import ZERO
 from fuzzir_oracles.bounded import Bounded, format_of
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic, folds, functions
+from fuzzir_oracles.numerics.flushing import after_flushes
 from fuzzir_oracles.numerics.rounding import forget, only_finite, settle, widen
 from fuzzir_oracles.reference import norms
 from fuzzir_oracles.reference.attributes import FINITE, INTEGER, INTEGERS, Schemas
@@ -123,7 +124,7 @@ def _attention(
         half = format_of(query.dtype)
         error = half.roundoff * weights.magnitude + half.smallest
         weights = settle(weights.lo - error, weights.hi + error, weights.dtype, weights)
-    mixed = folds.dot(weights, v, extra_roundings=4)
+    mixed = folds.dot(after_flushes(contract, weights, 1), v, extra_roundings=4)
     # A one-pass implementation sums the values before it divides by the total weight.
     crowded = v.magnitude.sum(-2, keepdims=True) * 2 > format_of(v.dtype).largest
     return heads_first(arithmetic.cast(forget(mixed, crowded), query.dtype))

@@ -10,6 +10,7 @@ from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import Bounded, constant, format_of
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic
+from fuzzir_oracles.numerics.flushing import maybe_flushed
 from fuzzir_oracles.numerics.rounding import forget
 from fuzzir_oracles.reference import network
 from fuzzir_oracles.reference.attributes import INTEGER, Schemas
@@ -39,6 +40,8 @@ def _quantize(
     scale, zero = _along(x, scale, zero, axis)
     top, bottom = working(contract, x), working(contract, scale)
     inverse = arithmetic.divide(constant(1, top.dtype), bottom)
+    if not contract.subnormals:
+        inverse = maybe_flushed(inverse)
     quotients = (
         arithmetic.divide(x, scale),
         arithmetic.divide(top, bottom),

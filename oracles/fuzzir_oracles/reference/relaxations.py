@@ -28,8 +28,12 @@ _SCALED = frozenset({"sin", "cos", "tan", "gelu", "silu"})
 _COMPOUND = frozenset({"gelu", "silu", "softplus", "log_add_exp", "multiply_add", "integer_power"})
 # Functions that a compiler may build from exp and log, rounding to 16 bits on the way.
 _BY_FORMULA = frozenset({"sigmoid", "sinh", "cosh", "asinh", "acosh", "atanh"})
-# The most steps inside one operator at which a flush is allowed for.
+# The steps inside one operator at which a flush is allowed for, unless it sums more products.
 _FLUSHES = 64
+_SUMS_OF_PRODUCTS = frozenset(
+    {"matmul", "einsum", "attention", "nll_loss", "cross_entropy", "lstm_cell", "gru_cell"}
+    | {f"{kind}{rank}d" for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)}
+)
 
 
 def apply_rule(
@@ -114,9 +118,15 @@ def _with_relaxations(
     if not contract.subnormals:
         if ir.OPERATORS[op].family != "elementwise" or op in _COMPOUND:
             limits = format_of(contract.working_dtype(result.dtype))
-            result = _give_or_take(result, _FLUSHES * limits.smallest_normal)
+            result = _give_or_take(result, _count_flushes(op, operands) * limits.smallest_normal)
         result = maybe_flushed(result)
     return result
+
+
+def _count_flushes(op: str, operands: Sequence[Bounded]) -> int:
+    """Each product may be flushed, and no sum has more of them than the operands have elements."""
+    terms = sum(x.lo.size for x in operands) if op in _SUMS_OF_PRODUCTS else 0
+    return max(_FLUSHES, terms)
 
 
 def unless_wrapped(
