@@ -6,6 +6,7 @@ rounding differently, or by moving an overflow or an underflow.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,25 @@ from fuzzir_oracles.bounded import Bounded, format_of, leaves
 from fuzzir_oracles.outcome import Failure
 
 
+class _Factors(NamedTuple):
+    """Of a chain of products and quotients: the logs of its factors above 1, and below."""
+
+    growth: ir.Array
+    decay: ir.Array
+
+    @classmethod
+    def of(cls, x: Bounded) -> "_Factors":
+        size = x.magnitude
+        logs = np.log(np.where(np.isfinite(size) & (size > 0), size, 1))
+        return cls(np.maximum(logs, 0), np.maximum(-logs, 0))
+
+    def times(self, other: "_Factors") -> "_Factors":
+        return _Factors(self.growth + other.growth, self.decay + other.decay)
+
+    def inverse(self) -> "_Factors":
+        return _Factors(self.decay, self.growth)
+
+
 def may_be_by_design(case: Case, failure: Failure) -> bool:
     """For a failure that goes away without the rewrite."""
     traces = traces_of(case)
@@ -24,7 +44,10 @@ def may_be_by_design(case: Case, failure: Failure) -> bool:
         return False
     if _is_rounding(failure, floats) or any(map(_is_extreme, floats)):
         return True
-    return any(_overflows(case.module, trace) for trace in traces)
+    return any(
+        _overflows(case.module, trace) or _factors_leave_range(case.module, trace)
+        for trace in traces
+    )
 
 
 def _is_rounding(failure: Failure, floats: list[Bounded]) -> bool:
@@ -54,4 +77,26 @@ def _overflows(module: ir.Module, trace: Trace) -> bool:
                 is_new = is_new & (is_plain if is_elementwise else is_plain.any())
             if call.args and is_new.any():
                 return True
+    return False
+
+
+def _factors_leave_range(module: ir.Module, trace: Trace) -> bool:
+    """Whether some grouping of a chain does, as (a * d) / (b * c) may for (a / b) / (c / d)."""
+    chains: dict[tuple[str, str], _Factors] = {}
+
+    def factors(key: tuple[str, str]) -> _Factors:
+        return chains.get(key) or _Factors.of(leaves(trace[key])[0])
+
+    for function in module.functions:
+        for binding in function.body:
+            call, result = binding.value, trace.get((function.name, binding.name))
+            if not (isinstance(call, ir.OpCall) and isinstance(result, Bounded)):
+                continue
+            if call.op not in ("multiply", "divide", "square") or not result.is_float:
+                continue
+            left, right = (factors((function.name, call.args[n])) for n in (0, -1))
+            chain = left.times(right.inverse() if call.op == "divide" else right)
+            if (np.maximum(*chain) > -math.log(format_of(result.dtype).smallest_normal)).any():
+                return True
+            chains[function.name, binding.name] = chain
     return False

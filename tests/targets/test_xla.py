@@ -11,14 +11,16 @@ import pytest
 from fuzzir.export.jax.module import CALLS, CONDITIONALS, LOOPS
 from fuzzir.export.jax.operators import RULES
 from fuzzir.generate.draw import SeededDraw
-from fuzzir.generate.single_calls import draw_call_on, draw_single_call
+from fuzzir.generate.single_calls import draw_single_call
 from fuzzir.run.check import Checker
 from fuzzir.targets import install_command, load_target
 from fuzzir.targets.identities import may_be_by_design
 from fuzzir.targets.rules import rules_of
+from fuzzir.targets.xla.errors import why_declined
 from fuzzir.targets.xla.options import OPTIMISATIONS, OPTIONS
 from fuzzir.triage.blame import find_blame
 from fuzzir_compiler import ir
+from fuzzir_oracles import Reference
 from fuzzir_oracles.outcome import Failure, Kind
 from support import case_of, ramp
 
@@ -85,8 +87,6 @@ def test_each_operator_means_what_the_reference_says(checker):
         dtypes = ir.OPERATORS[name].dtypes
         dtype = "float32" if "float32" in dtypes else dtypes[0]
         case = draw_single_call(SeededDraw(1), name, dtype, XLA.capabilities)
-        if name == "lgamma":  # XLA's loses its accuracy near the roots, at 1 and 2.
-            case = draw_call_on(SeededDraw(1), name, np.float32([0.1, 5, 30]), XLA.capabilities)
         if not (verdict := checker.check(case.with_options({"llvm_opt": 0}))).is_clean:
             wrong[name] = verdict
     assert not wrong
@@ -115,6 +115,35 @@ def test_an_overflow_that_the_simplifier_removes_is_no_finding(checker):
 def test_only_rounding_and_range_excuse_the_simplifier(values, error, is_by_design):
     failure = Failure(Kind.WRONG_VALUE, "", error=error)
     assert may_be_by_design(case_of(LOG_OF_EXP, np.float32(values)), failure) == is_by_design
+
+
+@pytest.mark.parametrize(("depth", "is_by_design"), [(8, True), (6, False)])
+def test_a_chain_of_quotients_may_overflow_once_regrouped(depth, is_by_design):
+    steps = "".join(f"    x{n + 1} = R.divide(x{n}, x{n})\n" for n in range(depth))
+    text = f'@R.function\ndef main(x0: R.Tensor((), "float32")):\n{steps}    return x{depth}\n'
+    failure = Failure(Kind.NON_FINITE, "", error=np.inf)
+    assert may_be_by_design(case_of(text, np.float32(3)), failure) == is_by_design
+
+
+def test_lgamma_may_lose_a_few_digits_near_its_roots():
+    x = np.float32([2.2, 2.2])
+    case = case_of(LOG_OF_EXP.replace("R.log(R.exp(x))", "R.lgamma(x)"), x)
+    bounds = Reference(case.module, XLA.contract)(x)
+    assert bounds.contains(np.float32([0.09694862, 0.09696])).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("message", "is_declined"),
+    [
+        ("Cannot do a non-empty jnp.take() from an empty axis.", True),
+        ("attempt to get argmin of an empty sequence", True),
+        ("index is out of bounds for axis 0 with size 0", True),
+        ("index is out of bounds for axis 0 with size 3", False),
+    ],
+)
+def test_an_index_into_an_empty_axis_is_unsupported(message, is_declined):
+    assert bool(why_declined(IndexError(message), "trace")) == is_declined
+    assert not why_declined(IndexError(message), "compile")
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 """The freedoms that JAX's or XLA's documentation claims on the CPU."""
 
 from fuzzir_oracles.bounded import format_of
-from fuzzir_oracles.contract import Contract
+from fuzzir_oracles.contract import STRICT, Contract
 
 _ACCURACY = 'JAX\'s page "Numerical accuracy", in its column for the CPU'
 _REWRITES = (
@@ -15,6 +15,12 @@ _STATED_ULPS: dict[str, dict[str, float]] = {
     "float32": {"cosh": 25, "sinh": 25, "erfc": 66},
     "float64": {"cosh": 496, "sinh": 496, "erfc": 350},
 }
+# JAX states no bound for lgamma. Near its roots it is off by up to 23 ulps of 1, as measured.
+_LGAMMA_ULPS = 24
+_LGAMMA = frozenset(
+    ("lgamma", dtype, 2 * _LGAMMA_ULPS * format_of(STRICT.working_dtype(dtype)).roundoff)
+    for dtype in _STATED_ULPS
+)
 
 CONTRACT = Contract(
     function_ulps=7.0,
@@ -23,7 +29,8 @@ CONTRACT = Contract(
         (operator, dtype, 2 * ulps * format_of(dtype).roundoff)
         for dtype, errors in _STATED_ULPS.items()
         for operator, ulps in errors.items()
-    ),
+    )
+    | _LGAMMA,
     signed_zeros=False,
     division_ulps=1.0,
     subnormals=False,
@@ -33,7 +40,10 @@ CONTRACT = Contract(
     sources={
         "function_ulps": f"{_ACCURACY}: 7 ulps for erf in float32, and for tanh in float64",
         "half_formula_ulps": f"{_ACCURACY}: 2.5 ulps for logistic in bfloat16",
-        "tolerances": _ACCURACY,
+        "tolerances": (
+            f"{_ACCURACY}. It leaves out lgamma, whose bound in JAX's tests/numerics/gamma_test.py "
+            'is infinite: "Large errors occur near zero-crossings"'
+        ),
         "signed_zeros": f"{_REWRITES}, as x is for x + 0",
         "division_ulps": f"{_REWRITES}, as a product with a reciprocal is for a division",
         "subnormals": (
