@@ -81,3 +81,14 @@ def test_another_order_of_whole_numbers_is_right(name):
 def test_masks_stay_exact(name, count):
     call = Call(name, [RANDOM.integers(2, size=(512, 512)).astype("float32")] * count)
     assert Disturbance(Contract(), 0).operand_of(call) is None
+
+
+@pytest.mark.parametrize("name", ["stdmean", "linalgvectornorm", "reducel2"])
+@pytest.mark.parametrize(
+    ("subnormals", "size", "is_lost"),
+    [(False, 5e-20, True), (False, 1e-15, False), (True, 5e-20, False), (True, 1e-23, True)],
+)
+def test_a_root_loses_the_squares_that_underflow(name, subnormals, size, is_lost):
+    strong, root = Disturbance(Contract(subnormals=subnormals), 0, 4.0), np.float32([size])
+    strong.disturb_result(Call(name, [np.float32([size, 0])]), root)
+    assert root[0] == pytest.approx(0 if is_lost else size, abs=size * 1e-4)

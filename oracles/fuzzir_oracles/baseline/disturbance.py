@@ -61,6 +61,10 @@ adaptiveavgpool2d averagepool avgpool2d cumprod cumsum globalaveragepool logsume
 reducel1 reducel2 reducelogsum reducelogsumexp reducemean reduceprod reducesum reducesumsquare
 safesoftmax softmax std var varmean
 """)
+# They take the root of a sum of squares, which magnifies an underflow.
+_ROOTS = _names("""
+cdistforward dist euclideandist linalgvectornorm norm pdistforward reducel2 std stdmean
+""")
 _RECURRENT = _names("gru lstm mkldnnrnnlayer rnn")
 _PRODUCTS = _names("addmm addmv baddbmm bmm dot fusedmatmul gemm matmul mm mv")
 _CONVOLUTIONS = _names("conv convolution convtranspose fusedconv")
@@ -108,7 +112,8 @@ def is_exact(name: str) -> bool:
 class Disturbance:
     """One run's. It changes arrays in place. `strength` multiplies its size.
 
-    A strong one also loses every result that could overflow on the way, in some order of summing.
+    A strong one also loses every result that could overflow on the way, in some order of summing,
+    and every square that could underflow before a root.
     """
 
     def __init__(self, contract: Contract, seed: int, strength: float = 1.0) -> None:
@@ -139,6 +144,8 @@ class Disturbance:
         if self._is_strong and (_may_overflow_inside(call, result) or _may_spread_nan(call)):
             result[...] = np.nan
             return
+        if self._is_strong and call.name in _ROOTS and result.dtype in _FLOATS:
+            self._lose_squares(call, result)
         growth = _growth(call, result)
         if self._has_floor(call):
             self._disturb(result, growth, _floor(call, result))
@@ -158,6 +165,14 @@ class Disturbance:
     def _has_floor(self, call: Call) -> bool:
         is_derivative = bool(call.is_elementwise) and call.name.endswith("backward")
         return is_derivative or call.name in self._approximated
+
+    @quietly
+    def _lose_squares(self, call: Call, root: Array) -> None:
+        limits = format_of("float64" if root.dtype == "float64" else "float32")
+        underflow = limits.smallest_normal if self._flushes else limits.smallest
+        values = root.astype("float64")
+        lost_share = (math.sqrt(_count_terms(call, root) * underflow) / values) ** 2
+        root[...] = values * np.sqrt(np.maximum(1 - lost_share, 0))
 
     @quietly
     def _disturb(self, array: Array, growth: float, floor: Array | None) -> None:
