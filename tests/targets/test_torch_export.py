@@ -15,6 +15,7 @@ from fuzzir.export.torch.model import functions_called, model_source, supports, 
 from fuzzir.export.torch.operators import RULES
 from fuzzir.run.check import Checker
 from fuzzir.targets.inductor.contract import CONTRACT as INDUCTOR
+from fuzzir.targets.iree.contract import CONTRACT as IREE
 from fuzzir.targets.scripted import define, with_bfloat16_as_bits
 from fuzzir.targets.torch_float64 import TorchFloat64
 from fuzzir_compiler import ir, parse_module
@@ -70,6 +71,19 @@ def meets_open_bug(step):
     """inductor-attention-mask-rank.fzr, in corpora/upstream."""
     mask = step.attributes.get("mask")
     return mask is not None and mask.rank < 2
+
+
+def test_hard_swish_may_overflow_before_it_divides():
+    x = np.float32([5e37, 7.5e37])
+    module = call_of("hard_swish(x)", x)
+    assert_within_bounds(module, [x], run(module, [x]))
+    assert Reference(module, EAGER)(x).contains(np.float32([np.inf] * 2)).tolist() == [False, True]
+
+
+def test_iree_may_overflow_in_16_bits_where_eager_does():
+    x = np.float16([282, 65504]).reshape(1, 1, 2, 1, 1)
+    module = call_of("adaptive_avg_pool3d(x, size=[5, 5, 2])", x)
+    assert_within_bounds(module, [x], run(module, [x]), IREE)
 
 
 def test_every_operator_has_a_rule_but_the_one_that_torch_lacks():

@@ -1,11 +1,14 @@
 """The freedoms that torch's or IREE's documentation, or IREE's maintainers, claim."""
 
+from fuzzir.targets.inductor.contract import CONTRACT as INDUCTOR
 from fuzzir_oracles.contract import Contract
 
 _REPOSITORY = "https://github.com/iree-org/iree"
 _POLYNOMIALS = "sin cos tan asin acos atan tanh erf"
 
 CONTRACT = Contract(
+    # Eager's own kernels keep these in 16 bits, so a compiler of torch models may too.
+    half_partials=INDUCTOR.half_partials,
     half_formula_ulps=1.5,
     approximated=frozenset({*_POLYNOMIALS.split(), "gelu", "softplus", "atan2"}),
     # Nobody states the polynomials' errors. These are as measured, where they pass 4 ulps of 1.
@@ -17,6 +20,7 @@ CONTRACT = Contract(
     excess_precision=True,
     fused_multiply_add=True,
     sources={
+        "half_partials": INDUCTOR.sources["half_partials"],
         "half_formula_ulps": (
             'torch\'s note "Numerical accuracy": computations that are "mathematically identical", '
             "as an operator and its decomposition are, need not give the same bits"

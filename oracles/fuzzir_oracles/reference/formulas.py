@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from fuzzir_compiler import ir
-from fuzzir_oracles.bounded import Bounded, constant
+from fuzzir_oracles.bounded import Bounded, constant, format_of
 from fuzzir_oracles.contract import Contract
 from fuzzir_oracles.numerics import arithmetic, functions
 from fuzzir_oracles.numerics.rounding import either_zero, forget, widen
@@ -58,6 +58,11 @@ def _hard_sigmoid(contract: Contract, x: Bounded) -> Bounded:
     return widen(arithmetic.minimum(ramp, constant(1, x.dtype)), 1)
 
 
+def _hard_swish(contract: Contract, x: Bounded) -> Bounded:
+    """As x * relu6(x + 3) / 6, it may overflow before it divides."""
+    return forget(gated(_hard_sigmoid, contract, x), x.hi >= format_of(x.dtype).largest / 6)
+
+
 def _mish_gate(contract: Contract, x: Bounded) -> Bounded:
     return function("tanh", contract, function("softplus", contract, x))
 
@@ -100,7 +105,7 @@ RULES: Mapping[str, Callable[..., Bounded]] = {
     "elu": compound(_elu),
     "selu": compound(lambda c, x: _times(_elu(c, x, alpha=_SELU_ALPHA), _SELU_SCALE)),
     "hard_sigmoid": compound(_hard_sigmoid),
-    "hard_swish": compound(partial(gated, _hard_sigmoid)),
+    "hard_swish": compound(_hard_swish),
     "mish": compound(partial(gated, _mish_gate)),
     "multiply_add": _multiply_add,
     "integer_power": _integer_power,
