@@ -219,6 +219,7 @@ def test_a_missing_lowering_names_the_operator_and_not_its_constants(checker):
         ("R.asinh(x)", np.float32([-1e6]), ("non-finite", "iree")),
         ("R.acos(x)", np.float64([1]), ("missing-lowering", "iree:link")),
         ("R.matmul(x, x)", np.ones((2, 2), "int8"), ("crash", "torch-mlir:linalg")),
+        ('R.bitcast(x, dtype="int32")', np.ones((), "float32"), ("crash", "iree:input")),
     ],
 )
 def test_blame_names_the_stage(checker, expression, x, expected):

@@ -256,4 +256,8 @@ class Iree(Scripted):
         if switch.name == _IREE:
             return _IREE if loops.status == Status.PASS else "torch-mlir or iree"
         own = loops.failure
-        return own.stage if own and own.stage in ("torch-mlir", TO_LINALG) else INPUT
+        if not own or own.stage not in ("torch-mlir", TO_LINALG):
+            return INPUT
+        # IREE has passes of its own for some operators that torch-mlir does not lower.
+        is_lowered_by_iree = own.kind == Kind.MISSING_LOWERING and failure.kind != own.kind
+        return INPUT if is_lowered_by_iree else own.stage
