@@ -35,16 +35,18 @@ _OF_WAYS = {
     Way.DROPS_INFINITY: "for a result that is infinite",
 }
 _MOST_NAMED = 6
+# In an original, a call has its first operand's dtype. Of these that is a condition or a count.
+_STEERED = frozenset({"If", "Loop", "Where", "cond", "while_loop"})
 
 
 def condition_of(pattern: Pattern) -> str:
     """For a title, such as "on an empty axis of symbolic size". It may be empty."""
     if pattern.is_in_16_bits:
         return "by keeping partial results in 16 bits"
-    is_special = len(pattern.dtypes) <= 2 and pattern.dtypes.isdisjoint({"float32", ""})
-    dtypes = (
-        [f"in {_listed(sorted(pattern.dtypes), 'and')}"] if is_special and pattern.calls else []
-    )
+    needed = {call.dtype for call in pattern.calls if call.operator not in _STEERED}
+    needed |= pattern.other_dtypes if needed else set()
+    is_special = 0 < len(needed) <= 2 and needed.isdisjoint({"float32", ""})
+    dtypes = [f"in {_listed(sorted(needed), 'and')}"] if is_special else []
     modes = sorted(each for each in pattern.attributes if "=" in each)
     needs = " and ".join([*_operands(pattern), *(f"with {each}" for each in modes)])
     return " ".join(filter(None, [*dtypes, needs]))

@@ -17,8 +17,9 @@ from fuzzir.run.check import Checker
 from fuzzir.run.native_stack import GENERATED_CODE, innermost, split_frames
 from fuzzir.targets.mini.adapter import MiniTarget
 from fuzzir.triage.bucket import Bucket
+from fuzzir.triage.conditions import condition_of
 from fuzzir.triage.finding import Finding
-from fuzzir.triage.pattern import Pattern, Way
+from fuzzir.triage.pattern import Call, Pattern, Way
 from fuzzir.triage.record import fails_as_recorded, with_record
 from fuzzir_compiler.backend.jit import Library
 from fuzzir_oracles.contract import Contract
@@ -161,3 +162,8 @@ def test_the_worst_is_read_first():
         key(6, wrong, "known"),
     ]
     assert keys == sorted(keys)
+
+
+def test_a_title_does_not_name_the_dtype_of_a_condition():
+    calls = frozenset({Call("If", "bool"), Call("Add", "int8")})
+    assert condition_of(Pattern(calls, language="onnx")) == "in int8"

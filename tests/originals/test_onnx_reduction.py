@@ -223,3 +223,12 @@ def test_iree_gets_a_small_float16_weight_as_an_exporter_stores_it():
     graph = "(float16[2] x) => (float16[2] y) <float16 w = {16384}> { y = Mul(x, w) }"
     with Checker(load_target("iree")) as iree:
         assert iree.check(Case.of(original_of(graph, x=[1, 2]))).status == "pass"
+
+
+@pytest.mark.parametrize(("size", "is_malformed"), [(2, False), (1, True)])
+def test_a_branch_that_is_not_taken_must_suit_the_constants_outside_it(size, is_malformed):
+    graph = f"""(bool c, float[2] x) => (float[?] y) <int64[1] sizes = {{{size}}}> {{
+        y = If(c) <then_branch = t () => (float[?] a) {{ a = Identity(x) }},
+                   else_branch = e () => (float[?] b) {{ b = Split(x, sizes) }}> }}"""
+    original = original_of(graph, c=np.array(True), x=ramp(2))
+    assert onnx_edits.is_malformed(original) == is_malformed

@@ -93,7 +93,15 @@ def is_malformed(original: Original) -> bool:
     """
     graph = _graph(original)
     try:
-        onnx.checker.check_model(with_light_weights(graph.model, graph.arguments), full_check=True)
+        model = with_light_weights(graph.model, graph.arguments)
+        onnx.checker.check_model(model, full_check=True)
+        if bodies := [body for node in nodes_in(model.graph) for body in subgraphs_of(node)]:
+            # A branch that is not taken is never run, and inference sees only its own constants.
+            for body in bodies:
+                read = {name for node in body.node for name in node.input}
+                read -= {each.name for each in (*body.input, *body.initializer)}
+                body.initializer.extend(x for x in model.graph.initializer if x.name in read)
+            onnx.shape_inference.infer_shapes(model, strict_mode=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError):
         return True
     return False
