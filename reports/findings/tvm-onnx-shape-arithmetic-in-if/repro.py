@@ -15,12 +15,14 @@ MODEL = """
    ir_version: 10,
    opset_import: ["" : 21]
 >
-main (float[32] x0, float[32] v15) => (float[?] v88)
+main (float[32] x0, float[32] v15) => (float[?,?,?] v88)
    <int64 c43 =  {32}, int64 c48 =  {-1}, int64 c51 =  {8}, int64 c58 =  {4}, int64[1] c60 =  {0}, bool v20 =  {0}>
 {
-   v88 = If (v20) <then_branch: graph = body () => (float[?] v24) {
-      v24 = Identity (v15)
-   }, else_branch: graph = body () => (float[?] v87)
+   v88 = If (v20) <then_branch: graph = body () => (float[?,?,?] v24)
+      <int64[3] c1 =  {1,4,8}>
+{
+      v24 = Reshape (v15, c1)
+   }, else_branch: graph = body () => (float[?,?,?] v87)
       <int64[1] c53 =  {0}, int64 c55 =  {0}>
 {
       v42 = Shape (x0)
