@@ -28,11 +28,13 @@ _DYNAMIC_RANK = re.compile(
 _STATED_LIMIT = re.compile(
     r"(?i)\bunsupported\b|\b(?:not|n't) (?:yet |currently |be )?(?:supported|implemented)"
     r"|(?:does not|doesn't|do not) support(?! NullNode)|\bonly\b.*\bsupport|\bsupport.*\bonly\b"
-    r"|attribute must have size|Unknown activation function|Scalar value can't be derived"
+    r"|attribute must (?:have size|be set to)"
+    r"|Unknown activation function|Scalar value can't be derived"
     r"|(?:Channel count|Batch size) (?:is zero|must be at least 1)"
     # Valid groups divide the channels, so there are none.
     r"|number of groups must not exceed the number of channels"
-    r"|(?:input element type|element type of data input) must be|^The supported \w+ of"
+    r"|(?:input element type|element type of (?:the )?(?:data )?input(?: tensor)?) must be"
+    r"|^The supported \w+ of|\[PyTorch Frontend\] Unexpected value of \w+\.$"
     r"|\bdimensions? (?:of [\w ]+ )?must be static"
     # This is a write to a view, which it cannot follow back to the base.
     r"|representing reverse data propagation"
