@@ -85,7 +85,7 @@ def open_state(stored: dict[str, Any], place: str) -> dict[str, Any]:
     state["settings"] = _with_defaults(state.get("settings"), starts=[], passes=[], feedback=None)
     state["cursor"] = _with_defaults(state.get("cursor"), blanks=0)
     # Format 4 added this.
-    state = _with_defaults(state, longest_recognition=0.0)
+    state.setdefault("longest_recognition", 0.0)
     _check(state, schemas.State, place)
     state["summary"] = summary = open_summary(state.get("summary"), f"{place}: summary")
     listed = {each["id"] for each in summary["findings"] + summary["doubts"]}

@@ -143,6 +143,7 @@ UNDEFINED = {
         "(int32[1] x) => (int32[1] y) <int32 c = {-1}> { y = Mod(x, c) }",
         {"x": [-(2**31)]},
     ),
+    "remainder of floats": ("(float[1] x) => (float[1] y) { y = Mod(x, x) }", {"x": [1]}),
     "among NaNs": ("(float[2] x) => (float[N] y) { y = Unique(x) }", {"x": [nan, 1]}),
     "out of range": (
         "(float[1] x) => (int64[1, N] y) { a = Cast<to = 6>(x) y = NonZero(a) }",

@@ -34,6 +34,11 @@ def _traps(call: NodeCall) -> bool:
     return bool((y == 0).any() or ((x == np.iinfo(x.dtype).min) & (y == -1)).any())
 
 
+@entry(_UNDEFINED, "Mod", "a floored remainder of floats, before opset 28")
+def _floors_floats(call: NodeCall) -> bool:
+    return call.opset < 28 and not call.attributes["fmod"] and not is_integer(call.inputs[0])
+
+
 entry(_UNDEFINED, "NonMaxSuppression Range Unique", "an order among NaNs")(has_nan)
 
 
