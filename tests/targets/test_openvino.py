@@ -148,6 +148,15 @@ def test_int64_is_judged_for_as_long_as_it_fits_in_int32(checker):
         assert "does not fit in int32" in verdict.reason
 
 
+def test_a_diagonal_is_an_int64(checker):
+    def excuse(diagonal):
+        case = _call(f"R.tril(x, diagonal={diagonal})", ramp(4, 1))
+        return OPENVINO.why_excused(case, Failure("wrong-value", ""), checker.baselines.trace)
+
+    assert not excuse(2**31 - 1)
+    assert "does not fit in int32" in excuse(2**31)
+
+
 def test_the_end_of_a_slice_excuses_nothing(checker):
     graph = f"""(float[1, 0] x) => (float[0, 1] y)
     <int64[1] s = {{0}}, int64 e = {{{2**63 - 1}}}> {{

@@ -14,8 +14,9 @@ SATURATION = f"Saturating 8-bit arithmetic {COMMON_TO_OPERATORS}"
 THROUGH_FLOAT32 = f"Integer arithmetic in float32 {COMMON_TO_OPERATORS}"
 ROUNDED_QUOTIENT = f"Rounding 8-bit quotients to the nearest {COMMON_TO_OPERATORS}"
 # In fuzzir's names and in ATen's. Of ONNX's own nodes, only BitShift is judged where it overflows.
-_MAY_OVERFLOW = """BitShift abs add cumsum einsum floor_divide left_shift matmul mul multiply neg
-negative prod scatter scatter_elements scatter_nd square sub subtract sum trunc_divide"""
+_MAY_OVERFLOW = """BitShift abs add addmm baddbmm bmm cumsum einsum floor_divide left_shift linear
+matmul mm mul multiply neg negative prod scatter scatter_elements scatter_nd square sub subtract sum
+trunc_divide"""
 # The plugin adds the negated operand, and -128 is negated to 127.
 _SUBTRACTING = "Sub floor_divide rsub sub subtract"
 # The front end shifts by dividing.

@@ -50,7 +50,15 @@ def _fits(values: ir.Array) -> bool:
 def _int64_values(case: Case) -> list[ir.Array]:
     trees = (tree for trace in traces_of(case) for tree in trace.values())
     inputs = (x for arrays in case.arrays() for x in arrays if x.dtype == "int64")
-    return [*inputs, *(x.lo for tree in trees for x in leaves(tree) if x.dtype == "int64")]
+    made = (x.lo for tree in trees for x in leaves(tree) if x.dtype == "int64")
+    return [*inputs, *made, *_diagonals(case.module)]
+
+
+def _diagonals(module: ir.Module) -> list[ir.Array]:
+    """They are attributes in a module, and int64 tensors in its ONNX model."""
+    values = (binding.value for function in module.functions for binding in function.body)
+    attributes = (pair for x in values if isinstance(x, ir.OpCall) for pair in x.attrs)
+    return [np.asarray(value) for name, value in attributes if name == "diagonal"]
 
 
 def _of_original(original: Original, tracer: Tracer) -> str:
