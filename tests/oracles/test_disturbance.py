@@ -92,3 +92,21 @@ def test_a_root_loses_the_squares_that_underflow(name, subnormals, size, is_lost
     strong, root = Disturbance(Contract(subnormals=subnormals), 0, 4.0), np.float32([size])
     strong.disturb_result(Call(name, [np.float32([size, 0])]), root)
     assert root[0] == pytest.approx(0 if is_lost else size, abs=size * 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype", "excess_precision", "is_moved"),
+    [
+        (0.9785, "float16", True, True),
+        (0.9785, "float16", False, False),
+        (0.9785, "float32", True, False),
+        (3.0, "float16", True, False),
+    ],
+)
+def test_a_quotient_of_one_moves_only_if_an_operand_may_skip_its_rounding(
+    value, dtype, excess_precision, is_moved
+):
+    x, quotient = np.full(64, value, dtype), np.ones(64, dtype)
+    disturbance = Disturbance(Contract(excess_precision=excess_precision), 0)
+    disturbance.disturb_result(Call("div", [x, x.copy()]), quotient)
+    assert (quotient != 1).any() == is_moved

@@ -119,7 +119,7 @@ class Disturbance:
     def __init__(self, contract: Contract, seed: int, strength: float = 1.0) -> None:
         self._random, self._size = np.random.default_rng(seed), _SIZE * strength
         self._is_strong = strength > 1
-        self._flushes = not contract.subnormals
+        self._flushes, self._skips_roundings = not contract.subnormals, contract.excess_precision
         tolerated = (name for name, _, _ in contract.tolerances)
         self._approximated = _FORMULAS | set(map(plain_name, (*contract.approximated, *tolerated)))
 
@@ -153,7 +153,7 @@ class Disturbance:
             x = call.operands[0]
             largest = np.abs(x).max(initial=0, where=np.isfinite(x))
             self._disturb(result, growth, np.asarray(float(largest) * max(x.shape[-3:]) / 4))
-        elif not _is_short(result):
+        elif not _is_short(result) or self._is_short_by_rounding(call):
             floor = growth * _usual_size(call, result) if _is_opaque(call) else None
             self._disturb(result, growth, floor)
 
@@ -161,6 +161,12 @@ class Disturbance:
         """For a float64 formula whose constants may be float32's."""
         ratio = format_of("float32").roundoff / format_of("float64").roundoff
         self._disturb(result, 1.0, ratio * _floor(call, result))
+
+    def _is_short_by_rounding(self, call: Call) -> bool:
+        """A 16-bit value over a copy of itself is not 1 if only one of them was rounded."""
+        if not self._skips_roundings or call.name != "div" or len(call.operands) != 2:
+            return False
+        return all(x.itemsize == 2 and not _is_short(x) for x in call.operands)
 
     def _has_floor(self, call: Call) -> bool:
         is_derivative = bool(call.is_elementwise) and call.name.endswith("backward")
