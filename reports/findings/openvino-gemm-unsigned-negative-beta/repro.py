@@ -15,10 +15,10 @@ MODEL = """
    ir_version: 10,
    opset_import: ["" : 21]
 >
-main (int64[1] x21, float[1,1,1,1] v18) => (float[?,?,?,?] v23)
-   <int64[1] x20 =  {1}, int64[1] x19 =  {0}>
+main (uint32[1,1] x0) => (uint32[1,1] v2)
+   <uint32[1,1] c1 =  {3}>
 {
-   v23 = Slice (v18, x19, x20, x21)
+   v2 = Gemm <beta: float = -1> (x0, c1)
 }
 """
 
@@ -29,7 +29,7 @@ def load_model(arrays):
 
 
 def load_inputs(arrays):
-    return {'x21': arrays['x21'].copy(), 'v18': arrays['v18'].copy()}
+    return {'x0': arrays['x0'].copy()}
 
 
 def plain(value):
@@ -75,16 +75,14 @@ def run(arrays, stage=print):
 
 
 arrays = {
-    'x21':
-        np.array([1], "int64"),
-    'v18':
-        np.array([[[[1.0]]]], "float32"),
+    'x0':
+        np.array([[1]], "uint32"),
 }
 # For each result: its dtype, and the least and greatest values that rounding explains.
 expected = {
     'output 0':
-        ('float32', np.array([[[[0.9999995]]]], "float32"),
-        np.array([[[[1.0000005]]]], "float32")),
+        ('uint32', np.array([[3]], "int64"),
+        np.array([[3]], "int64")),
 }
 
 results, failed = run(arrays), False
