@@ -225,8 +225,7 @@ def test_a_call_that_an_older_release_lacks_is_a_bug_only_when_a_pass_makes_it(e
 
 def test_a_known_bug_of_a_front_end_waits_for_its_framework(checker, monkeypatch):
     """The extra `tvm` brings no torch, and the corpus has torch programs."""
-    for module in ("fuzzir.run.check", "fuzzir.campaign.replay"):
-        monkeypatch.setattr(f"{module}.is_installed", lambda package: package != "torch")
+    monkeypatch.setattr("fuzzir.targets.is_installed", lambda package: package != "torch")
     path = ROOT / "corpora/upstream/tvm-torch-clamp-integer.fzr"
     _, verdict = checker.check_in_depth(load_case(path))
     assert (verdict.status, verdict.reason[:24]) == (Status.UNSUPPORTED, "its original needs torch")
