@@ -1,0 +1,80 @@
+"""Found by fuzzir. Exits with a status other than 0 for as long as the bug is there."""
+
+import sys
+
+import numpy as np
+from numpy import inf, nan
+
+import torch._inductor.config
+import torch
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("c0", torch.from_numpy(np.array(8, "int64")))
+
+    def forward(self, x0):
+        v0 = x0 // self.c0
+        return (v0,)
+
+
+def to_torch(array):
+    return torch.from_numpy(array)
+
+
+def to_numpy(tensor):
+    return tensor.numpy()
+
+
+def build(stage=print):
+    # Called with int64[].
+    torch.compiler.reset()
+    torch.set_num_threads(1)
+    model = Model()
+    compiled = torch.compile(model, fullgraph=True)
+
+    @torch.no_grad()
+    @torch._inductor.config.patch(freezing=True)
+    def run(*inputs):
+        stage("eager")
+        print("eager gives", model(*(to_torch(x.copy()) for x in inputs)))
+        stage("run")
+        return [to_numpy(x) for x in compiled(*map(to_torch, inputs))]
+
+    return run
+
+
+input_sets = [
+    [
+        np.array(-4, "int64"),
+    ],
+]
+# For each output: its dtype, and the least and greatest values that rounding explains.
+expected = [
+    [
+        ("int64", np.array(-1, "int64"),
+        np.array(-1, "int64")),
+    ],
+]
+
+run, failed = build(), False
+for inputs, outputs in zip(input_sets, expected):
+    given = [x.copy() for x in inputs]
+    for number, (actual, (dtype, low, high)) in enumerate(zip(run(*given), outputs, strict=True)):
+        found = actual.dtype.name
+        right = (found, actual.shape) == (dtype, low.shape)
+        if right:
+            actual = actual.astype(low.dtype)
+            inside = (low <= actual) & (actual <= high)
+            right = inside.all()
+        failed |= not right
+        print(f"output {number} is", "right" if right else "WRONG")
+        print(f"actual, {found}{list(actual.shape)}:", actual)
+        print(f"expected, {dtype}{list(low.shape)}:", low)
+        if low.tobytes() != high.tobytes():
+            print("   up to:", high)
+    if any(a.tobytes() != b.tobytes() for a, b in zip(inputs, given)):
+        failed = True
+        print("an input was overwritten")
+sys.exit(int(failed))
