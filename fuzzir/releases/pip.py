@@ -1,6 +1,5 @@
 """Lists and installs wheels with pip, from whichever index the user has configured."""
 
-import importlib.util
 import re
 import subprocess
 import sys
@@ -8,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fuzzir.errors import UsageError
+from fuzzir.targets import is_installed
 
 # Building a source distribution would run its code, and take hours for a compiler.
 _ALWAYS = "--only-binary", ":all:", "--disable-pip-version-check", "--no-input"
@@ -33,7 +33,8 @@ def install(requirements: Sequence[str], folder: Path) -> None:
 
 
 def _pip(*arguments: str) -> str:
-    if importlib.util.find_spec("pip") is None:
+    # To look for its module would make setuptools drop its distutils, which Inductor needs.
+    if not is_installed("pip"):
         raise UsageError(f"other releases come through pip: {sys.executable} -m ensurepip")
     result = subprocess.run(
         [sys.executable, "-P", "-m", "pip", *arguments, *_ALWAYS],

@@ -16,6 +16,7 @@ from fuzzir.errors import UsageError
 from fuzzir.releases import pip
 from fuzzir.releases.answer import Answer
 from fuzzir.releases.search import Result, Search
+from fuzzir.targets import is_installed
 from support import case_of
 
 RESULTS = {"F": Result.FAILS, "P": Result.PASSES, "D": Result.DECLINES, "B": Result.BROKEN}
@@ -207,7 +208,8 @@ def write_wheel(folder, name, version, files):
 
 @pytest.mark.slow
 def test_with_pip_and_local_wheels(finding, tmp_path, monkeypatch, capsys):
-    pytest.importorskip("pip")
+    if not is_installed("pip"):
+        pytest.skip("pip is not installed")
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
     write_wheel(tmp_path, "numpy", "2.0", {"numpy.pth": NUMPY_HOME})
