@@ -24,13 +24,14 @@ def harm(kind: str) -> str:
 
 
 def reading_order(entry: Entry, pattern: Pattern | None = None) -> tuple[Any, ...]:
+    pattern = pattern or Pattern()
     return (
         0 if entry.status in FRESH else STATUSES.index(entry.status),
         entry.wont_fix,
         entry.seeded,
         [*_HARMS, _ERROR].index(harm(entry.kind)),
-        _is_slight(pattern or Pattern()),
-        _needs_rare_values(pattern or Pattern()),
+        _is_slight(pattern),
+        _needs_rare_values(pattern),
         entry.flaky,
         entry.first_cpu_seconds,
     )

@@ -6,6 +6,7 @@ rounding differently, or by moving an overflow or an underflow.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -63,20 +64,27 @@ def _is_extreme(x: Bounded) -> bool:
     return bool((is_large | ((size > 0) & (size < np.sqrt(limits.smallest_normal)))).any())
 
 
-def _overflows(module: ir.Module, trace: Trace) -> bool:
-    """Whether an operator makes an infinity of finite operands, other than at a pole at zero."""
+def _calls_in(
+    module: ir.Module, trace: Trace
+) -> Iterator[tuple[ir.Function, ir.Binding, ir.OpCall, Bounded]]:
+    """Each call of an operator that ran and gave one tensor, with that tensor."""
     for function in module.functions:
         for binding in function.body:
             call, result = binding.value, trace.get((function.name, binding.name))
-            if not (isinstance(call, ir.OpCall) and isinstance(result, Bounded)):
-                continue
-            is_new = np.isinf(result.magnitude.astype(float))
-            for x in leaves(*(trace[function.name, arg] for arg in call.args)):
-                is_plain = np.isfinite(x.magnitude) & (x.magnitude != 0)
-                is_elementwise = ir.OPERATORS[call.op].family == "elementwise"
-                is_new = is_new & (is_plain if is_elementwise else is_plain.any())
-            if call.args and is_new.any():
-                return True
+            if isinstance(call, ir.OpCall) and isinstance(result, Bounded):
+                yield function, binding, call, result
+
+
+def _overflows(module: ir.Module, trace: Trace) -> bool:
+    """Whether an operator makes an infinity of finite operands, other than at a pole at zero."""
+    for function, _, call, result in _calls_in(module, trace):
+        is_new = np.isinf(result.magnitude.astype(float))
+        for x in leaves(*(trace[function.name, arg] for arg in call.args)):
+            is_plain = np.isfinite(x.magnitude) & (x.magnitude != 0)
+            is_elementwise = ir.OPERATORS[call.op].family == "elementwise"
+            is_new = is_new & (is_plain if is_elementwise else is_plain.any())
+        if call.args and is_new.any():
+            return True
     return False
 
 
@@ -87,16 +95,12 @@ def _factors_leave_range(module: ir.Module, trace: Trace) -> bool:
     def factors(key: tuple[str, str]) -> _Factors:
         return chains.get(key) or _Factors.of(leaves(trace[key])[0])
 
-    for function in module.functions:
-        for binding in function.body:
-            call, result = binding.value, trace.get((function.name, binding.name))
-            if not (isinstance(call, ir.OpCall) and isinstance(result, Bounded)):
-                continue
-            if call.op not in ("multiply", "divide", "square") or not result.is_float:
-                continue
-            left, right = (factors((function.name, call.args[n])) for n in (0, -1))
-            chain = left.times(right.inverse() if call.op == "divide" else right)
-            if (np.maximum(*chain) > -math.log(format_of(result.dtype).smallest_normal)).any():
-                return True
-            chains[function.name, binding.name] = chain
+    for function, binding, call, result in _calls_in(module, trace):
+        if call.op not in ("multiply", "divide", "square") or not result.is_float:
+            continue
+        left, right = (factors((function.name, call.args[n])) for n in (0, -1))
+        chain = left.times(right.inverse() if call.op == "divide" else right)
+        if (np.maximum(*chain) > -math.log(format_of(result.dtype).smallest_normal)).any():
+            return True
+        chains[function.name, binding.name] = chain
     return False

@@ -180,7 +180,7 @@ def _along(
 
 
 def _product(contract: Contract, x: Bounded, **over: Any) -> Bounded:
-    return _over(partial(folds.product, flushes=not contract.subnormals), contract, x, **over)
+    return _over(folds.fold_of("multiply", flushes=not contract.subnormals), contract, x, **over)
 
 
 def _running_product(contract: Contract, x: Bounded, *, axis: int) -> Bounded:
