@@ -51,6 +51,18 @@ class Aborting(Declared, ThreeBugs):
     pass
 
 
+class WrongInThirdProcess(_Changed):
+    """Each process that computes a `relu` leaves a file in the current folder."""
+
+    @property
+    def changes(self):
+        def relu(x):
+            Path(f"process-{os.getpid()}").touch()
+            return np.abs(x) if len(list(Path().glob("process-*"))) == 3 else np.maximum(x, 0)
+
+        return {"relu": relu}
+
+
 class WrongRelu(_Changed):
     @property
     def changes(self):

@@ -14,7 +14,7 @@ from fuzzir.case.reader import load_case
 from fuzzir.errors import CaseError, HarnessError, UsageError
 from fuzzir.report.relaxations import in_words
 from fuzzir.run.check import Checker
-from fuzzir.run.interpreter import OtherInterpreter
+from fuzzir.run.interpreter import FreshInterpreter, OtherInterpreter
 from fuzzir.run.pool import End, LocalPool
 from fuzzir.run.sandbox import Limits
 from fuzzir.targets import TARGETS, check_named_by_case, install_command, load_target, why_needs
@@ -23,6 +23,9 @@ from fuzzir.triage.record import fails_as_recorded, record_of
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status, Verdict
 from fuzzir_oracles.outcome import Kind, Refused, Unsupported
+
+# An open bug that passes is fixed only if it passes this many times more.
+_RUNS_AFRESH = 4
 
 
 class Word(enum.StrEnum):
@@ -110,6 +113,8 @@ class Replayer(contextlib.ExitStack):
             return Replayed(path, Word.SKIPPED, reason)
         case, checker = self.prepared(path, case)
         _, verdict = self.judge(path, case, checker)
+        if case.open_bug and verdict.status == Status.PASS:
+            verdict = self._failure_afresh(path, case) or verdict
         if failure := verdict.failure:
             reason = f"{failure.kind}: {failure.message}"
             reason += f"; {verdict.reason}" if verdict.reason else ""
@@ -130,6 +135,19 @@ class Replayer(contextlib.ExitStack):
         return Replayed(
             path, word, "refused, as expected: " * bool(verdict.defect) + verdict.reason
         )
+
+    def _failure_afresh(self, path: Path, case: Case) -> Verdict | None:
+        """A bug that reads stray memory may pass in every fork of one process, and not the next."""
+        given = self.overrides
+        target = load_target(case.target, given.faults, given.python, given.passes)
+        if not given.python:
+            with contextlib.suppress(UsageError):  # It runs only in forks.
+                target.move_to(FreshInterpreter())
+        with Checker(target, given.limits) as checker:
+            for _ in range(_RUNS_AFRESH):
+                if (verdict := self.judge(path, case, checker.isolated())[1]).failure:
+                    return replace(verdict, reason="it does not fail on every run")
+        return None
 
     def prepared(self, path: Path, case: Case) -> tuple[Case, Checker]:
         given = self.overrides

@@ -42,6 +42,18 @@ def test_replay_in_parallel_keeps_the_order_and_writes_junit(corpus):
     assert suite[0].get("name") == "a <&> \\x01 passes.fzr"
 
 
+def test_an_open_bug_that_passes_by_chance_is_not_fixed(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=":")
+    monkeypatch.chdir(tmp_path)
+    text = 'def main(x: R.Tensor((4,), "float32")):\n    return R.relu(x)'
+    case = case_of(f"@R.function\n{text}", ramp(4) - 9)
+    target = "planted_targets:WrongInThirdProcess"
+    save_case(replace(case, target=target, open_bug="wrong-value"), path := tmp_path / "case.fzr")
+    result = fuzzir("replay", path, "--target", target)
+    assert (result.returncode, result.stdout.split()[0]) == (0, "OPEN")
+    assert "it does not fail on every run" in result.stdout
+
+
 def pytest_in(folder, *flags):
     command = [sys.executable, "-m", "pytest", "-q", *flags]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
