@@ -88,7 +88,7 @@ def has_same_cause(earlier: KnownBug, later: KnownBug) -> bool:
         return False
     if earlier.case.original or later.case.original:
         return pair.is_one_bug_of_originals()
-    if pair.is_one_rewrite() or pair.is_one_epilogue() or pair.is_one_program():
+    if pair.is_one_rewrite() or pair.is_one_wrong_shape() or pair.is_one_program():
         return True
     patterns = earlier.pattern, later.pattern
     are_kernels = all(each.operators == {KERNEL} for each in patterns)
@@ -161,15 +161,22 @@ class _Pair:
         )
         return is_set_off and next(needs) == next(needs) and not self._is_told_apart()
 
-    def is_one_epilogue(self) -> bool:
-        """One operator gives the very same wrong shape, whichever elementwise one it is beside."""
+    def is_one_wrong_shape(self) -> bool:
+        """One operator gets a wrong shape, whichever of a family's operators it is beside.
+
+        It is the very same shape, or one pass makes it.
+        """
         a, b, patterns = self.a.failure, self.b.failure, (self.first, self.second)
-        if a.kind != Kind.WRONG_TYPE or (a.message, self.a.blame) != (b.message, self.b.blame):
+        if a.kind != Kind.WRONG_TYPE or self.a.blame != self.b.blame:
             return False
-        ours, theirs = (each.operators - _ELEMENTWISE for each in patterns)
+        ours, theirs = (each.operators for each in patterns)
+        if len(ours) != 2 or len(theirs) != 2 or not (ours & theirs) - _ELEMENTWISE:
+            return False
+        families = {each.family if (each := ir.OPERATORS.get(x)) else x for x in ours ^ theirs}
         needs = ((each.options, each.passes, each.traits - {CONSTANT}) for each in patterns)
-        are_pairs = len(ours) == 1 and all(len(each.operators) == 2 for each in patterns)
-        return are_pairs and ours == theirs and next(needs) == next(needs)
+        is_same_shape = a.message == b.message and ours ^ theirs <= _ELEMENTWISE
+        is_same_pass = self._is_same_place() and len(families) <= 1
+        return (is_same_shape or is_same_pass) and next(needs) == next(needs)
 
     def is_one_program(self) -> bool:
         """Several calls go wrong together, whichever elementwise operator stands in one place.

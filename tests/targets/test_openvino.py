@@ -10,22 +10,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fuzzir import Case
+from fuzzir import Case, load_case
 from fuzzir.case.original import Argument, Original
 from fuzzir.generate.capabilities import ALL_CALLS
 from fuzzir.generate.draw import SeededDraw
 from fuzzir.generate.single_calls import draw_single_call
 from fuzzir.run.check import Checker
 from fuzzir.targets import install_command, is_installed, load_target
-from fuzzir.targets.openvino import errors, limits
+from fuzzir.targets.openvino import errors, habits, limits
 from fuzzir.targets.rules import rules_of
 from fuzzir.triage.blame import find_blame
 from fuzzir.triage.causes import KnownBug, has_same_cause
 from fuzzir.triage.survey import Survey
 from fuzzir_compiler import ir
-from fuzzir_oracles.outcome import Failure, Unsupported
+from fuzzir_oracles.judge import Status, Verdict
+from fuzzir_oracles.outcome import Failure, Kind, Unsupported
 from onnx_files import original_of
-from support import case_of, parse, ramp
+from support import ROOT, case_of, parse, ramp
 
 if install_command("openvino"):
     pytest.skip("OpenVINO is not installed", allow_module_level=True)
@@ -438,3 +439,32 @@ def test_a_process_that_has_used_the_plugin_can_check_a_case(tmp_path):
         print(check_case(case_of(text, np.ones(2, "f")), target="openvino").status)
     """
     assert _python(tmp_path, source).stdout == "pass\n"
+
+
+@pytest.mark.slow
+def test_an_error_that_one_thread_swallows_is_named(checker):
+    """Each of these is an open bug."""
+
+    def place(name):
+        case = load_case(next((ROOT / "corpora/upstream").rglob(f"openvino-{name}.fzr")))
+        return OPENVINO.locate(case, checker.check(case).failure, "CPU plugin", checker)
+
+    assert place("one-thread-swallows-errors-c845aa") == habits.SWALLOWED_REFUSAL
+    assert place("lrn-dynamic-channels").startswith("LRN (one thread swallows an error")
+    assert "Primitive descriptor was not found" in place("lrn-dynamic-channels")
+
+
+def test_a_wrong_shape_from_one_pass_is_one_cause_within_a_family():
+    def bug(expression, place="Pull (transformation)"):
+        text = f'def main(x: R.Tensor((2, 3), "float32")):\n    return {expression}'
+        case = case_of(
+            "@R.function\n" + text.replace("(y", "(R.expand_dims(x, axes=[0])"), ramp(2, 3)
+        )
+        verdict = Verdict(Status.FAIL, Failure(Kind.WRONG_TYPE, f"the shape of {expression}"))
+        pattern = replace(Survey(case).pattern, is_complete=False)
+        return KnownBug("", case, verdict, "transformations", pattern=pattern, location=place)
+
+    known = bug("R.sum(y, axes=[1])")
+    assert has_same_cause(known, bug("R.max(y, axes=[1])"))
+    assert not has_same_cause(known, bug("R.max(y, axes=[1])", "Push (transformation)"))
+    assert not has_same_cause(known, bug("R.flip(y, axes=[1])"))

@@ -88,3 +88,15 @@ def main(x: R.Tensor((1, 2), "bfloat16")):
     case = case_of(text, ramp(1, 2, dtype="bfloat16"), target="openvino")
     with Checker(load_target("openvino")) as checker:
         assert checker.check(case).status == "pass"
+
+
+def test_an_error_does_not_depend_on_where_python_is_installed():
+    def failure(folder):
+        frames = (
+            f"  {folder}/openvino/fx_decoder.py(651): visit\n  {folder}/frontend.py(18): convert"
+        )
+        return errors.explain(_from_front_end(f"The shapes differ\n\nAt:\n{frames}"), "")
+
+    near, far = failure("/lib"), failure("/lib" * 100)
+    assert near.message == far.message == "Op: The shapes differ (op.cpp)"
+    assert near.signature == far.signature

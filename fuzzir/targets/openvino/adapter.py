@@ -18,7 +18,7 @@ from fuzzir.targets.onnxruntime.weights import with_weights
 from fuzzir.targets.openvino import errors, limits, script, watching
 from fuzzir.targets.openvino.contract import CONTRACT
 from fuzzir.targets.openvino.gelu import with_exact_constants
-from fuzzir.targets.openvino.habits import habit_behind
+from fuzzir.targets.openvino.habits import habit_behind, swallowed_error
 from fuzzir.targets.openvino.location import FIRST_WRONG_PASS
 from fuzzir.targets.openvino.precision import why_beyond_precision
 from fuzzir.targets.openvino.script import CPU, REFERENCE, TRANSFORMATIONS, TRANSFORMED
@@ -190,6 +190,9 @@ class OpenVino(Scripted):
     def locate(self, case: Case, failure: Failure, blame: str, bench: Bench) -> str:
         """What an error names, or the habit or the pass that makes the results wrong."""
         if place := errors.place_named_in(failure.whole_message) or habit_behind(case, failure):
+            return place
+        may_be_swallowed = failure.kind in _WRONG_RESULTS and self.settings(case)["threads"] == 1
+        if may_be_swallowed and (place := swallowed_error(case, bench)):
             return place
         names = set(self.operator_names(case))
         if failure.kind in _WRONG_RESULTS and blame in (TRANSFORMATIONS, _PLUGIN, _LOW_PRECISION):

@@ -49,7 +49,9 @@ _NOISE = re.compile(
     r"|^While validating node '.*|While validating ONNX node '<[^\n]*?>':?"
     r"|^FrontEnd API failed with \w+:|^Model wasn't fully converted.*|^-- .* with a message:"
     r"|^Exception happened during conversion of op.*|^While validating op.*"
-    r"|(?<= node) with name '[^']*'|Operation name: .*",
+    r"|(?<= node) with name '[^']*'|Operation name: .*"
+    # An error that has passed through Python has its frames, with the paths of this installation.
+    r"|^At:(?:\n  .*)+",
     re.MULTILINE,
 )
 _SHAPES = re.compile(r"\{[^}]*\}|\([^()]*\d[^()]*\)|-(?=\d)")

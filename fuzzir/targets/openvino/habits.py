@@ -1,18 +1,19 @@
-"""Tells the three mistakes that the CPU plugin makes on integers, in one operator after another."""
+"""Tells the mistakes that the CPU plugin makes in one operator after another."""
 
 import numpy as np
 
 from fuzzir.case import Case
 from fuzzir.case.excerpts import traces_of
 from fuzzir.case.original.graph import graph_of
-from fuzzir.targets.target import COMMON_TO_OPERATORS
+from fuzzir.targets.target import COMMON_TO_OPERATORS, Bench
 from fuzzir_compiler import ir
 from fuzzir_oracles.bounded import leaves
-from fuzzir_oracles.outcome import Failure
+from fuzzir_oracles.outcome import Failure, Kind, Unsupported
 
 SATURATION = f"Saturating 8-bit arithmetic {COMMON_TO_OPERATORS}"
 THROUGH_FLOAT32 = f"Integer arithmetic in float32 {COMMON_TO_OPERATORS}"
 ROUNDED_QUOTIENT = f"Rounding 8-bit quotients to the nearest {COMMON_TO_OPERATORS}"
+SWALLOWED_REFUSAL = f"Swallowing a refusal on one thread {COMMON_TO_OPERATORS}"
 # In fuzzir's names and in ATen's. Of ONNX's own nodes, only BitShift is judged where it overflows.
 _MAY_OVERFLOW = """BitShift abs add addmm baddbmm bmm cumsum einsum floor_divide left_shift linear
 matmul mm mul multiply neg negative prod scatter scatter_elements scatter_nd square sub subtract sum
@@ -33,8 +34,22 @@ _EXACT = 2**24
 _ROUNDING = 4 * float(np.finfo("float32").eps)
 
 
+def swallowed_error(case: Case, bench: Bench) -> str:
+    """For wrong results on one thread: what the plugin raises on two, as a place, or "".
+
+    A refusal is its right, so only the swallowing is wrong. An error is a bug of those operators.
+    """
+    match bench.run(case.with_options({"threads": 2})):
+        case Unsupported():
+            return SWALLOWED_REFUSAL
+        case Failure(kind=Kind.INTERNAL_ERROR, message=error):
+            operators = ", ".join(sorted(set(case.operators())))
+            return f"{operators} (one thread swallows an error that two raise: {error})"
+    return ""
+
+
 def habit_behind(case: Case, failure: Failure) -> str:
-    """As `Adapter.locate` gives it, or "". The case is reduced, so its values are needed."""
+    """One on integers, as `Adapter.locate` gives it, or "". The reduced case needs its values."""
     # Only integers and bools have no slack.
     if not failure.mistakes or any(each.slack for each in failure.mistakes):
         return ""
