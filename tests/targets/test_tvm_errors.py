@@ -7,7 +7,7 @@ import pytest
 
 pytest.importorskip("tvm_ffi", reason="TVM is not installed")
 
-from fuzzir import load_case
+from fuzzir import load_case, parse_case
 from fuzzir.campaign.replay import Overrides, Replayer
 from fuzzir.case import Case
 from fuzzir.run.check import Checker
@@ -94,10 +94,42 @@ def test_a_lowering_refuses_alike_when_another_pass_calls_on_it(checker):
     [
         ("(float[1, 1] y) { y = EyeLike<dtype = 1>(x) }", "dtype mismatch"),
         ("(int64[N] y) { y = Reshape(x, s) }", "no tensor for a shape"),
+        (
+            "(int64[1, 2] y) <float[1] i = {1}, int64 n = {2}, int64[2] v = {0, 1}>"
+            "{ y = OneHot(i, n, v) }",
+            "integer indices",
+        ),
     ],
 )
 def test_an_operand_or_attribute_that_is_refused_is_unsupported(checker, result, reason):
     verdict = checker.check(model(f"(int64[1, 1] x, int64[1] s) => {result}", x=[[1]], s=[1]))
+    assert verdict.status == Status.UNSUPPORTED and reason in verdict.reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        ("aten.index_put.default(x, [i], x)", "an index for each axis"),
+        ("aten.scatter.src(x, 0, i, x)", "as many updates as indices"),
+        ("aten.neg_.default(windows)", "windows that may overlap"),
+    ],
+)
+def test_a_write_that_the_torch_front_end_refuses_is_unsupported(checker, call, reason):
+    pytest.importorskip("torch")
+    text = f'''
+format = 3
+target = "tvm"
+original = torch("""
+def forward(x, i):
+    windows = aten.unfold.default(x, 1, 4, 2)
+    y = {call}
+    return (y,)
+""")
+argument("x", tensor((1, 5), "float32", [1.0, 2.0, 3.0, 4.0, 5.0]))
+argument("i", tensor((1, 1), "int64", [0]))
+'''
+    verdict = checker.check(parse_case(text))
     assert verdict.status == Status.UNSUPPORTED and reason in verdict.reason
 
 
@@ -193,6 +225,19 @@ def test_each_operator_that_nothing_lowers_has_its_own_signature(name):
     text = f"CodeGenVM cannot emit this Relax operator directly.\nOffending call:\nR.{name}(x)"
     failure = explain(RuntimeError(text), "codegen", ir.Module())
     assert (failure.kind, failure.signature) == (Kind.MISSING_LOWERING, f"relax.{name}")
+
+
+@pytest.mark.parametrize(
+    ("message", "names"),
+    [
+        ('GlobalVar I.GlobalVar("{}") is not defined.', ("main_gv", "main_gv1", "helper")),
+        ("DataflowVar {} is not defined.", ("lv", "lv1")),
+        ("Invalid layout {}", ("DEB<C", "A@")),
+    ],
+)
+def test_a_name_or_a_layout_is_no_part_of_a_signature(message, names):
+    errors = (ValueError(message.format(name)) for name in names)
+    assert len({explain(error, "", ir.Module()).signature for error in errors}) == 1
 
 
 def test_two_bare_assertions_in_one_file_are_two_errors():

@@ -28,7 +28,10 @@ _NOT_LOWERED = re.compile(
 )
 _OPERATOR = re.compile(r'ir\.Op\(.*?name="([\w.]+)".*?support_level=\d+\)')
 _CHECK = re.compile(r"Check failed: (.*?)(?: is false:| \([^()]* vs\. )")
-_PARTICULARS = re.compile(r"(?:R|T|relax|tirx)\.[\w.]+|\[[^]]*\]|\w*\d\w*|\bbool\b")
+_PARTICULARS = re.compile(
+    r"(?<=Var )\S+(?= is not defined)|(?<=Invalid layout )\S+"
+    r"|(?:R|T|relax|tirx)\.[\w.]+|\[[^]]*\]|\w*\d\w*|\bbool\b"
+)
 _WORDS_KEPT = 9
 
 

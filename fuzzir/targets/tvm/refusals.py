@@ -29,10 +29,17 @@ _LACKS_DTYPE = re.compile(r"Unsupported (input|output) datatype|unknown dtype")
 _OPERAND_REFUSED = {
     "requires the input tensor to have float dtype": "an operator needs a float dtype",
     "IndexPut requires each index tensor to have integer dtype.*bool": "index_put takes no mask",
+    "IndexPut requires the number of index tensors": "index_put needs an index for each axis",
+    "ScatterElements op requires the indices tensor to have the same shape": (
+        "scatter_elements needs as many updates as indices"
+    ),
+    "one_hot op requires the input indices to have integer dtype": "one_hot needs integer indices",
     "Reshape requires the input new shape to be Shape.*TensorType": (
         "reshape takes no tensor for a shape"
     ),
 }
+# The torch front end has torch decompose the program, which says this of a write through `unfold`.
+_OVERLAP = "a tensor being mutated that has internal overlap"
 # LegalizeOps has rules for these, and passes over a call whose result's shape is unknown.
 # What reads such a result may refuse it sooner.
 _BROADCAST_LEFT = re.compile(
@@ -72,6 +79,8 @@ def why_declined(error: Exception, stage: str) -> str:
         return ""
     if _LACKS_DTYPE.match(line):
         return f"{stage}: {line}"
+    if _OVERLAP in line:
+        return f"{stage}: torch bans writes through windows that may overlap"
     for words, limit in _OPERAND_REFUSED.items():
         if re.search(words, str(error)):
             return f"{stage}: {limit}"
