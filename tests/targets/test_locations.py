@@ -26,6 +26,7 @@ def checker_of(name):
     [
         ("onnxruntime-log-sum-exp-opset-28", "ReduceLogSumExp (ONNX node, opset 28, float32)"),
         ("onnxruntime-relu-clip-bound", "FuseReluClip ("),
+        ("onnxruntime-split-to-sequence-keepdims", "SplitToSequence (ONNX node, opset 21,"),
         ("tvm-storage-rewrite-aliases-init", "tirx.StorageRewrite ("),
         ("tvm-softplus-cancels", "topi.nn.elemwise.softplus ("),
         ("tvm-sign-uint8", "topi.math.sign ("),
