@@ -54,7 +54,7 @@ WRONG = {
 
 
 class Compiler:
-    programs = 0
+    programs, is_damaged = 0, False
 
     def supports(self, operator, dtype):
         return operator in OPERATORS and dtype in ("float32", "float16")
@@ -78,6 +78,9 @@ class Compiler:
                 os.kill(os.getpid(), signal.SIGSEGV)
         if "scalar-crash" in bugs and any(not x.shape for x in program.inputs):
             os.kill(os.getpid(), signal.SIGBUS)
+        if "damage" in bugs and Compiler.is_damaged and any(not x.shape for x in program.inputs):
+            os.abort()
+        Compiler.is_damaged |= "exp" in operators
         if "late-hang" in bugs and Compiler.programs > 2:
             time.sleep(600)
 

@@ -200,14 +200,18 @@ class Driver(contextlib.ExitStack):
         conclusion = investigate(case, verdict, job.knowledge, earlier, must_stop)
         report.triaged, report.known_id, report.example = conclusion
         if verdict.failure.kind not in (Kind.CRASH, Kind.OUT_OF_BOUNDS) and not verdict.defect:
-            # Blame tries settings of its own, and a trial may be an undefined program.
-            report.strays = tuple(
-                (trial, crash)
-                for trial, crash in checker.crashes
-                if set(trial.options) <= set(case.options) and trial.passes in (None, case.passes)
-                if checker.judge(trial, crash).failure
-            )
+            report.strays = tuple(self._crashes_of_trials(case))
         self._confirm(report, is_late)
+
+    def _crashes_of_trials(self, case: Case) -> Iterator[tuple[Case, Failure]]:
+        """Those that happen alone. Any other may come of memory that the failing case damaged."""
+        checker = self._checker
+        for trial, _ in list(checker.crashes):
+            # Blame tries settings of its own, and a trial may be an undefined program.
+            if set(trial.options) <= set(case.options) and trial.passes in (None, case.passes):
+                failure = checker.isolated().check(trial).failure
+                if failure and failure.kind == Kind.CRASH:
+                    yield trial, failure
 
     def _first_failure(self, cases: Sequence[Case]) -> tuple[Case, Verdict]:
         """As `replay` judges each, until one fails. All but the first get a fresh worker."""

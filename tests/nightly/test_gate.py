@@ -125,7 +125,10 @@ def test_a_hang_at_the_end_fails_the_night_and_is_carried_over(night, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_crash_that_triage_meets_is_a_finding(night, tmp_path):
+@pytest.mark.parametrize(
+    ("bug", "kinds"), [("scalar-crash", {"wrong-value", "crash"}), ("damage", {"wrong-value"})]
+)
+def test_a_crash_that_triage_meets_is_a_finding_if_it_happens_alone(night, tmp_path, bug, kinds):
     text = format_case(EXP).replace("()", "(1,)")
     (tmp_path / "a" / "untriaged").mkdir(parents=True)
     (tmp_path / "a" / "untriaged" / "0.fzr").write_text(text)
@@ -133,8 +136,8 @@ def test_a_crash_that_triage_meets_is_a_finding(night, tmp_path):
     shutil.copytree(
         ROOT / "tests" / "formats" / "campaign-1" / "findings", tmp_path / "a" / "findings"
     )
-    _, summary = night("exp-high,scalar-crash", "b", "--cases", 1, "--known", "a")
-    assert {each["kind"] for each in summary["findings"]} == {"wrong-value", "crash"}
+    _, summary = night(f"exp-high,{bug}", "b", "--cases", 1, "--known", "a")
+    assert {each["kind"] for each in summary["findings"]} == kinds
 
 
 def test_known_bugs_do_not_excuse_an_untriaged_failure():
