@@ -248,16 +248,19 @@ class _Pair:
         ours, theirs = (essential_operators(each.operators) for each in (first, second))
         kinds = ({call.general[1] for call in each.calls} for each in (first, second))
         classes = first.value_classes, second.value_classes
+        # Shapes are worked out in one way for all dtypes.
+        is_of_shape = self.a.failure.kind == Kind.WRONG_TYPE and self.a.failure.signature != "dtype"
         if (
             self._is_told_apart()
-            or next(kinds).isdisjoint(next(kinds))
+            or (next(kinds).isdisjoint(next(kinds)) and not is_of_shape)
             or (EMPTY in first.traits) != (EMPTY in second.traits)
             or (any(classes) and classes[0].isdisjoint(classes[1]))
             or (first.is_told_by_its_way and first.ways.isdisjoint(second.ways))
         ):
             return False
         if self.a.is_accepted:
-            has_needs = first.attributes <= second.attributes and first.dtypes == second.dtypes
+            has_dtypes = is_of_shape or first.dtypes == second.dtypes
+            has_needs = first.attributes <= second.attributes and has_dtypes
             return ours == theirs and has_needs and self._are_as_far_off()
         is_same_code = ours == theirs or (self._is_same_place() and not ours.isdisjoint(theirs))
         return is_same_code and (

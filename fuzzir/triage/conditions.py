@@ -63,11 +63,11 @@ def in_words(pattern: Pattern) -> str:
         operators = f"{_listed(names, 'and')} together"
     else:
         operators = _listed([*names, *sorted(pattern.siblings)], "or")
-    dtypes = _listed(sorted(pattern.dtypes), "or" if pattern.other_dtypes else "and")
+    dtypes = _listed(sorted(pattern.dtypes - {""}), "or" if pattern.other_dtypes else "and")
     options = (f"{name}={value}" for name, value in sorted(pattern.options))
     settings = [*sorted(pattern.passes), *options]
     parts = [
-        f"{operators} in {dtypes}",
+        f"{operators} in {dtypes}" if dtypes else operators,
         *_operands(pattern),
         *(words for way, words in _OF_WAYS.items() if pattern.ways == {way}),
         f"with {_listed(sorted(pattern.attributes), 'and')}" if pattern.attributes else "",

@@ -6,14 +6,20 @@ import numpy as np
 import pytest
 
 pytest.importorskip("torch")
+pytest.importorskip("onnx")
 
 from fuzzir.campaign.suppression import Suppression
 from fuzzir.case import Case
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
+from fuzzir.triage.causes import KnownBug, has_same_cause
 from fuzzir.triage.finding import Finding
 from fuzzir.triage.investigation import Investigator, Knowledge
+from fuzzir.triage.pattern import Call, Pattern
 from fuzzir.triage.triage import as_bug
+from fuzzir_oracles.judge import Status, Verdict
+from fuzzir_oracles.outcome import Failure, Kind
+from onnx_files import original_of
 from originals.test_generated_torch import program
 
 X = np.float32([[0.3, 1.7, -0.6], [1.1, 0.4, 2.2]])
@@ -65,3 +71,15 @@ def test_a_generated_program_becomes_a_module_where_that_fails_alike(checker):
     assert (found.case.original, found.case.operators()) == (None, ["cumsum"])
     known = replace(as_bug(found, "module"), is_accepted=False)
     assert investigated(checker, case, known).known_id == "module"
+
+
+@pytest.mark.parametrize(("what", "is_one"), [("size", True), ("dtype", False)])
+def test_dtypes_do_not_tell_two_wrong_shapes_apart(what, is_one):
+    def bug(dtype, name):
+        graph = f"({name}[2] x) => ({name}[2] y) {{ y = Abs(x) }}"
+        case = Case.of(original_of(graph, x=np.ones(2, dtype)))
+        verdict = Verdict(Status.FAIL, Failure(Kind.WRONG_TYPE, dtype, signature=what))
+        pattern = Pattern(frozenset({Call("Abs", dtype)}), language="onnx", is_complete=True)
+        return KnownBug("", case, verdict, "kernel", pattern=pattern)
+
+    assert has_same_cause(bug("int8", "int8"), bug("float32", "float")) == is_one

@@ -232,3 +232,11 @@ def test_a_branch_that_is_not_taken_must_suit_the_constants_outside_it(size, is_
                    else_branch = e () => (float[?] b) {{ b = Split(x, sizes) }}> }}"""
     original = original_of(graph, c=np.array(True), x=ramp(2))
     assert onnx_edits.is_malformed(original) == is_malformed
+
+
+@pytest.mark.parametrize(("declared", "is_malformed"), [("[?]", False), ("[?,?]", True)])
+def test_a_rank_is_checked_after_a_reshape_of_an_old_opset(declared, is_malformed):
+    nodes = "y = Reshape (x, s) z = Identity (y)"
+    graph = f"(float[1, 2] x, int64[1] s) => (float{declared} z) {{ {nodes} }}"
+    original = original_of(graph, opset=12, x=ramp(1, 2), s=np.int64([2]))
+    assert onnx_edits.is_malformed(original) == is_malformed

@@ -26,6 +26,8 @@ from fuzzir_compiler import ir
 PLAIN_OPSET = 21
 # An input of no more elements may be a setting: axes, sizes, a bound or a condition.
 _LONGEST_SETTING = 8
+# Before this opset, onnx infers nothing of a Reshape whose shape is computed.
+_RESHAPE_HAS_RANK = 14
 
 
 class _Draft:
@@ -101,10 +103,27 @@ def is_malformed(original: Original) -> bool:
                 read = {name for node in body.node for name in node.input}
                 read -= {each.name for each in (*body.input, *body.initializer)}
                 body.initializer.extend(x for x in model.graph.initializer if x.name in read)
+            model = onnx.shape_inference.infer_shapes(model, strict_mode=True)
+        if _opset(model) < _RESHAPE_HAS_RANK:
+            model = onnx.shape_inference.infer_shapes(model)
+            _declare_ranks_of_reshapes(model.graph, {})
             onnx.shape_inference.infer_shapes(model, strict_mode=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError):
         return True
     return False
+
+
+def _declare_ranks_of_reshapes(graph: onnx.GraphProto, outer: dict[str, onnx.TypeProto]) -> None:
+    """Each has as many axes as its shape has elements."""
+    types = outer | {x.name: x.type for x in (*graph.input, *graph.value_info, *graph.output)}
+    for node in graph.node:
+        for body in subgraphs_of(node):
+            _declare_ranks_of_reshapes(body, types)
+        if node.op_type == "Reshape" and {node.input[-1], node.output[0]} <= types.keys():
+            shape, result = (types[x].tensor_type for x in (node.input[-1], node.output[0]))
+            if len(shape.shape.dim) == 1 and not result.HasField("shape"):
+                for _ in range(shape.shape.dim[0].dim_value):
+                    result.shape.dim.add()
 
 
 def nesting(original: Original) -> tuple[int, int, int]:
