@@ -1,0 +1,87 @@
+"""Found by fuzzir. Exits with a status other than 0 for as long as the bug is there."""
+
+import os
+import sys
+
+import numpy as np
+from numpy import inf, nan
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime as ort
+import onnx
+
+MODEL = """
+<
+   ir_version: 10,
+   opset_import: ["" : 21]
+>
+main (float[1,1,1] v10) => (float[1,1,1,1] v20)
+   <float[1] c6 =  {-0.628}, float c11 =  {2}, int64[1] c13 =  {-1}, float[1,1,1,1] c16 =  {0.001}>
+{
+   v12 = Pow (v10, c11)
+   v14 = ReduceMean (v12, c13)
+   v17 = Add (v14, c16)
+   v18 = Sqrt (v17)
+   v19 = Div (v10, v18)
+   v20 = Mul (v19, c6)
+}
+"""
+
+
+def load_model(arrays):
+    model = onnx.parser.parse_model(MODEL)
+    return model
+
+
+def load_inputs(arrays):
+    return {'v10': arrays['v10'].copy()}
+
+
+def plain(value):
+    value = np.asarray(value)
+    return value.dtype.name, value
+
+
+def run(arrays, stage=print):
+    model, inputs = load_model(arrays), load_inputs(arrays)
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    stage("session")
+    providers = ["CPUExecutionProvider"]
+    session = ort.InferenceSession(model.SerializeToString(), options, providers)
+    stage("run")
+    outputs = session.run(None, inputs)
+    results = {f"output {number}": plain(y) for number, y in enumerate(outputs)}
+    return results | {f"{name} after the call": plain(x) for name, x in inputs.items()}
+
+
+arrays = {
+    'v10':
+        np.array([[[1.0]]], "float32"),
+}
+# For each result: its dtype, and the least and greatest values that rounding explains.
+expected = {
+    'output 0':
+        ('float32', np.array([[[[-0.6276884]]]], "float32"),
+        np.array([[[[-0.62768406]]]], "float32")),
+}
+
+results, failed = run(arrays), False
+for label, (dtype, low, high) in expected.items():
+    if label not in results and not (label.startswith("output ") and label[7:].isdigit()):
+        continue  # This compiler gives only the outputs.
+    found, actual = results.get(label, ("missing", low))
+    right = (found, actual.shape) == (dtype, low.shape)
+    if right:
+        actual = actual.astype(low.dtype)
+        inside = (low <= actual) & (actual <= high)
+        inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
+        right = inside.all()
+    failed |= not right
+    print(label, "is", "right" if right else "WRONG")
+    print(f"actual, {found}{list(actual.shape)}:", actual)
+    print(f"expected, {dtype}{list(low.shape)}:", low)
+    if low.tobytes() != high.tobytes():
+        print("   up to:", high)
+sys.exit(int(failed))

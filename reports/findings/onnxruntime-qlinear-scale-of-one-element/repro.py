@@ -1,0 +1,85 @@
+"""Found by fuzzir. Exits with a status other than 0 for as long as the bug is there."""
+
+import os
+import sys
+
+import numpy as np
+from numpy import inf, nan
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime as ort
+import onnx
+
+MODEL = """
+<
+   ir_version: 10,
+   opset_import: ["" : 21]
+>
+main (uint8[3,1] v44) => (uint8[1,1,1,3] v65)
+   <float[1] c63 =  {0.00024}, float[1] v42 =  {0.0053}, int64[4] v60 =  {1,1,3,1}>
+{
+   v45 = DequantizeLinear (v44, v42)
+   v61 = Reshape (v45, v60)
+   v62 = AveragePool <kernel_shape: ints = [3, 3], pads: ints = [0, 2, 0, 2]> (v61)
+   v65 = QuantizeLinear (v62, c63)
+}
+"""
+
+
+def load_model(arrays):
+    model = onnx.parser.parse_model(MODEL)
+    return model
+
+
+def load_inputs(arrays):
+    return {'v44': arrays['v44'].copy()}
+
+
+def plain(value):
+    value = np.asarray(value)
+    return value.dtype.name, value
+
+
+def run(arrays, stage=print):
+    model, inputs = load_model(arrays), load_inputs(arrays)
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    stage("session")
+    providers = ["CPUExecutionProvider"]
+    session = ort.InferenceSession(model.SerializeToString(), options, providers)
+    stage("run")
+    outputs = session.run(None, inputs)
+    results = {f"output {number}": plain(y) for number, y in enumerate(outputs)}
+    return results | {f"{name} after the call": plain(x) for name, x in inputs.items()}
+
+
+arrays = {
+    'v44':
+        np.array([[1], [1], [1]], "uint8"),
+}
+# For each result: its dtype, and the least and greatest values that rounding explains.
+expected = {
+    'output 0':
+        ('uint8', np.array([[[[22, 22, 22]]]], "int64"),
+        np.array([[[[22, 22, 22]]]], "int64")),
+}
+
+results, failed = run(arrays), False
+for label, (dtype, low, high) in expected.items():
+    if label not in results and not (label.startswith("output ") and label[7:].isdigit()):
+        continue  # This compiler gives only the outputs.
+    found, actual = results.get(label, ("missing", low))
+    right = (found, actual.shape) == (dtype, low.shape)
+    if right:
+        actual = actual.astype(low.dtype)
+        inside = (low <= actual) & (actual <= high)
+        inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
+        right = inside.all()
+    failed |= not right
+    print(label, "is", "right" if right else "WRONG")
+    print(f"actual, {found}{list(actual.shape)}:", actual)
+    print(f"expected, {dtype}{list(low.shape)}:", low)
+    if low.tobytes() != high.tobytes():
+        print("   up to:", high)
+sys.exit(int(failed))
