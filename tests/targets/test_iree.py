@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from fuzzir import Case
-from fuzzir.case.reader import load_case
+from fuzzir.case.reader import load_case, parse_case
 from fuzzir.export.program import flatten
 from fuzzir.run.check import Checker
 from fuzzir.targets import load_target
 from fuzzir.triage.blame import find_blame
 from fuzzir_compiler import ir
-from fuzzir_oracles.judge import expect, judge
+from fuzzir_oracles.judge import Status, expect, judge
 from single_calls import single_call
 from support import FOUNDING, case_of, fuzzir, parse, ramp
 
@@ -243,3 +243,19 @@ def test_a_matmul_in_tiles_runs_on_the_threaded_driver(checker):
     script = IREE.script(case)
     assert '"--iree-opt-data-tiling"' in script
     assert 'driver="local-task"' in script
+
+
+def test_a_write_through_overlapping_windows_is_unsupported(checker):
+    text = '''
+format = 3
+target = "iree"
+original = torch("""
+def forward(x):
+    windows = aten.unfold.default(x, 1, 4, 2)
+    y = aten.neg_.default(windows)
+    return (y,)
+""")
+argument("x", tensor((1, 5), "float32", [1.0, 2.0, 3.0, 4.0, 5.0]))
+'''
+    verdict = checker.check(parse_case(text))
+    assert verdict.status == Status.UNSUPPORTED and "internal overlap" in verdict.reason
