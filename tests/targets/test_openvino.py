@@ -191,6 +191,11 @@ def test_float16_has_the_errors_of_the_float32_kernel(checker):
     assert not checker.check(_call("R.softplus(x)", np.array([-9], "float16"))).failure
 
 
+def test_log_softmax_may_round_the_steps_of_its_formula(checker):
+    case = _call("R.log_softmax(x)", np.array([-5, 0.9531], "bfloat16"), shapes="dynamic")
+    assert checker.check(case).status == "pass"
+
+
 @pytest.mark.parametrize("operator", ["add", "subtract"])
 def test_constants_may_be_gathered_across_a_sum_that_cancels(checker, operator):
     small, one = 'R.const((2,), "float32", [0.0, 6e-8])', 'R.const((), "float32", [1.0])'

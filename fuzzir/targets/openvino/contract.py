@@ -10,7 +10,7 @@ _TOLERATED = {
     4e-6: "exp sigmoid gelu erf",
 }
 _FORMULAS = """hard_sigmoid hard_swish layer_norm rms_norm instance_norm group_norm batch_norm
-lstm_cell gru_cell attention"""
+lstm_cell gru_cell attention log_softmax"""
 
 CONTRACT = Contract(
     approximated=frozenset({"DequantizeLinear"}),
