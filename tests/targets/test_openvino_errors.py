@@ -40,6 +40,9 @@ def _from_pass(result):
         "The input data tensor's rank has to be known (static)",
         "y Rank must be static in order to normalize negative axis=-1",
         "Signal input must be of rank 3 or 2. Got: [...]",
+        "The rank of node must be static in order to calculate pads",
+        "SplitToSequence: scalar 'split' input requires static dimension on the split axis",
+        "TopK node K (0) must be greater or equal to 1.",
     ],
 )
 def test_a_stated_limit_is_unsupported(words):
@@ -65,6 +68,15 @@ def test_a_confusing_error_is_a_finding(words):
 def test_a_pass_may_trip_over_a_result_of_dynamic_rank():
     assert isinstance(errors.explain(_from_pass("i64[...]"), ""), Unsupported)
     assert isinstance(errors.explain(_from_pass("i64[?,?]"), ""), Failure)
+
+
+def test_a_pass_may_trip_over_a_dynamic_rank_further_up():
+    message = (
+        "[MoveEltwiseUpThroughDataMovScalar] END: node: opset1::Multiply y (opset1::Reshape "
+        "x[0]:f32[?], opset1::Constant c[0]:f32[1]) -> (f32[?]) CALLBACK HAS THROWN: "
+        "Check 'rank().is_static()' failed at src/partial_shape.hpp:315"
+    )
+    assert isinstance(errors.explain(message, ""), Unsupported)
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,9 @@ _DYNAMIC_RANK = re.compile(
     r"doesn't support (?!NullNode)\w+ operation with dynamic rank"
     # A pass may trip over it before the plugin refuses it.
     r"|END: node: .*[:(](?:b?f\d+|[iu]\d+|boolean)\[\.\.\.\].* CALLBACK HAS THROWN"
+    r"|CALLBACK HAS THROWN: Check 'rank\(\)\.is_static\(\)' failed"
     # So may a rule of the front end.
-    r"|[Rr]ank (?:has to|must) be (?:known|static)|\brank\b.* Got: \[\.\.\.\]"
+    r"|[Rr]ank (?:of [\w ]+ )?(?:has to|must) be (?:known|static)|\brank\b.* Got: \[\.\.\.\]"
 )
 _STATED_LIMIT = re.compile(
     r"(?i)\bunsupported\b|\b(?:not|n't) (?:yet |currently |be )?(?:supported|implemented)"
@@ -35,7 +36,8 @@ _STATED_LIMIT = re.compile(
     r"|number of groups must not exceed the number of channels"
     r"|(?:input element type|element type of (?:the )?(?:data )?input(?: tensor)?) must be"
     r"|^The supported \w+ of|\[PyTorch Frontend\] Unexpected value of \w+\.$"
-    r"|\bdimensions? (?:of [\w ]+ )?must be static"
+    r"|\bdimensions? (?:of [\w ]+ )?must be static|requires (?:a )?static (?:dimension|shape)"
+    r"|\bK \(0\) must be greater"
     # This is a write to a view, which it cannot follow back to the base.
     r"|representing reverse data propagation"
 )
