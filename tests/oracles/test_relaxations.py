@@ -651,3 +651,17 @@ def test_an_overflow_that_is_undefined_spoils_a_kernels_maximum():
     least = np.array([[-(2**31)]], "int32")
     assert not Reference(module, Contract())(least).contains(least[0]).any()
     assert Reference(module, Contract(wrapping=False))(least).contains(least[0]).all()
+
+
+@pytest.mark.parametrize(
+    ("op", "x"), [("floor", 1e-40), ("ceil", -1e-40), ("round", 1e-40), ("relu", -1e-40)]
+)
+def test_a_subnormal_that_counts_as_zero_may_come_back_unchanged(op, x):
+    def allows(contract, value):
+        return bounds_of(contract, "float32", f"R.{op}(x)", (value, 0, 0)).contains(
+            np.float32(value)
+        )
+
+    assert allows(Contract(subnormals=False), x)
+    assert not allows(Contract(), x)
+    assert not allows(Contract(subnormals=False), x * 1e3)

@@ -28,6 +28,8 @@ _SCALED = frozenset({"sin", "cos", "tan", "gelu", "silu"})
 _COMPOUND = frozenset({"gelu", "silu", "softplus", "log_add_exp", "multiply_add", "integer_power"})
 # Functions that a compiler may build from exp and log, rounding to 16 bits on the way.
 _BY_FORMULA = frozenset({"sigmoid", "sinh", "cosh", "asinh", "acosh", "atanh"})
+# These return a zero as it is, and give zero for its subnormal neighbours too.
+_KEEPING_ZERO = frozenset({"floor", "ceil", "trunc", "round", "relu"})
 # The steps inside one operator at which a flush is allowed for, unless it sums more products.
 _FLUSHES = 64
 _SUMS_OF_PRODUCTS = frozenset(
@@ -119,8 +121,16 @@ def _with_relaxations(
         if ir.OPERATORS[op].family != "elementwise" or op in _COMPOUND:
             limits = format_of(contract.working_dtype(result.dtype))
             result = _give_or_take(result, _count_flushes(op, operands) * limits.smallest_normal)
+        if op in _KEEPING_ZERO:
+            result = _or_subnormal_operand(result, operands[0])
         result = maybe_flushed(result)
     return result
+
+
+def _or_subnormal_operand(result: Bounded, x: Bounded) -> Bounded:
+    """Code that tests for zero takes a subnormal for one, and may return it untouched."""
+    is_subnormal = x.magnitude < format_of(x.dtype).smallest_normal
+    return arithmetic.pick(is_subnormal, arithmetic.either(result, x), result)
 
 
 def _count_flushes(op: str, operands: Sequence[Bounded]) -> int:
