@@ -170,13 +170,17 @@ class _Pair:
         if a.kind != Kind.WRONG_TYPE or self.a.blame != self.b.blame:
             return False
         ours, theirs = (each.operators for each in patterns)
-        if len(ours) != 2 or len(theirs) != 2 or not (ours & theirs) - _ELEMENTWISE:
-            return False
-        families = {each.family if (each := ir.OPERATORS.get(x)) else x for x in ours ^ theirs}
         needs = ((each.options, each.passes, each.traits - {CONSTANT}) for each in patterns)
-        is_same_shape = a.message == b.message and ours ^ theirs <= _ELEMENTWISE
-        is_same_pass = self._is_same_place() and len(families) <= 1
-        return (is_same_shape or is_same_pass) and next(needs) == next(needs)
+        if len(ours) != len(theirs) or next(needs) != next(needs):
+            return False
+        if len(ours) == 2 and a.message == b.message and ours ^ theirs <= _ELEMENTWISE:
+            return bool((ours & theirs) - _ELEMENTWISE)
+        # A pattern leaves out a call for which any other would do.
+        are_pairs = all(len(each.case.operators()) == 2 for each in (self.a, self.b))
+        families = {each.family if (each := ir.OPERATORS.get(x)) else x for x in ours ^ theirs}
+        return (
+            are_pairs and self._is_same_place() and len(ours - theirs) <= 1 and len(families) <= 1
+        )
 
     def is_one_program(self) -> bool:
         """Several calls go wrong together, whichever elementwise operator stands in one place.

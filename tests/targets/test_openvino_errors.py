@@ -111,4 +111,11 @@ def test_an_error_does_not_depend_on_where_python_is_installed():
 
     near, far = failure("/lib"), failure("/lib" * 100)
     assert near.message == far.message == "Op: The shapes differ (op.cpp)"
-    assert near.signature == far.signature
+    assert near == far
+
+
+def test_a_refusal_explains_the_operations_that_are_listed_before_it():
+    later = "-- Pad-21 with a message:\nException from src/pad.cpp:32:\n"
+    refused = errors.explain(_from_front_end(f"No type\n\n{later}Unsupported mode"), "")
+    assert refused == Unsupported("openvino: Pad: Unsupported mode")
+    assert isinstance(errors.explain(_from_front_end(f"No type\n\n{later}No size"), ""), Failure)

@@ -51,15 +51,25 @@ _NOISE = re.compile(
     r"|^While validating node '.*|While validating ONNX node '<[^\n]*?>':?"
     r"|^FrontEnd API failed with \w+:|^Model wasn't fully converted.*|^-- .* with a message:"
     r"|^Exception happened during conversion of op.*|^While validating op.*"
-    r"|(?<= node) with name '[^']*'|Operation name: .*"
-    # An error that has passed through Python has its frames, with the paths of this installation.
-    r"|^At:(?:\n  .*)+",
+    r"|(?<= node) with name '[^']*'|Operation name: .*",
     re.MULTILINE,
 )
+# An error that has passed through Python has these, with the paths of this installation.
+_PYTHON_FRAMES = re.compile(r"^At:(?:\n  .*)+", re.MULTILINE)
 _SHAPES = re.compile(r"\{[^}]*\}|\([^()]*\d[^()]*\)|-(?=\d)")
 
 
 def explain(message: str, stage: str) -> Unsupported | Failure:
+    """Operations that failed are listed by name. Once one is refused, its readers fail too."""
+    message = _PYTHON_FRAMES.sub("", message)
+    starts = [each.start() for each in _FAILED_OPERATION.finditer(message)]
+    for start in starts[1:]:
+        if isinstance(later := _explain_first(message[start:], stage), Unsupported):
+            return later
+    return _explain_first(message, stage)
+
+
+def _explain_first(message: str, stage: str) -> Unsupported | Failure:
     if missing := _NO_RULE.search(message):
         names = re.sub(r" at 0x\w+", "", missing[1].strip())
         return Unsupported(f"openvino: its front end has no rule for {names}")
@@ -94,7 +104,6 @@ def explain(message: str, stage: str) -> Unsupported | Failure:
 def _innermost(message: str) -> tuple[str, str, str]:
     """The check that failed first, its file, and what it says. Each layer adds a line above."""
     message = message.partition("\nSummary:")[0].partition(_PLACEHOLDER)[0]
-    # Later operations may have failed only for want of the first one's results.
     if len(starts := [each.start() for each in _FAILED_OPERATION.finditer(message)]) > 1:
         message = message[: starts[1]]
     last = max(_CHECK.finditer(message), key=lambda each: each.start(), default=None)
