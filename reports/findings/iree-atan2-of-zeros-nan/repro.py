@@ -1,0 +1,95 @@
+"""Found by fuzzir. Exits with a status other than 0 for as long as the bug is there."""
+
+import sys
+
+import numpy as np
+from numpy import inf, nan
+
+import iree.compiler
+import iree.runtime
+from torch_mlir import fx
+from torch_mlir.extras.fx_decomp_util import get_decomposition_table
+import torch
+
+
+class Model(torch.nn.Module):
+    def forward(self, x0):
+        v0 = torch.atan2(x0, x0)
+        return (v0,)
+
+
+FLAGS = [
+    "--iree-llvmcpu-target-cpu=generic",
+    "--iree-input-demote-f64-to-f32=false",
+    "--mlir-disable-threading",
+]
+
+
+def export(example, stage):
+    stage("torch.export")
+    program = torch.export.export(Model(), example)
+    return program.run_decompositions(get_decomposition_table())
+
+
+def to_mlir(program, stage):
+    stage("torch-mlir")
+    return fx.export_and_import(program, output_type="torch", decomposition_table={})
+
+
+def load(program, stage):
+    mlir = str(to_mlir(program, stage))
+    stage("iree-compile")
+    vmfb = iree.compiler.compile_str(mlir, target_backends=["llvm-cpu"], extra_args=FLAGS)
+    return iree.runtime.load_vm_flatbuffer(vmfb, driver="local-sync").main
+
+
+def build(stage=print):
+    example = (torch.zeros((), dtype=torch.float16),)
+    program = export(example, stage)
+    main = load(program, stage)
+
+    def run(*inputs):
+        stage("run")
+        y0 = main(*inputs)
+        return [y0.to_host()]
+
+    return run
+
+
+input_sets = [
+    [
+        np.array(0.0, "float16"),
+    ],
+]
+# For each output: its dtype, and the least and greatest values that rounding explains.
+expected = [
+    [
+        ("float16", np.array(-5e-07, "float16"),
+        np.array(5.4e-07, "float16")),
+    ],
+]
+
+run, failed = build(), False
+for inputs, outputs in zip(input_sets, expected):
+    given = [x.copy() for x in inputs]
+    for number, (actual, (dtype, low, high)) in enumerate(zip(run(*given), outputs, strict=True)):
+        found = actual.dtype.name
+        right = (found, actual.shape) == (dtype, low.shape)
+        if right:
+            actual = actual.astype(low.dtype)
+            inside = (low <= actual) & (actual <= high)
+            if low.dtype.kind == "f":
+                sign = np.signbit(actual)
+                inside &= (sign == np.signbit(low)) | (sign == np.signbit(high))
+            inside |= (np.isnan(actual) & np.isnan(low)) | ((low == -inf) & (high == inf))
+            right = inside.all()
+        failed |= not right
+        print(f"output {number} is", "right" if right else "WRONG")
+        print(f"actual, {found}{list(actual.shape)}:", actual)
+        print(f"expected, {dtype}{list(low.shape)}:", low)
+        if low.tobytes() != high.tobytes():
+            print("   up to:", high)
+    if any(a.tobytes() != b.tobytes() for a, b in zip(inputs, given)):
+        failed = True
+        print("an input was overwritten")
+sys.exit(int(failed))
