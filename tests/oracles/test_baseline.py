@@ -6,12 +6,13 @@ import pytest
 from fuzzir_compiler import ir
 from fuzzir_oracles import Contract, Kind, Reference, Status
 from fuzzir_oracles.baseline import narrowed
+from fuzzir_oracles.baseline.runs import Baseline
 from fuzzir_oracles.contract import STRICT
 from fuzzir_oracles.errors import TooLargeError, UndefinedError
 from fuzzir_oracles.judge import expect, judge
 from fuzzir_oracles.outcome import Returned, Run
 from fuzzir_oracles.reference import graph
-from support import case_of
+from support import case_of, parse
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(8, 32)).astype("float32")
@@ -280,3 +281,15 @@ def test_an_infinity_in_a_large_product_leaves_only_its_row_unknown():
     result = _call("matmul", x, y)
     assert np.flatnonzero(result.unknown.any(-1)).tolist() == [3]
     assert (np.delete(result.lo, 3, 0) == 512).all()
+
+
+def test_both_sides_of_a_jump_from_zero_are_allowed_in_every_element():
+    text = """
+    @R.function
+    def main(x: R.Tensor((4096,), "float32"), y: R.Tensor((4096,), "float32")):
+        step = R.cast(R.bucketize(x, R.const((1,), "float32", [0.0])), dtype="float32")
+        return R.divide(R.divide(step, y), y)
+    """
+    x, y = np.full(4096, np.nan, "float32"), np.geomspace(1, 1e6, 4096, dtype="float32")
+    estimate = Baseline(parse(text))(x, y)
+    assert estimate.contains(0 * y).all() and estimate.contains(1 / y / y).all()

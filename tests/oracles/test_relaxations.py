@@ -665,3 +665,16 @@ def test_a_subnormal_that_counts_as_zero_may_come_back_unchanged(op, x):
     assert allows(Contract(subnormals=False), x)
     assert not allows(Contract(), x)
     assert not allows(Contract(subnormals=False), x * 1e3)
+
+
+@pytest.mark.parametrize(
+    ("product", "x", "right"),
+    [("R.selu(x)", 3.4e38, -5.7238344e37), ("R.integer_power(x, exponent=2)", 2e19, -1e38)],
+)
+def test_a_function_that_ends_in_a_product_may_be_fused_before_it_overflows(product, x, right):
+    def allows(contract):
+        bounds = bounds_of(contract, "float32", f"R.subtract(y, {product})", (x, 3e38, 0))
+        return bounds.contains(np.float32(right))
+
+    assert allows(Contract(fused_multiply_add=True))
+    assert not allows(Contract())

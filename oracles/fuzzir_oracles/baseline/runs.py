@@ -175,7 +175,9 @@ class Baseline(Reference):
             moved = wide[1:] + error * self._draws(wide[0])
             # A run stops at a zero that the bounds do not cross, or it would jump over that value.
             is_across = ((bounds.lo >= 0) & (moved < 0)) | ((bounds.hi <= 0) & (moved > 0))
-            wide[1:] = np.where(error > 0, np.where(is_across, 0, moved), wide[1:])
+            # From that zero itself it turns back, or by chance no run would leave it.
+            stopped = np.where(wide[0] == 0, -moved, 0)
+            wide[1:] = np.where(error > 0, np.where(is_across, stopped, moved), wide[1:])
         return _Estimate(bounds, plain, wide)
 
     def _anywhere_in(self, bounds: Bounded) -> Bounded:

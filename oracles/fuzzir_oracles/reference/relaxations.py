@@ -18,6 +18,8 @@ from fuzzir_oracles.numerics.rounding import either_zero, forget, has_zero, roun
 _T = TypeVar("_T", bound=Tree)
 
 _PRODUCTS = frozenset({"multiply", "square", "prelu", "leaky_relu"})
+# The last product of these may overflow, unless it is fused with the sum that reads it.
+_ENDING_IN_PRODUCT = _PRODUCTS | {"selu", "integer_power"}
 _ARITHMETIC = _PRODUCTS | {"add", "subtract", "divide"}
 _WRAPPING = frozenset({"add", "subtract", "multiply", "multiply_add", "square", "negative", "abs"})
 _MAY_NOT_WRAP = frozenset({"int32", "int64", "uint32", "uint64"})
@@ -215,7 +217,7 @@ def _may_overflow(rule: Callable[..., Tree], x: Bounded, named: Mapping[str, Any
 def _may_go_unrounded(op: str, contract: Contract, dtype: str, operands: Sequence[Bounded]) -> bool:
     return (
         (contract.excess_precision and dtype in ir.HALVES)
-        or (contract.fused_multiply_add and op in _PRODUCTS)
+        or (contract.fused_multiply_add and op in _ENDING_IN_PRODUCT)
         or (contract.reassociation and op in _ARITHMETIC)
         or (contract.fused_reciprocal and op == "divide" and _may_be_one(operands[0]))
     )
