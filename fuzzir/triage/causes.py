@@ -1,5 +1,6 @@
 """The evidence on which two reduced cases have one cause. It needs no run."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -29,6 +30,7 @@ from fuzzir_oracles.outcome import Failure, Kind
 
 _FURTHER, _ERROR_SPREAD = 2, 100
 _WRITE = "a write"
+_NON_FINITE = frozenset({"nan", "infinite"})
 _ELEMENTWISE = frozenset(name for name, x in ir.OPERATORS.items() if x.family == "elementwise")
 
 
@@ -302,8 +304,10 @@ class _Pair:
         ours, theirs = _operators_of(self.first), _operators_of(self.second)
         if len(ours) != 1 or len(theirs) != 1:
             return ours == theirs
-        theirs |= frozenset() if self.a.is_accepted else self.second.siblings
-        return not theirs.isdisjoint(ours | self.first.siblings)
+        ours |= self.first.siblings
+        if self.a.is_accepted:
+            return not theirs.isdisjoint(ours)
+        return not _of_any_rank(theirs | self.second.siblings).isdisjoint(_of_any_rank(ours))
 
     def _inherits(self) -> bool:
         if not self.first.reaches_kernels or len(self.first.calls) + len(self.second.calls) > 2:
@@ -353,12 +357,16 @@ class _Pair:
         exact = {*STRUCTURAL, "nan", "infinite"}
         if self._is_one_kernel() or self._inherits():
             exact.remove(CONSTANT)  # A literal or an attribute may stand for it.
+        if is_spread := self._both_spread_non_finite():
+            exact -= _NON_FINITE
         if first.traits & exact != second.traits & exact or first.passes != second.passes:
             return False
         kinds = ({ir.is_float(dtype) for dtype in each.dtypes} for each in (first, second))
         is_of_numbers = first.reaches_kernels and KERNEL not in first.operators & second.operators
         if next(kinds).isdisjoint(next(kinds)) and is_of_numbers:
             return False
+        if is_spread:
+            return True
         ours, theirs = first.value_classes, second.value_classes
         if not ours and not theirs:
             is_told = first.reaches_kernels or KERNEL in first.operators
@@ -369,6 +377,16 @@ class _Pair:
         is_same_side = is_integer or first.least_large * second.least_large >= 0
         is_two_sided = first.either_sign or (second.either_sign and not self.a.is_accepted)
         return (is_same_side or is_two_sided) and not ours.isdisjoint(theirs)
+
+    def _both_spread_non_finite(self) -> bool:
+        """A NaN or an infinity spoils results that do not read it. Either does that alike."""
+        return not self.a.is_accepted and all(
+            Way.GIVES_NON_FINITE in each.ways
+            and each.value_classes
+            and each.value_classes <= _NON_FINITE
+            and each.operators.isdisjoint(_ELEMENTWISE)
+            for each in (self.first, self.second)
+        )
 
     def _are_wrong_alike(self) -> bool:
         first, second, a, b = self.first, self.second, self.a.verdict, self.b.verdict
@@ -382,6 +400,11 @@ def essential_operators(names: Iterable[str]) -> frozenset[str]:
     names = set(names)
     stand_in = _WRITE if len(names) > 1 else ""
     return frozenset((stand_in or x[:-1]) if x.endswith("_") else x for x in names)
+
+
+def _of_any_rank(names: Iterable[str]) -> set[str]:
+    """conv1d and conv2d are one operator to a compiler."""
+    return {re.sub(r"[123]d$", "", name) for name in names}
 
 
 def _operators_of(pattern: Pattern) -> frozenset[str]:

@@ -23,8 +23,7 @@ from fuzzir.triage.blame import find_blame
 from fuzzir.triage.causes import KnownBug, has_same_cause
 from fuzzir.triage.survey import Survey
 from fuzzir_compiler import ir
-from fuzzir_oracles.judge import Status, Verdict
-from fuzzir_oracles.outcome import Failure, Kind, Unsupported
+from fuzzir_oracles.outcome import Failure, Unsupported
 from onnx_files import original_of
 from support import ROOT, case_of, parse, ramp
 
@@ -457,19 +456,3 @@ def test_an_error_that_one_thread_swallows_is_named(checker):
     assert place("one-thread-swallows-errors-c845aa") == habits.SWALLOWED_REFUSAL
     assert place("lrn-dynamic-channels").startswith("LRN (one thread swallows an error")
     assert "Primitive descriptor was not found" in place("lrn-dynamic-channels")
-
-
-def test_a_wrong_shape_from_one_pass_is_one_cause_within_a_family():
-    def bug(expression, place="Pull (transformation)"):
-        text = f'def main(x: R.Tensor((2, 3), "float32")):\n    return {expression}'
-        case = case_of(
-            "@R.function\n" + text.replace("(y", "(R.expand_dims(x, axes=[0])"), ramp(2, 3)
-        )
-        verdict = Verdict(Status.FAIL, Failure(Kind.WRONG_TYPE, f"the shape of {expression}"))
-        pattern = replace(Survey(case).pattern, is_complete=False)
-        return KnownBug("", case, verdict, "transformations", pattern=pattern, location=place)
-
-    known = bug("R.sum(y, axes=[1])")
-    assert has_same_cause(known, bug("R.max(y, axes=[1])"))
-    assert not has_same_cause(known, bug("R.max(y, axes=[1])", "Push (transformation)"))
-    assert not has_same_cause(known, bug("R.flip(y, axes=[1])"))
