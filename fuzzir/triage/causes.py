@@ -75,13 +75,13 @@ def has_same_cause(earlier: KnownBug, later: KnownBug) -> bool:
         return False
     if (earlier.seeded, earlier.verdict.defect) != (later.seeded, later.verdict.defect):
         return False
-    if not is_same_kind(earlier.failure.kind, later.failure.kind):
-        return False
     pair = _Pair(earlier, later, earlier.pattern, later.pattern)
     if pair.were_fixed_apart():
         return False
     if pair.is_one_case() or pair.is_one_habit():
         return True
+    if not is_same_kind(earlier.failure.kind, later.failure.kind):
+        return False
     if is_stated(earlier.failure) and is_stated(later.failure):
         return pair.is_one_error()
     if stack_of(earlier.failure) and stack_of(later.failure):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fuzzir.targets.target import COMMON_TO_OPERATORS
 from fuzzir.triage.causes import KnownBug, has_same_cause
 from fuzzir.triage.pattern import Call, Pattern, Way
 from fuzzir.triage.survey import Survey
@@ -47,3 +48,13 @@ def test_a_spreading_nan_is_one_cause_at_any_rank_within_a_night():
     assert not has_same_cause(bug("conv1d", "nan", is_accepted=True), later)
     assert not has_same_cause(bug("conv1d", "large"), later)
     assert not has_same_cause(bug("avg_pool1d", "nan"), later)
+
+
+def test_a_habit_is_one_cause_whatever_it_leaves_wrong():
+    def bug(kind, place):
+        text = '@R.function\ndef main(x: R.Tensor((2,), "float32")):\n    return R.abs(x)'
+        verdict = Verdict(Status.FAIL, Failure(kind, "it is wrong"))
+        return KnownBug("", case_of(text, ramp(2)), verdict, "", pattern=Pattern(), location=place)
+
+    for place, is_one in [(f"Swallowing {COMMON_TO_OPERATORS}", True), ("Abs (ONNX node)", False)]:
+        assert has_same_cause(bug(Kind.WRONG_TYPE, place), bug(Kind.NON_FINITE, place)) == is_one
