@@ -42,8 +42,8 @@ sys.exit(1)
 
 _COMPARE = """
 run, failed = build(), False
-for inputs, outputs in zip(input_sets, expected):
-    given = [x.copy() for x in inputs]
+copies = [[x.copy() for x in inputs] for inputs in input_sets]
+for given, outputs in zip(copies, expected):
     for number, (actual, (dtype, low, high)) in enumerate(zip(run(*given), outputs, strict=True)):
         found = actual.dtype.name
 {from_bits}\
@@ -59,6 +59,7 @@ for inputs, outputs in zip(input_sets, expected):
         print(f"expected, {{dtype}}{{list(low.shape)}}:", low)
         if low.tobytes() != high.tobytes():
             print("   up to:", high)
+for inputs, given in zip(input_sets, copies):
     if any(a.tobytes() != b.tobytes() for a, b in zip(inputs, given)):
         failed = True
         print("an input was overwritten")
