@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from fuzzir.targets.inductor.location import raised_in
 from fuzzir.triage.blame import find_blame
 from fuzzir_compiler import ir
 from fuzzir_oracles.judge import Status
+from fuzzir_oracles.outcome import Failure, Kind
 from support import case_of, ramp
 
 pytestmark = pytest.mark.slow
@@ -287,3 +289,25 @@ def test_pruning_removes_a_header_that_was_never_finished(tmp_path):
         (headers / name).touch()
     prune(tmp_path)
     assert [path.name for path in headers.iterdir()] == ["whole.h.gch"]
+
+
+@pytest.mark.parametrize(
+    ("failing", "stage"),
+    [
+        ({"eager", "aot_eager", "aot_eager_decomp_partition", "inductor"}, "dynamo"),
+        ({"aot_eager", "inductor"}, "aot_autograd"),
+        ({"aot_eager_decomp_partition", "inductor"}, "decomposition"),
+        ({"inductor"}, "lowering_or_codegen"),
+    ],
+)
+def test_the_first_backend_that_fails_is_blamed(monkeypatch, failing, stage):
+    target = load_target("inductor")
+    monkeypatch.setattr(target, "refine_blame", lambda guilty, *_: guilty.name)
+    monkeypatch.setattr("fuzzir.triage.blame.is_same_failure", lambda _, other: bool(other.failure))
+
+    def check(case):
+        fails = target.settings(case)["backend"] in failing
+        return SimpleNamespace(failure=Failure(Kind.WRONG_VALUE, "wrong") if fails else None)
+
+    case = one_call("negative(x)", ramp(3))
+    assert blame(SimpleNamespace(target=target, check=check), case) == stage

@@ -33,10 +33,11 @@ def switches(case: Case, settings: Settings, failure: Failure) -> list[Switch]:
 
 def _built_in(case: Case, settings: Settings) -> list[Switch]:
     """The earlier backends, and then Inductor with more and more of its optimisations."""
-    switches = [
+    *before, decomposition = (
         Switch(stage, case.with_options({"backend": backend}))
         for backend, stage in zip(EARLY_BACKENDS, _STAGES_OF_BACKENDS, strict=True)
-    ]
+    )
+    switches = [decomposition]
     usual = replace(case, options=tuple(each for each in case.options if each[0] not in MODES))
     plain = usual.with_options({"without": ALL_PASSES})
     switches.append(Switch("lowering_or_codegen", plain.with_options({"vectorize": False})))
@@ -47,4 +48,6 @@ def _built_in(case: Case, settings: Settings) -> list[Switch]:
     for mode in (each for each in MODES if settings[each] != DEFAULTS[each]):
         usual = usual.with_options({mode: settings[mode]})
         switches.append(Switch(mode, usual))
-    return switches
+    # Unlike aot_eager and Inductor, the backend that decomposes keeps no write to an input in the
+    # graph. It may pass where both fail, so it must not be tried before aot_eager.
+    return [*before, Switch("inductor", case, switches)]
