@@ -59,7 +59,7 @@ def triage_all(target: str, half: str, known: list[Path], out: Path) -> tuple[Bu
                 print(f"{target} {row['index']} does not fail here")
                 continue
             (index,) = statistics.cursor.take(1)
-            statistics.add_run(Report(index, verdict, case=case))
+            statistics.add_run(Report(index, verdict, case=case), is_mutant=False)
             # The crashes that triage meets on its way have no label.
             while waiting := statistics.next_for_triage():
                 if waiting.index == index:
