@@ -14,23 +14,18 @@ class Model(torch.nn.Module):
     def __init__(self, tensors):
         super().__init__()
 
-    def forward(self, x0, x16, x17, v2, v19):
-        v18 = aten._foreach_sub_.List([x0, x16], [v2, x17])
-        v20 = aten.silu.default(v19)
-        v21 = aten.transpose.int(v20, 0, -2)
-        v37 = aten.to.dtype(x0, torch.float32)
-        return (v21, v37)
+    def forward(self, x0, x14, x15, v5):
+        v9 = aten.relu6_.default(x0)
+        v16 = aten.index_put_.default(v5, [None, x14], x15, True)
+        return (v9,)
 
 
-@torch.enable_grad()
 def make_tensors(arrays):
     tensors = {}
     tensors["x0"] = torch.tensor(arrays["x0"])
-    tensors["x16"] = torch.tensor(arrays["x16"])
-    tensors["x17"] = torch.tensor(arrays["x17"]).requires_grad_()
-    tensors["v2"] = torch.tensor(arrays["v2"])
-    tensors["the source of v19"] = torch.tensor(arrays["v19"]).requires_grad_()
-    tensors["v19"] = tensors["the source of v19"].clone()
+    tensors["x14"] = torch.tensor(arrays["x14"])
+    tensors["x15"] = torch.tensor(arrays["x15"]).requires_grad_()
+    tensors["v5"] = torch.tensor(arrays["v5"])
     return tensors
 
 
@@ -44,14 +39,14 @@ def plain(x):
 
 @torch.enable_grad()
 def observe(function, tensors, stage):
-    outputs = function(tensors["x0"], tensors["x16"], tensors["x17"], tensors["v2"], tensors["v19"])
+    outputs = function(tensors["x0"], tensors["x14"], tensors["x15"], tensors["v5"])
     results = {f"output {number}": plain(y) for number, y in enumerate(outputs)}
-    results |= {f"{name} after the call": plain(tensors[name]) for name in ['x0', 'x16', 'x17', 'v2', 'v19']}
+    results |= {f"{name} after the call": plain(tensors[name]) for name in ['x0', 'x14', 'x15', 'v5']}
     stage("backward")
     outputs = [y for y in outputs if torch.is_tensor(y) and y.requires_grad]
     seeds = [(torch.arange(y.numel()).view(y.shape) * 7 % 11 - 3.5) / 4 for y in outputs]
     torch.autograd.backward(outputs, [seed.to(y.dtype) for seed, y in zip(seeds, outputs)])
-    for name, key in {'x17': 'x17', 'v19': 'the source of v19'}.items():
+    for name, key in {'x15': 'x15'}.items():
         x = tensors[key]
         gradient = torch.zeros_like(x) if x.grad is None else x.grad.to_dense()
         results[f"the gradient of {name}"] = plain(gradient)
@@ -68,28 +63,31 @@ def run(arrays, stage=print):
 
 arrays = {
     'x0':
-        np.array([[1.0], [1.0], [1.0], [1.0]], "float32"),
-    'x16':
-        np.array([[[[1.0]]]], "float32"),
-    'x17':
-        np.array([[[[1.0]]]], "float32"),
-    'v2':
-        np.array([[1.0]], "float32"),
-    'v19':
-        np.array([[[[1.0]]], [[[1.0]]]], "float32"),
+        np.array([[[1.0]]], "float32"),
+    'x14':
+        np.array([0], "int64"),
+    'x15':
+        np.array(1.0, "float32"),
+    'v5':
+        np.array([[[1.0]]], "float32"),
 }
 # For each result: its dtype, and the least and greatest values that rounding explains.
 expected = {
     'output 0':
-        ('float32', np.array([[[[0.7310552], [0.7310556]]]], "float32"),
-        np.array([[[[0.73106325], [0.73106134]]]], "float32")),
-    'output 1':
-        ('float32', np.array([[-1e-45], [-1e-45], [-1e-45], [-1e-45]], "float32"),
-        np.array([[1e-45], [1e-45], [1e-45], [1e-45]], "float32")),
+        ('float32', np.array([[[0.9999995]]], "float32"),
+        np.array([[[1.0000005]]], "float32")),
+    'v5 after the call':
+        ('float32', np.array([[[1.999999]]], "float32"),
+        np.array([[[2.000001]]], "float32")),
+    'the gradient of x15':
+        ('float32', np.array(-1e-45, "float32"),
+        np.array(1e-45, "float32")),
 }
 
 results, failed = run(arrays), False
 for label, (dtype, low, high) in expected.items():
+    if label not in results and not (label.startswith("output ") and label[7:].isdigit()):
+        continue  # This compiler gives only the outputs.
     found, actual = results.get(label, ("missing", low))
     right = (found, actual.shape) == (dtype, low.shape)
     if right:
