@@ -9,9 +9,11 @@ fuzz: .venv/has-fuzzir
 
 # `make test ALL=1` adds the tests that are marked slow, as CI does.
 # They all start fuzzir hundreds of times, and PYTHONDONTWRITEBYTECODE would double each start.
+# The further forms of open bugs would add minutes. `fuzzir replay corpora/upstream` runs those too.
 test: .venv/has-test
 	$(BIN)/python -m compileall -q fuzzir compiler oracles
-	$(BIN)/pytest -n auto --dist worksteal $(if $(ALL),,-m 'not slow')
+	$(BIN)/pytest -n auto --dist worksteal --ignore corpora/upstream/duplicates \
+		$(if $(ALL),,-m 'not slow')
 
 # `make test-installs EXTRAS="tvm xla"` tries those compilers' extras, which takes minutes each.
 test-installs:
