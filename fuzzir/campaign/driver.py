@@ -206,7 +206,7 @@ class Driver(contextlib.ExitStack):
     def _crashes_of_trials(self, case: Case) -> Iterator[tuple[Case, Failure]]:
         """Those that happen alone. Any other may come of memory that the failing case damaged."""
         checker = self._checker
-        for trial, _ in list(checker.crashes):
+        for trial in list(checker.crashes):
             # Blame tries settings of its own, and a trial may be an undefined program.
             if set(trial.options) <= set(case.options) and trial.passes in (None, case.passes):
                 failure = checker.isolated().check(trial).failure

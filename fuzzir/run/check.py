@@ -58,7 +58,7 @@ class Checker:
         self.on_step: Callable[[str], object] = lambda words: None
         self._is_isolated, self._contract = False, target.contract
         # The latest, for a caller whose trials look for another failure and would pass them over.
-        self.crashes: deque[tuple[Case, Failure]] = deque(maxlen=_CRASHES_KEPT)
+        self.crashes: deque[Case] = deque(maxlen=_CRASHES_KEPT)
 
     def __enter__(self) -> Self:
         return self
@@ -155,7 +155,7 @@ class Checker:
         if case.original:
             outcome = check_original.as_refusal(outcome, baselines)
         if isinstance(outcome, Failure) and outcome.kind == Kind.CRASH:
-            self.crashes.append((case, outcome))
+            self.crashes.append(case)
         self._on_run()
         return outcome
 

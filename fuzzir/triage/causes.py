@@ -354,7 +354,7 @@ class _Pair:
 
     def _need_the_same(self) -> bool:
         first, second = self.first, self.second
-        exact = {*STRUCTURAL, "nan", "infinite"}
+        exact = {*STRUCTURAL, *_NON_FINITE}
         if self._is_one_kernel() or self._inherits():
             exact.remove(CONSTANT)  # A literal or an attribute may stand for it.
         if is_spread := self._both_spread_non_finite():

@@ -103,10 +103,10 @@ def is_malformed(original: Original) -> bool:
                 read = {name for node in body.node for name in node.input}
                 read -= {each.name for each in (*body.input, *body.initializer)}
                 body.initializer.extend(x for x in model.graph.initializer if x.name in read)
-            model = onnx.shape_inference.infer_shapes(model, strict_mode=True)
-        if _opset(model) < _RESHAPE_HAS_RANK:
+        if is_old := _opset(model) < _RESHAPE_HAS_RANK:
             model = onnx.shape_inference.infer_shapes(model)
             _declare_ranks_of_reshapes(model.graph, {})
+        if bodies or is_old:
             onnx.shape_inference.infer_shapes(model, strict_mode=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError):
         return True
